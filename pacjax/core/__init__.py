@@ -1,0 +1,1 @@
+"""The types that all layers share: the learner interface, predictions and configurations."""

@@ -1,0 +1,81 @@
+"""A learner's settings as plain JSON values, from which it can be built again.
+
+A call is `{"call": name, "arguments": {...}}`, one of our functions passed as a value is
+`{"function": name}`, and anything of the user's own is `{"custom": name}`.
+"""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import jax
+import numpy as np
+
+Config: TypeAlias = dict[str, Any]
+Arguments = ParamSpec("Arguments")
+Built = TypeVar("Built")
+
+
+def recorded(factory: Callable[Arguments, Built]) -> Callable[Arguments, Built]:
+    """Make a factory of named tuples write its call, defaults included, into their `config`."""
+    signature = inspect.signature(factory)
+
+    @functools.wraps(factory)
+    def build(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Built:
+        built: Any = factory(*args, **kwargs)
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return built._replace(config=_call(factory, bound.arguments))
+
+    return build
+
+
+def describe(value: Any) -> Any:
+    """`value` as JSON values."""
+    if isinstance(value, np.generic | jax.Array) and np.ndim(value) == 0:
+        return {"custom": "traced value"} if isinstance(value, jax.core.Tracer) else value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(getattr(value, "config", None), dict):
+        return value.config
+    if type(value) in (tuple, list):
+        return [describe(item) for item in value]
+    if dataclasses.is_dataclass(value):
+        # Flax adds `parent` and `name` to every module.
+        names = (f.name for f in dataclasses.fields(value) if f.name not in ("parent", "name"))
+        return _call(type(value), {name: getattr(value, name) for name in names})
+    if inspect.isfunction(value) and _is_ours(value):
+        return {"function": value.__name__}
+    return {"custom": getattr(value, "__name__", type(value).__name__)}
+
+
+def rebuild(config: Any, factories: Mapping[str, Callable[..., Any]]) -> Any:
+    """Undo `describe`, calling nothing but the given factories."""
+    if isinstance(config, list):
+        return tuple(rebuild(item, factories) for item in config)
+    if not isinstance(config, dict):
+        return config
+    if "custom" in config:
+        raise ValueError(
+            f"The learner has a part of your own ({config['custom']}), and a file holds no code. "
+            "Build the same learner again and pass it: pacjax.load(path, learner=...)."
+        )
+    name = config.get("call") or config["function"]
+    if name not in factories:
+        raise ValueError(f"This version of pacjax has no `{name}`. Upgrade pacjax.")
+    if "function" in config:
+        return factories[name]
+    bound = inspect.signature(factories[name]).bind_partial()
+    bound.arguments.update({k: rebuild(v, factories) for k, v in config["arguments"].items()})
+    return factories[name](*bound.args, **bound.kwargs)
+
+
+def _call(factory: Any, arguments: Mapping[str, Any]) -> Config:
+    described = {name: describe(value) for name, value in arguments.items()}
+    return {"call" if _is_ours(factory) else "custom": factory.__name__, "arguments": described}
+
+
+def _is_ours(factory: Any) -> bool:
+    return factory.__module__.startswith("pacjax.") and "<" not in factory.__qualname__

@@ -1,0 +1,69 @@
+"""The one interface behind every meta-learner."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import optax
+
+from pacjax.core.config import Config
+from pacjax.data import Data, Summary, Task
+from pacjax.data.task import AnyArray
+
+PyTree: TypeAlias = Any
+Terms: TypeAlias = dict[str, jax.Array]
+
+
+class Shared(NamedTuple):
+    """What all tasks share, and all that a prediction needs.
+
+    Attributes:
+        params: The trained parameters, with a leading particle axis. A *particle* is a `Shared`
+            with that axis taken off.
+        frozen: The scaling and the continuous hyper-parameters, by name. No optimiser or
+            hyper-prior touches them.
+        seen: Fingerprints of the training and validation tasks, so that `certify` can refuse them.
+    """
+
+    params: PyTree
+    frozen: dict[str, PyTree]
+    seen: jax.Array | None = None
+
+
+class MetaLearner(NamedTuple):
+    """A meta-learning algorithm, as pure functions. `pacjax.recipe` fills in the routine parts.
+
+    Attributes:
+        init: `(key, summary) -> shared, local`. `local` is trained state with one row for each
+            task, or None.
+        task_terms: `(key, particle, local_i, task) -> terms`, named scalars for one task and one
+            particle.
+        objective: `(particle, terms, weights, summary) -> scalar` to minimise, from the terms of
+            a whole batch. It need not be a mean over tasks, and must ignore tasks of weight zero.
+        precondition: Transforms the gradients of all particles ahead of the optimiser.
+        adapt: `(key, shared, data) -> posterior` for a new task.
+        predict: `(posterior, x) -> prediction`, in the units and shape of the targets.
+        config: Plain values that rebuild this learner from a file.
+        sample: `(key, posterior, x) -> prediction` of one hypothesis drawn from the posterior,
+            if the posterior is a distribution.
+        kl: `(posterior) -> KL(posterior || prior)`, averaged over particles, if it is finite.
+    """
+
+    init: Callable[[jax.Array, Summary], tuple[Shared, PyTree]]
+    task_terms: Callable[[jax.Array, Shared, PyTree, Task], Terms]
+    objective: Callable[[Shared, Terms, jax.Array, Summary], jax.Array]
+    precondition: optax.GradientTransformation
+    adapt: Callable[[jax.Array, Shared, Data], PyTree]
+    predict: Callable[[PyTree, AnyArray], Any]
+    config: Config | None = None
+    sample: Callable[[jax.Array, PyTree, AnyArray], Any] | None = None
+    kl: Callable[[PyTree], jax.Array] | None = None
+
+    def __hash__(self) -> int:
+        # Leaves out the config, a dict, so that a learner can be a static argument of jit.
+        return hash(tuple(field for field in self if not isinstance(field, dict)))
+
+
+def task_mean(values: jax.Array, weights: jax.Array) -> jax.Array:
+    """The weighted mean of one term over a batch's tasks (its last axis)."""
+    return (values * weights).sum(axis=-1) / weights.sum()

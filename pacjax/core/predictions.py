@@ -1,0 +1,151 @@
+"""Predictive distributions as plain arrays, safe to return from jit and vmap.
+
+Mixture components and classes lie on the last axis, so every method also works with any number
+of leading batch axes.
+"""
+
+import warnings
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import logsumexp
+from jax.scipy.stats import norm
+
+from pacjax.data import Scaling
+from pacjax.data.checks import require_probability
+from pacjax.data.task import AnyArray
+
+
+class Regression(NamedTuple):
+    """An equal mixture of Gaussians for each target value, observation noise included.
+
+    Attributes:
+        means, stds: The components, in the targets' shape plus a last axis.
+    """
+
+    means: jax.Array
+    stds: jax.Array
+
+    @property
+    def mean(self) -> jax.Array:
+        """The predictive mean, in the targets' shape."""
+        return self.means.mean(axis=-1)
+
+    @property
+    def std(self) -> jax.Array:
+        """The predictive standard deviation, in the targets' shape."""
+        # In units of the widest component, so that no square leaves float32's range.
+        unit = self.stds.max(axis=-1, keepdims=True)
+        squares = (self.stds / unit) ** 2 + ((self.means - self.mean[..., None]) / unit) ** 2
+        return unit[..., 0] * squares.mean(axis=-1) ** 0.5
+
+    def log_prob(self, y: AnyArray) -> jax.Array:
+        """The log density of each target value."""
+        log_densities = norm.logpdf(self._standardize(y)) - jnp.log(self.stds)
+        return logsumexp(log_densities, axis=-1) - jnp.log(self.means.shape[-1])
+
+    def cdf(self, y: AnyArray) -> jax.Array:
+        """The probability that each target is at most `y`."""
+        return norm.cdf(self._standardize(y)).mean(axis=-1)
+
+    def quantile(self, level: AnyArray) -> jax.Array:
+        """The value that each target stays below with probability `level`."""
+        return _quantile(self, level)
+
+    def interval(self, level: float = 0.95) -> tuple[jax.Array, jax.Array]:
+        """The ends of the central interval that holds each target with probability `level`."""
+        require_probability(level=level)
+        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
+    def to_distrax(self) -> Any:
+        """A `distrax.Normal`, or a mixture of them. Build it outside jit and vmap."""
+        distrax = _import_distrax()
+        if self.means.shape[-1] == 1:
+            return distrax.Normal(self.means[..., 0], self.stds[..., 0])
+        choice = distrax.Categorical(logits=jnp.zeros_like(self.means))
+        return distrax.MixtureSameFamily(choice, distrax.Normal(self.means, self.stds))
+
+    def pooled(self) -> "Regression":
+        """The equal mixture of the predictions stacked on the first axis."""
+        return jax.tree.map(lambda a: jnp.concatenate(a, axis=-1), self)
+
+    def unscaled(self, scaling: Scaling) -> "Regression":
+        """From standard `[rows, outputs]` targets back to the user's units and shape."""
+        shape = (len(self.means), *scaling.y_mean.shape, self.means.shape[-1])
+        mean, std = scaling.y_mean[..., None], scaling.y_std[..., None]
+        return Regression(mean + std * self.means.reshape(shape), std * self.stds.reshape(shape))
+
+    def _standardize(self, y: AnyArray) -> jax.Array:
+        return (jnp.asarray(y)[..., None] - self.means) / self.stds
+
+
+class Classification(NamedTuple):
+    """A distribution over classes for each row.
+
+    Attributes:
+        log_probs: `[rows, classes]`, normalised.
+    """
+
+    log_probs: jax.Array
+
+    @property
+    def probs(self) -> jax.Array:
+        """The probability of each class, `[rows, classes]`."""
+        return jnp.exp(self.log_probs)
+
+    @property
+    def label(self) -> jax.Array:
+        """The likeliest class of each row."""
+        return self.log_probs.argmax(axis=-1)
+
+    def log_prob(self, y: AnyArray) -> jax.Array:
+        """The log probability of each row's label; minus infinity for an unknown class."""
+        is_label = jnp.asarray(y)[..., None] == jnp.arange(self.log_probs.shape[-1])
+        return jnp.where(is_label, self.log_probs, -jnp.inf).max(axis=-1)
+
+    def to_distrax(self) -> Any:
+        """A `distrax.Categorical`."""
+        return _import_distrax().Categorical(logits=self.log_probs)
+
+    def pooled(self) -> "Classification":
+        """The equal mixture of the predictions stacked on the first axis."""
+        return Classification(logsumexp(self.log_probs, axis=0) - jnp.log(len(self.log_probs)))
+
+    def unscaled(self, scaling: Scaling) -> "Classification":
+        """Labels have no units."""
+        return self
+
+
+Prediction: TypeAlias = Regression | Classification
+
+
+@jax.jit
+def _quantile(prediction: Regression, level: AnyArray) -> jax.Array:
+    # A mixture's quantile lies between those of its components.
+    candidates = prediction.means + prediction.stds * norm.ppf(level)
+    if candidates.shape[-1] == 1:
+        return candidates[..., 0]
+
+    def halve(_: int, bracket: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        low, high = bracket
+        middle = (low + high) / 2
+        below = prediction.cdf(middle) < level
+        return jnp.where(below, middle, low), jnp.where(below, high, middle)
+
+    num_steps = jnp.finfo(candidates.dtype).nmant + 4
+    bracket = candidates.min(axis=-1), candidates.max(axis=-1)
+    root = jax.lax.stop_gradient(jax.lax.fori_loop(0, num_steps, halve, bracket)[1])
+    # Adds zero, with the root's implicit gradient.
+    excess = prediction.cdf(root) - level
+    density = jax.lax.stop_gradient(jnp.exp(prediction.log_prob(root)))
+    return root - (excess - jax.lax.stop_gradient(excess)) / jnp.where(density > 0, density, 1)
+
+
+def _import_distrax() -> ModuleType:
+    # It takes a second to import, and its dependency warns about JAX's deprecations.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        import distrax
+    return distrax

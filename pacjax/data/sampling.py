@@ -1,0 +1,41 @@
+"""Random subsets of tasks and of rows, with shapes that stay fixed under jit."""
+
+import jax
+import jax.numpy as jnp
+
+from pacjax.data.task import AnyArray, Data, Task
+
+
+def sample_indices(key: jax.Array, size: AnyArray, count: int) -> jax.Array:
+    """`count` distinct indices below `size`, each index equally likely to be among them.
+
+    One index comes from each of `count` runs of neighbours, and the whole is rotated at random.
+    Unlike a shuffle, this costs the same whatever `size` is. Needs `count <= size`.
+    """
+    length, longer = jnp.divmod(jnp.asarray(size, jnp.uint32), count)
+    run = jnp.arange(count, dtype=jnp.uint32)
+    bits = jax.random.bits(key, (count + 1,), jnp.uint32)
+    index = run * length + jnp.minimum(run, longer) + bits[:-1] % (length + (run < longer))
+    size = jnp.asarray(size, jnp.uint32)
+    return ((index + bits[-1] % size) % size).astype(jnp.int32)
+
+
+def split_task(
+    key: jax.Array, task: Task, support_size: int | None = None, *, min_query: int = 1
+) -> tuple[Data, Data]:
+    """A task's support and query sets: its own split if it has one, or else a random one.
+
+    The support is `support_size` rows (by default half of them), drawn without looking at the
+    data, or fewer where that would leave under `min_query` rows. Padding does not alter the draw.
+    """
+    if task.query is not None:
+        return task.data, task.query
+    data = task.data._replace(mask=task.data.real)
+    num_rows = len(data.y)
+    scores = jax.random.uniform(key, (num_rows,))[jnp.cumsum(data.mask) - 1]
+    order = jnp.argsort(jnp.where(data.mask, scores, jnp.inf))
+    wanted = data.size // 2 if support_size is None else support_size
+    in_support = jnp.arange(num_rows) < jnp.minimum(wanted, data.size - min_query)
+    width = max(num_rows // 2, 1) if support_size is None else support_size
+    support = Data(data.x[order[:width]], data.y[order[:width]], in_support[:width])
+    return support, Data(data.x[order], data.y[order], data.mask[order] & ~in_support)

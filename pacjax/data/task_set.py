@@ -1,0 +1,121 @@
+"""Ragged sets of tasks, stored flat so that memory is linear in the number of rows."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import overload
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pacjax.data.task import AnyArray, Data, Task
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows of many tasks end to end: task `i` owns rows `offsets[i]` to `offsets[i + 1]`."""
+
+    x: AnyArray
+    y: AnyArray
+    offsets: AnyArray
+    largest: int = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def from_sizes(cls, x: AnyArray, y: AnyArray, sizes: np.ndarray) -> "Rows":
+        """Give each task in turn the next `sizes[i]` rows."""
+        offsets = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
+        return cls(x, y, offsets, int(np.max(sizes, initial=0)))
+
+    @property
+    def sizes(self) -> AnyArray:
+        """The number of rows of each task."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The task of each row. Host only."""
+        sizes = np.asarray(self.sizes)
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """The place of each row within its task. Host only."""
+        return np.arange(len(self.y)) - np.asarray(self.offsets)[self.owners]
+
+    def keep(self, wanted: np.ndarray) -> "Rows":
+        """The same tasks with only the rows where `wanted` is true. Host only."""
+        sizes = np.bincount(self.owners[wanted], minlength=len(self.offsets) - 1)
+        return Rows.from_sizes(np.asarray(self.x)[wanted], np.asarray(self.y)[wanted], sizes)
+
+    def take(self, ids: np.ndarray) -> "Rows":
+        """The given tasks, in that order. Host only."""
+        offsets = np.asarray(self.offsets)
+        sizes = offsets[ids + 1] - offsets[ids]
+        index = np.arange(sizes.sum()) + np.repeat(offsets[ids] - (np.cumsum(sizes) - sizes), sizes)
+        return Rows.from_sizes(np.asarray(self.x)[index], np.asarray(self.y)[index], sizes)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class TaskSet:
+    """Tasks of any sizes, as a pytree. Build one with `stack_tasks`.
+
+    `len(tasks)` counts tasks, `tasks[i]` is a `Task`, and a slice, a boolean mask or an array of
+    positions gives another `TaskSet`.
+
+    Attributes:
+        data: Every task's sample.
+        query: Every task's query rows, if the tasks come with that split.
+        num_classes: One more than the largest target, if targets are integers from 0 up. Only
+            classifiers read it.
+    """
+
+    data: Rows
+    query: Rows | None = None
+    num_classes: int | None = dataclasses.field(default=None, metadata={"static": True})
+
+    @classmethod
+    def from_arrays(cls, x: AnyArray, y: AnyArray, num_classes: int | None = None) -> "TaskSet":
+        """Equal-sized tasks from `[tasks, rows, ...]` arrays, unchecked, so it works under jit."""
+        num_tasks, num_rows = y.shape[:2]
+        x, y = (jnp.reshape(a, (num_tasks * num_rows, *a.shape[2:])) for a in (x, y))
+        return cls(Rows.from_sizes(x, y, np.full(num_tasks, num_rows)), None, num_classes)
+
+    @property
+    def parts(self) -> tuple[Rows, ...]:
+        """`data`, and `query` if there is one."""
+        return (self.data,) if self.query is None else (self.data, self.query)
+
+    @property
+    def sizes(self) -> AnyArray:
+        """The number of rows of each task, query included."""
+        return sum(part.sizes for part in self.parts)
+
+    def __len__(self) -> int:
+        return self.data.offsets.shape[-1] - 1
+
+    @overload
+    def __getitem__(self, index: int) -> Task: ...
+    @overload
+    def __getitem__(self, index: slice | np.ndarray | list[int]) -> "TaskSet": ...
+    def __getitem__(self, index: int | slice | np.ndarray | list[int]) -> "Task | TaskSet":
+        ids = np.arange(len(self))[index]
+        data, *query = (part.take(np.atleast_1d(ids)) for part in self.parts)
+        if np.ndim(ids) == 0:
+            return Task(Data(data.x, data.y), Data(query[0].x, query[0].y) if query else None)
+        return TaskSet(data, query[0] if query else None, self.num_classes)
+
+    def __iter__(self) -> Iterator[Task]:
+        return (self[i] for i in range(len(self)))
+
+
+def require_task_set(tasks: object, name: str = "tasks") -> None:
+    """Refuse anything but a `TaskSet` with at least one task."""
+    if not isinstance(tasks, TaskSet):
+        raise TypeError(
+            f"`{name}` is a {type(tasks).__name__}, not a TaskSet. "
+            "Build one with pacjax.stack_tasks([(x1, y1), (x2, y2), ...])."
+        )
+    if len(tasks) == 0:
+        raise ValueError(f"`{name}` holds no tasks. Pass at least one.")
