@@ -1,0 +1,69 @@
+"""What recipes ask of a base learner."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from pacjax.core.config import Config
+from pacjax.core.learner import PyTree, Terms
+from pacjax.core.predictions import Prediction
+from pacjax.data import Data, Scaling, Summary
+
+
+class BaseLearner(Protocol):
+    """The part common to all base learners. `params` describe one prior, or one starting point."""
+
+    @property
+    def init(self) -> Callable[[jax.Array, Summary], PyTree]:
+        """`(key, summary) -> params`."""
+
+    @property
+    def scaling(self) -> Callable[[Summary], Scaling]:
+        """`(summary) -> scaling` of the rows that the other functions see."""
+
+    @property
+    def predict(self) -> Callable[[PyTree, PyTree, jax.Array], Prediction]:
+        """`(params, posterior, x) -> prediction`."""
+
+
+class GibbsLearner(NamedTuple):
+    """A base learner whose posterior is, or approximates, Q(h) ~ P(h) exp(-t L(h, S)).
+
+    L is the mean loss. A `temperature` is given per row, so t = temperature * rows: with a
+    log-likelihood as loss, 1 is Bayes' rule for a task of any size.
+
+    Attributes:
+        init, scaling, predict: See `BaseLearner`.
+        adapt: `(key, params, data, temperature) -> posterior`.
+        log_partition: `(key, params, data, temperature) -> ln Z, diagnostics`.
+        support_objective: `(key, params, support, data, support_temperature, temperature) ->`
+            L(Q, data) + KL(Q || P) / t, with Q fitted on `support`: Ding et al.'s W2.
+        sample: `(key, params, posterior, x) -> prediction` of one drawn hypothesis.
+        kl: `(params, posterior) -> KL(Q || P)`, if it is finite.
+    """
+
+    init: Callable[[jax.Array, Summary], PyTree]
+    scaling: Callable[[Summary], Scaling]
+    predict: Callable[[PyTree, PyTree, jax.Array], Prediction]
+    adapt: Callable[[jax.Array, PyTree, Data, jax.Array], PyTree]
+    log_partition: Callable[[jax.Array, PyTree, Data, jax.Array], tuple[jax.Array, Terms]]
+    support_objective: Callable[[jax.Array, PyTree, Data, Data, jax.Array, jax.Array], jax.Array]
+    sample: Callable[[jax.Array, PyTree, PyTree, jax.Array], Prediction] | None = None
+    kl: Callable[[PyTree, PyTree], jax.Array] | None = None
+    config: Config | None = None
+
+
+def example_row(summary: Summary) -> jax.Array:
+    """One standard row of inputs, for initialising a network."""
+    return jnp.zeros((1, *summary.x_shape))
+
+
+def require_base(base: object, kind: type, recipe: str, example: str) -> None:
+    """Refuse a base learner that a recipe cannot use."""
+    if not isinstance(base, kind):
+        raise TypeError(
+            f"{recipe} cannot use a {type(base).__name__} as its base learner. "
+            f"Pass one like pacjax.base.{example}()."
+        )

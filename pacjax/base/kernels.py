@@ -1,0 +1,142 @@
+"""Covariance functions for the Gaussian process.
+
+Parameters are logarithms of factors on the stated starting values. They start at zero, which is
+where the hyper-prior pulls them.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from pacjax.core.config import Config, recorded
+from pacjax.core.learner import PyTree
+from pacjax.data.checks import require_positive
+from pacjax.networks import MLP, as_network
+
+__all__ = ["Kernel", "add", "constant", "deep", "exponential", "linear", "squared_exponential"]
+
+
+class Kernel(NamedTuple):
+    """A kernel, in two stages so that a feature network runs once a row, not once a pair.
+
+    Attributes:
+        init: `(key, x) -> params`, for example rows `x`.
+        embed: `(params, x) -> features`, a pytree with one row for each row of `x`.
+        pair: `(params, a, b) -> covariance` of two single rows of features.
+    """
+
+    init: Callable[[jax.Array, jax.Array], PyTree]
+    embed: Callable[[PyTree, jax.Array], PyTree]
+    pair: Callable[[PyTree, PyTree, PyTree], jax.Array]
+    config: Config | None = None
+
+    def gram(self, params: PyTree, a: PyTree, b: PyTree) -> jax.Array:
+        """The covariance of every row of features in `a` with every row in `b`."""
+        return jax.vmap(jax.vmap(self.pair, (None, None, 0)), (None, 0, None))(params, a, b)
+
+    def diagonal(self, params: PyTree, a: PyTree) -> jax.Array:
+        """The variance of every row of features."""
+        return jax.vmap(self.pair, (None, 0, 0))(params, a, a)
+
+
+@recorded
+def deep(
+    features: nn.Module = MLP(), *, variance: float = 0.5, learn_variance: bool = True
+) -> Kernel:
+    """The papers' kernel, `variance * exp(-|features(a) - features(b)|^2)`.
+
+    A network that leaves its width open gives two features. Ding et al. fix the variance at 1/2.
+    """
+    require_positive(variance=variance)
+    network = as_network(features)
+
+    def init(key: jax.Array, x: jax.Array) -> PyTree:
+        learned = {"log_variance": jnp.zeros(())} if learn_variance else {}
+        return {"features": network.init(key, x, 2), **learned}
+
+    def pair(params: PyTree, a: jax.Array, b: jax.Array) -> jax.Array:
+        return variance * jnp.exp(params.get("log_variance", 0) - jnp.sum((a - b) ** 2))
+
+    return Kernel(init, lambda params, x: network.apply(params["features"], x), pair)
+
+
+@recorded
+def squared_exponential(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
+    """`variance * exp(-r^2 / 2)`, for smooth functions. See `exponential` for r."""
+    return _stationary(lambda squared: jnp.exp(-squared / 2), variance, length_scale)
+
+
+@recorded
+def exponential(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
+    """`variance * exp(-r)`, for rough functions.
+
+    r is the root mean square difference over columns, each in units of its own learned scale.
+    """
+
+    def profile(squared: jax.Array) -> jax.Array:
+        # The root's slope is infinite at zero, where duplicated inputs would reach it.
+        apart = squared > 0
+        return jnp.where(apart, jnp.exp(-jnp.sqrt(jnp.where(apart, squared, 1))), 1)
+
+    return _stationary(profile, variance, length_scale)
+
+
+@recorded
+def linear(*, variance: float = 0.5) -> Kernel:
+    """A random slope for each column, each with its own learned variance."""
+    require_positive(variance=variance)
+    return Kernel(
+        lambda key, x: {"log_scales": jnp.zeros(x[0].size)},
+        lambda params, x: jax.lax.collapse(x, 1) * jnp.exp(params["log_scales"]),
+        lambda params, a, b: variance * jnp.mean(a * b),
+    )
+
+
+@recorded
+def constant(*, variance: float = 0.5) -> Kernel:
+    """A random offset for each task."""
+    require_positive(variance=variance)
+    return Kernel(
+        lambda key, x: {"log_variance": jnp.zeros(())},
+        lambda params, x: jnp.zeros(len(x)),
+        lambda params, a, b: variance * jnp.exp(params["log_variance"]),
+    )
+
+
+@recorded
+def add(*kernels: Kernel) -> Kernel:
+    """The sum of kernels."""
+    if not kernels:
+        raise ValueError("There is nothing to add. Pass at least one kernel.")
+
+    def init(key: jax.Array, x: jax.Array) -> PyTree:
+        return [kernel.init(jax.random.fold_in(key, i), x) for i, kernel in enumerate(kernels)]
+
+    def embed(params: PyTree, x: jax.Array) -> PyTree:
+        return [kernel.embed(params[i], x) for i, kernel in enumerate(kernels)]
+
+    def pair(params: PyTree, a: PyTree, b: PyTree) -> jax.Array:
+        return jnp.asarray(sum(k.pair(params[i], a[i], b[i]) for i, k in enumerate(kernels)))
+
+    return Kernel(init, embed, pair)
+
+
+def _stationary(
+    profile: Callable[[jax.Array], jax.Array], variance: float, length_scale: float
+) -> Kernel:
+    require_positive(variance=variance, length_scale=length_scale)
+
+    def embed(params: PyTree, x: jax.Array) -> jax.Array:
+        return jax.lax.collapse(x, 1) * jnp.exp(-params["log_scales"]) / length_scale
+
+    def pair(params: PyTree, a: jax.Array, b: jax.Array) -> jax.Array:
+        return variance * jnp.exp(params["log_variance"]) * profile(jnp.mean((a - b) ** 2))
+
+    return Kernel(
+        lambda key, x: {"log_variance": jnp.zeros(()), "log_scales": jnp.zeros(x[0].size)},
+        embed,
+        pair,
+    )

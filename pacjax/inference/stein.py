@@ -1,0 +1,55 @@
+"""Stein variational gradient descent (Liu & Wang, 2016)."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+
+from pacjax.core.learner import PyTree
+
+
+def svgd_direction(
+    particles: jax.Array, scores: jax.Array, bandwidth: ArrayLike | None = None
+) -> jax.Array:
+    """The direction that moves `[K, dim]` particles towards the density with the given scores.
+
+        direction_j = (1 / K) sum_l k(x_l, x_j) (score_l + 2 (x_j - x_l) / h)
+        k(x, x') = exp(-|x - x'|^2 / h)
+
+    By default h is the median squared distance between particles over ln(K + 1), held constant
+    under differentiation, or 1 if that is zero.
+    """
+    chex.assert_rank(particles, 2)
+    chex.assert_equal_shape([particles, scores])
+    count = len(particles)
+    if count == 1:
+        return scores
+    centred = particles - particles.mean(axis=0)
+    products = jnp.matmul(centred, centred.T, precision="highest")
+    norms = jnp.diagonal(products)
+    distances = jnp.maximum(norms[:, None] + norms - 2 * products, 0)
+    if bandwidth is None:
+        median = jnp.median(jax.lax.stop_gradient(distances)[np.triu_indices(count, 1)])
+        bandwidth = jnp.where(median > 0, median / jnp.log(count + 1), 1)
+    kernel = jnp.exp(-distances / bandwidth)
+    spread = 2 * centred / bandwidth
+    pull = jnp.matmul(kernel, scores - spread, precision="highest")
+    return (pull + kernel.sum(axis=1, keepdims=True) * spread) / count
+
+
+def svgd(bandwidth: float | None = None) -> optax.GradientTransformation:
+    """Turn each particle's gradient of minus a log density into its SVGD descent direction.
+
+    Every leaf has a leading particle axis. Chain it ahead of an optimiser.
+    """
+
+    def precondition(gradients: PyTree, particles: PyTree) -> PyTree:
+        flatten = jax.vmap(lambda tree: ravel_pytree(tree)[0])
+        _, unflatten = ravel_pytree(jax.tree.map(lambda leaf: leaf[0], particles))
+        direction = svgd_direction(flatten(particles), -flatten(gradients), bandwidth)
+        return jax.vmap(unflatten)(-direction)
+
+    return optax.stateless(precondition)

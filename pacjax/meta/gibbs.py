@@ -1,0 +1,144 @@
+"""PACOH, GOHP and PACMAML: Gibbs posteriors for tasks, and SVGD over priors.
+
+With a term W_i for each of n tasks, all three approximate the hyper-posterior
+
+    density(prior) ~ N(prior | 0, hyper_prior_std^2 I) exp(-mean(W_i) / xi),
+    xi = 1 / lambda + 1 / (n beta),
+
+and their objective is minus its logarithm. For tasks of unequal size, beta is the harmonic mean of
+theirs. Particles have infinite KL from the hyper-prior, so the objective is no bound.
+"""
+
+import math
+
+import jax
+import optax
+
+from pacjax.base.interface import GibbsLearner, require_base
+from pacjax.core.config import recorded
+from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
+from pacjax.data import Data, Summary, Task, split_task
+from pacjax.data.checks import require_count, require_positive
+from pacjax.meta.recipes import recipe
+
+
+@recorded
+def pacoh(
+    base: GibbsLearner,
+    *,
+    num_particles: int = 1,
+    temperature: float = 1.0,
+    task_weight: float = 1.0,
+    hyper_prior_std: float = 3.0,
+) -> MetaLearner:
+    """PACOH (Rothfuss et al., 2021), with W = -ln Z(task, prior) / beta.
+
+    Args:
+        base: A Gibbs base learner, such as `pacjax.base.gp()`.
+        num_particles: One gives the MAP prior, and more are moved by SVGD.
+        temperature: beta / m, the weight of each row against the prior.
+        task_weight: lambda / n, the weight of each task against the hyper-prior. `math.inf` gives
+            Ding et al.'s experiments.
+        hyper_prior_std: The hyper-prior's deviation, for every parameter of the prior.
+    """
+    require_base(base, GibbsLearner, "PACOH", "gp")
+
+    def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
+        rows, per_row = task.rows, particle.frozen["temperature"]
+        log_partition, diagnostics = base.log_partition(key, particle.params, rows, per_row)
+        return {"free_energy": -log_partition / (per_row * rows.size), **diagnostics}
+
+    def adapt(key: jax.Array, particle: Shared, data: Data) -> PyTree:
+        return base.adapt(key, particle.params, data, particle.frozen["temperature"])
+
+    return recipe(
+        base,
+        task_terms=task_terms,
+        objective=_hyper_posterior_energy,
+        adapt=adapt,
+        hyper=_positive(
+            temperature=temperature, task_weight=task_weight, hyper_prior_std=hyper_prior_std
+        ),
+        num_particles=num_particles,
+    )
+
+
+@recorded
+def gohp(
+    base: GibbsLearner, *, num_particles: int = 1, c1: float = 2.0, hyper_prior_std: float = 3.0
+) -> MetaLearner:
+    """The Gibbs optimal hyper-posterior (Guan & Lu, 2022, Corollary 2).
+
+    It weights each task's ln Z by +1 / (1 + m (e - 1) / (e ln c1)), which makes it PACOH with
+    beta = m and lambda / n = e ln(c1) / (e - 1).
+    """
+    if not c1 > 1:
+        raise ValueError(f"c1={c1!r}, but Catoni's constant must be above 1. The paper uses 2.")
+    weight = math.e * math.log(c1) / (math.e - 1)
+    return pacoh(
+        base, num_particles=num_particles, task_weight=weight, hyper_prior_std=hyper_prior_std
+    )
+
+
+@recorded
+def pacmaml(
+    base: GibbsLearner,
+    *,
+    support_size: int | None = 5,
+    num_particles: int = 1,
+    temperature: float = 1.0,
+    support_temperature: float = 1.0,
+    task_weight: float = 1.0,
+    hyper_prior_std: float = 3.0,
+) -> MetaLearner:
+    """PACMAML (Ding et al., 2021), for new tasks that are smaller than the observed ones.
+
+    Q is fitted on a support set S' drawn from the task's rows S, and
+    W = L(Q, S) + KL(Q || prior) / beta. The other arguments are those of `pacoh`.
+
+    Args:
+        support_size: m', the number of rows that new tasks will have, or None for half of each
+            task. Tasks that come with a query use their own split.
+        support_temperature: alpha / m', the weight of each row when fitting Q, on new tasks too.
+    """
+    require_base(base, GibbsLearner, "PACMAML", "gp")
+    require_count(support_size=support_size)
+
+    def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
+        split_key, key = jax.random.split(key)
+        support, _ = split_task(split_key, task, support_size, min_query=0)
+        per_row = particle.frozen["support_temperature"], particle.frozen["temperature"]
+        value = base.support_objective(key, particle.params, support, task.rows, *per_row)
+        return {"free_energy": value}
+
+    def adapt(key: jax.Array, particle: Shared, data: Data) -> PyTree:
+        return base.adapt(key, particle.params, data, particle.frozen["support_temperature"])
+
+    return recipe(
+        base,
+        task_terms=task_terms,
+        objective=_hyper_posterior_energy,
+        adapt=adapt,
+        hyper=_positive(
+            temperature=temperature,
+            support_temperature=support_temperature,
+            task_weight=task_weight,
+            hyper_prior_std=hyper_prior_std,
+        ),
+        num_particles=num_particles,
+    )
+
+
+def _hyper_posterior_energy(
+    particle: Shared, terms: Terms, weights: jax.Array, summary: Summary
+) -> jax.Array:
+    hyper = particle.frozen
+    beta = hyper["temperature"] * summary.harmonic_size
+    xi = (1 / hyper["task_weight"] + 1 / beta) / summary.num_tasks
+    penalty = optax.tree.norm(particle.params, squared=True) / (2 * hyper["hyper_prior_std"] ** 2)
+    return task_mean(terms["free_energy"], weights) / xi + penalty
+
+
+def _positive(**settings: float) -> dict[str, float]:
+    require_positive(**settings)
+    return settings

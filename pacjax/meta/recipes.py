@@ -1,0 +1,122 @@
+"""From the mathematics of one task and one particle to a whole `MetaLearner`."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from pacjax.base.interface import BaseLearner
+from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
+from pacjax.core.predictions import Prediction
+from pacjax.data import Data, Scaling, Summary, Task
+from pacjax.data.checks import require_count, require_finite
+from pacjax.data.task import AnyArray
+from pacjax.inference import svgd
+
+Objective = Callable[[Shared, Terms, jax.Array, Summary], jax.Array]
+
+
+class Posterior(NamedTuple):
+    """Every particle's prior and base posterior, with the scaling: all that `predict` needs."""
+
+    params: PyTree
+    adapted: PyTree
+    scaling: Scaling
+
+
+def mean_of(name: str) -> Objective:
+    """The objective that averages one term over tasks."""
+    return lambda particle, terms, weights, summary: task_mean(terms[name], weights)
+
+
+def recipe(
+    base: BaseLearner,
+    *,
+    task_terms: Callable[[jax.Array, Shared, PyTree, Task], Terms],
+    objective: Objective,
+    adapt: Callable[[jax.Array, Shared, Data], PyTree],
+    hyper: Mapping[str, AnyArray] | None = None,
+    init_local: Callable[[PyTree], PyTree] | None = None,
+    num_particles: int = 1,
+) -> MetaLearner:
+    """Assemble a meta-learner, adding particles, standardisation and checks on new rows.
+
+    The functions passed in see one particle and standard rows (see `Scaling.rows`).
+
+    Args:
+        base: Initialises the parameters and predicts. Its `sample` and `kl`, if any, carry over.
+        task_terms, objective: See `MetaLearner`.
+        adapt: `(key, particle, data) ->` the posterior that `base.predict` takes.
+        hyper: Continuous hyper-parameters. Read them as `particle.frozen[name]`, so that changing
+            one needs no new compilation.
+        init_local: `(params) ->` the state that each training task starts with.
+        num_particles: Several particles are moved by SVGD, for which `objective` must be minus a
+            log density. Their predictions are mixed equally.
+    """
+    require_count(num_particles=num_particles)
+
+    def init(key: jax.Array, summary: Summary) -> tuple[Shared, PyTree]:
+        params = jax.vmap(lambda key: base.init(key, summary))(jax.random.split(key, num_particles))
+        frozen: PyTree = {name: jnp.array(value, float) for name, value in (hyper or {}).items()}
+        shared = Shared(params, {**frozen, "scaling": base.scaling(summary)})
+        if init_local is None:
+            return shared, None
+        start = init_local(jax.tree.map(lambda leaf: leaf[0], params))
+        return shared, jax.tree.map(lambda a: jax.lax.broadcast(a, [summary.num_tasks]), start)
+
+    def scaled_terms(key: jax.Array, particle: Shared, local: PyTree, task: Task) -> Terms:
+        return task_terms(key, particle, local, particle.frozen["scaling"].task(task))
+
+    @jax.jit
+    def adapt_particles(key: jax.Array, params: PyTree, frozen: PyTree, data: Data) -> Posterior:
+        rows = frozen["scaling"].rows(data)
+        keys = jax.random.split(key, num_particles)
+        adapted = jax.vmap(lambda key, one: adapt(key, Shared(one, frozen), rows))(keys, params)
+        return Posterior(params, adapted, frozen["scaling"])
+
+    def checked_adapt(key: jax.Array, shared: Shared, data: Data) -> Posterior:
+        if not isinstance(shared, Shared) or not isinstance(data, Data):
+            raise TypeError(
+                f"adapt got a {type(shared).__name__} and a {type(data).__name__}. "
+                "Call it as adapt(key, state.shared, pacjax.Data(x, y))."
+            )
+        mask = None if data.mask is None else jnp.asarray(data.mask)
+        rows = Data(_checked(data.x, "x", data.mask), _checked(data.y, "y", data.mask), mask)
+        return adapt_particles(key, shared.params, shared.frozen, rows)
+
+    @jax.jit
+    def predict(posterior: Posterior, x: jax.Array) -> Prediction:
+        params, adapted, scaling = posterior
+        stacked = jax.vmap(base.predict, (0, 0, None))(params, adapted, scaling.inputs(x))
+        return stacked.pooled().unscaled(scaling)
+
+    base_sample: PyTree = getattr(base, "sample", None)
+    base_kl: PyTree = getattr(base, "kl", None)
+
+    def sample(key: jax.Array, posterior: Posterior, x: AnyArray) -> Prediction:
+        choice_key, key = jax.random.split(key)
+        chosen = jax.random.randint(choice_key, (), 0, num_particles)
+        params, adapted = jax.tree.map(lambda a: a[chosen], (posterior.params, posterior.adapted))
+        x = posterior.scaling.inputs(_checked(x, "x"))
+        return base_sample(key, params, adapted, x).unscaled(posterior.scaling)
+
+    def kl(posterior: Posterior) -> jax.Array:
+        return jax.vmap(base_kl)(posterior.params, posterior.adapted).mean()
+
+    return MetaLearner(
+        init,
+        scaled_terms,
+        objective,
+        precondition=svgd() if num_particles > 1 else optax.identity(),
+        adapt=checked_adapt,
+        predict=lambda posterior, x: predict(posterior, _checked(x, "x")),
+        sample=sample if base_sample else None,
+        kl=kl if base_kl else None,
+    )
+
+
+def _checked(values: AnyArray, name: str, mask: AnyArray = None) -> jax.Array:
+    require_finite(values, name, mask)
+    return jnp.asarray(values)
