@@ -1,0 +1,1 @@
+"""Speed and memory measurements. They use only the public API, and are not installed."""

@@ -1,0 +1,178 @@
+"""Scores of a trained learner on new tasks. They are estimates; `certify` gives guarantees."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from pacjax.core.learner import MetaLearner, Shared
+from pacjax.core.predictions import Classification
+from pacjax.data import TaskSet, split_tasks
+from pacjax.data.checks import require_probability
+from pacjax.data.task_set import Rows
+from pacjax.evaluation.predicting import predict_tasks
+
+CALIBRATION_LEVELS = np.linspace(0.05, 0.95, 20)
+CONFIDENCE_BINS = 10
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Estimate:
+    """One score for each task. `float(estimate)` is their mean, with every task counted once."""
+
+    per_task: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        """The mean over tasks."""
+        return float(self.per_task.mean())
+
+    @property
+    def standard_error(self) -> float | None:
+        """Of the mean, for independent tasks. None for a single task or an infinite score."""
+        if len(self.per_task) < 2 or not np.isfinite(self.mean):
+            return None
+        return float(self.per_task.std(ddof=1) / np.sqrt(len(self.per_task)))
+
+    def __float__(self) -> float:
+        return self.mean
+
+    def __format__(self, spec: str) -> str:
+        return format(self.mean, spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        error = self.standard_error
+        return f"{self.mean:.4g}" + ("" if error is None else f" +/- {error:.2g}")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Metrics:
+    """The result of `evaluate`. Scores that do not apply to the kind of target are None.
+
+    Attributes:
+        num_tasks, num_left_out: The tasks scored, and those too small to be.
+        level: The nominal probability of the intervals.
+        calibration_curve: `[points, 2]`, predicted against observed frequency over all tasks.
+        log_likelihood: The mean log density, or log probability, of a target value.
+        calibration_error: For numbers, the root mean square gap between 20 levels from 0.05 to
+            0.95 and the share of targets below those quantiles. For labels, the expected gap
+            between confidence and accuracy, in 10 bins. Both are taken within each task, so with
+            few query rows they stay above zero even for perfect calibration.
+        rmse: Of the predictive mean, in the targets' units, pooled over outputs.
+        coverage: The share of targets inside their central interval.
+        accuracy: The share of correct labels.
+    """
+
+    num_tasks: int
+    num_left_out: int
+    level: float
+    calibration_curve: np.ndarray = dataclasses.field(repr=False)
+    log_likelihood: Estimate
+    calibration_error: Estimate
+    rmse: Estimate | None = None
+    coverage: Estimate | None = None
+    accuracy: Estimate | None = None
+
+    @property
+    def scores(self) -> dict[str, Estimate]:
+        """The scores that apply, by name."""
+        names = "rmse", "accuracy", "log_likelihood", "coverage", "calibration_error"
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values: each score's mean by name, and its `<name>_standard_error`."""
+        result: dict[str, Any] = {name: score.mean for name, score in self.scores.items()}
+        result |= {f"{name}_standard_error": s.standard_error for name, s in self.scores.items()}
+        return result | {k: getattr(self, k) for k in ("level", "num_tasks", "num_left_out")}
+
+    def __str__(self) -> str:
+        labels = {
+            "rmse": "RMSE",
+            "log_likelihood": "log-likelihood",
+            "coverage": f"{100 * self.level:g}% interval coverage",
+            "calibration_error": "calibration error",
+        }
+        left_out = f" ({self.num_left_out} left out as too small)" if self.num_left_out else ""
+        lines = [f"  {labels.get(name, name):<23}{score}" for name, score in self.scores.items()]
+        return "\n".join(
+            [f"Mean +/- standard error over {self.num_tasks} tasks{left_out}:", *lines]
+        )
+
+
+def evaluate(
+    key: jax.Array,
+    learner: MetaLearner,
+    shared: Shared,
+    tasks: TaskSet,
+    shots: int | None = None,
+    *,
+    ordered: bool = False,
+    level: float = 0.95,
+) -> Metrics:
+    """Adapt to `shots` rows of each task and score the rest; see `split_tasks`.
+
+    Args:
+        level: The probability of the intervals whose coverage is measured.
+    """
+    require_probability(level=level)
+    episodes = split_tasks(key, tasks, shots, ordered=ordered)
+    assert episodes.query is not None
+    prediction = predict_tasks(jax.random.fold_in(key, 1), learner, shared, episodes)
+    if isinstance(prediction, Classification):
+        scores = _label_scores(prediction, episodes.query)
+    else:
+        scores = _number_scores(prediction, episodes.query, level)
+    return Metrics(
+        num_tasks=len(episodes),
+        num_left_out=len(tasks) - len(episodes),
+        level=level,
+        log_likelihood=log_likelihood(prediction, episodes.query),
+        **scores,
+    )
+
+
+def per_task(values: Any, query: Rows) -> np.ndarray:
+    """Each task's mean of values given for every query row, in float64."""
+    of_row = np.asarray(values, np.float64).reshape(len(query.y), -1).mean(axis=1)
+    return np.bincount(query.owners, of_row) / query.sizes
+
+
+def log_likelihood(prediction: Any, query: Rows) -> Estimate:
+    """The mean log density of each task's query targets."""
+    return Estimate(per_task(_log_prob(prediction, query.y), query))
+
+
+@jax.jit
+def _log_prob(prediction: Any, y: jax.Array) -> jax.Array:
+    return prediction.log_prob(y)
+
+
+@jax.jit
+def _cdf(prediction: Any, y: jax.Array) -> jax.Array:
+    return prediction.cdf(y)
+
+
+def _number_scores(prediction: Any, query: Rows, level: float) -> dict[str, Any]:
+    errors = np.asarray(prediction.mean, np.float64) - query.y
+    ranks = np.asarray(_cdf(prediction, query.y))
+    below = np.stack([per_task(ranks <= q, query) for q in CALIBRATION_LEVELS], axis=1)
+    return {
+        "rmse": Estimate(np.sqrt(per_task(errors**2, query))),
+        "coverage": Estimate(per_task(np.abs(ranks - 0.5) <= level / 2, query)),
+        "calibration_error": Estimate(np.sqrt(np.mean((below - CALIBRATION_LEVELS) ** 2, axis=1))),
+        "calibration_curve": np.stack([CALIBRATION_LEVELS, below.mean(axis=0)], axis=1),
+    }
+
+
+def _label_scores(prediction: Classification, query: Rows) -> dict[str, Any]:
+    correct = np.asarray(prediction.label) == query.y
+    confidence = np.exp(np.asarray(prediction.log_probs).max(axis=-1))
+    bins = np.minimum((confidence * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
+    members = [bins == b for b in np.unique(bins)]
+    gaps = [np.abs(per_task((correct - confidence) * inside, query)) for inside in members]
+    return {
+        "accuracy": Estimate(per_task(correct, query)),
+        "calibration_error": Estimate(np.sum(gaps, axis=0)),
+        "calibration_curve": np.array([(confidence[m].mean(), correct[m].mean()) for m in members]),
+    }

@@ -1,0 +1,177 @@
+"""The saved model: one safetensors file, with no code in it. docs/model-format.md describes it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+import pacjax.base
+import pacjax.bounds
+import pacjax.meta
+import pacjax.networks
+from pacjax.core.config import rebuild
+from pacjax.core.learner import MetaLearner, Shared
+from pacjax.data import Summary, TaskSet, summarize
+from pacjax.storage.atomic import write_atomically
+from pacjax.training import State
+
+FORMAT_VERSION = 1
+
+Path = str | os.PathLike[str]
+
+
+class Contents(NamedTuple):
+    """A model file's arrays by name, and its JSON header."""
+
+    arrays: dict[str, np.ndarray]
+    header: dict[str, Any]
+
+
+def save(path: Path, learner: MetaLearner, state: State) -> None:
+    """Write all that predictions and certificates need to one file, atomically."""
+    if not isinstance(state, State):
+        raise TypeError(f"`state` is a {type(state).__name__}. Pass the state that fit returned.")
+    write(path, pack(learner, state.shared, state.summary))
+
+
+def load(path: Path, learner: MetaLearner | None = None) -> tuple[MetaLearner, Shared]:
+    """Read a saved model as `learner, shared`.
+
+    Args:
+        learner: Needed only if the saved one has parts of your own, such as a network.
+    """
+    return unpack(read(path), learner)
+
+
+def pack(learner: MetaLearner, shared: Shared, summary: Summary) -> Contents:
+    """The arrays and header of a trained learner."""
+    leaves = jax.tree.leaves_with_path(shared)
+    rows = {
+        "x_shape": summary.x_shape,
+        "x_dtype": summary.x_dtype,
+        "y_shape": summary.y_mean.shape,
+        "num_classes": summary.num_classes,
+    }
+    arrays = {_name(path): np.asarray(leaf) for path, leaf in leaves}
+    return Contents(arrays, {"learner": learner.config, "rows": rows})
+
+
+def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[MetaLearner, Shared]:
+    """Undo `pack`."""
+    arrays, header = contents
+    if learner is None:
+        learner = rebuild(header["learner"] or {"custom": "the recipe"}, _factories())
+    elif None not in (learner.config, header["learner"]):
+        _require_same(header["learner"], learner.config, "learner")
+
+    def fill(path: Any, wanted: jax.ShapeDtypeStruct) -> jax.Array:
+        found = arrays.get(_name(path))
+        if found is None or found.shape != wanted.shape:
+            raise ValueError(
+                f"The learner needs {_name(path)} of shape {wanted.shape}, but the file has "
+                f"{'none' if found is None else found.shape}. Pass the learner that was saved."
+            )
+        return jax.numpy.asarray(found)
+
+    shared = jax.tree.map_with_path(fill, _template(learner, **header["rows"]))
+    return learner, shared._replace(seen=jax.device_put(arrays.get("seen")))
+
+
+def write(path: Path, contents: Contents) -> None:
+    """Write a model file."""
+    # safetensors silently scrambles arrays that are not contiguous.
+    arrays = {name: np.asarray(array, order="C") for name, array in contents.arrays.items()}
+    header = json.dumps(contents.header)
+    metadata = {
+        "format": "pacjax-model",
+        "format_version": str(FORMAT_VERSION),
+        "written_by": pacjax.__version__,
+        "header": header,
+        "sha256": _digest(arrays, header),
+    }
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def read(path: Path) -> Contents:
+    """Read a model file, refusing a foreign, newer or damaged one."""
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"There is no model file at {path}. Check the path.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            _require_readable(path, metadata)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(
+            f"{path} is not a whole pacjax model ({error}). Check the path, or copy it again."
+        ) from None
+    if metadata.get("sha256") != _digest(arrays, metadata.get("header", "")):
+        raise ValueError(
+            f"{path} is damaged: its checksum does not match. Copy it again, or refit."
+        )
+    return Contents(arrays, json.loads(metadata["header"]))
+
+
+def _require_readable(path: Path, metadata: Mapping[str, str]) -> None:
+    version = metadata.get("format_version", "")
+    if metadata.get("format") != "pacjax-model" or not version.isdecimal():
+        raise ValueError(f"{path} is a safetensors file, but not a pacjax model. Check the path.")
+    if int(version) > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this pacjax reads up to {FORMAT_VERSION}. "
+            f"Upgrade to pacjax {metadata.get('written_by')} or later."
+        )
+
+
+def _require_same(saved: Any, given: Any, where: str) -> None:
+    # Settings that only the given learner has are newer than the file.
+    if isinstance(saved, dict) and isinstance(given, dict):
+        for name, value in saved.items():
+            _require_same(
+                value, given.get(name), where if name == "arguments" else f"{where}.{name}"
+            )
+    elif saved != given:
+        raise ValueError(
+            f"{where} is {given!r}, but the file was saved with {saved!r}. "
+            "Pass the learner that was saved."
+        )
+
+
+def _template(
+    learner: MetaLearner,
+    x_shape: list[int],
+    x_dtype: str,
+    y_shape: list[int],
+    num_classes: int | None,
+) -> Shared:
+    """The structure and shapes of the learner's `Shared`, for rows of this kind."""
+
+    def init() -> Shared:
+        x = np.zeros((1, 1, *x_shape), jax.dtypes.canonicalize_dtype(x_dtype))
+        tasks = TaskSet.from_arrays(x, np.zeros((1, 1, *y_shape)), num_classes)
+        return learner.init(jax.random.key(0), summarize(tasks))[0]
+
+    return jax.eval_shape(init)
+
+
+def _factories() -> dict[str, Callable[..., Any]]:
+    """The only things that a file can ask to have called."""
+    modules = pacjax.bounds, pacjax.networks, pacjax.base.kernels, pacjax.base, pacjax.meta
+    return {name: getattr(module, name) for module in modules for name in module.__all__}
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def _digest(arrays: Mapping[str, np.ndarray], header: str) -> str:
+    digest = hashlib.sha256(header.encode())
+    for name in sorted(arrays):
+        digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest()

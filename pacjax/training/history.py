@@ -1,0 +1,48 @@
+"""What a training run reports."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pacjax.training.step import State
+
+
+class History(NamedTuple):
+    """The course of a run, as NumPy arrays.
+
+    Attributes:
+        objective: `[steps]`, the training objective. It is not a bound on any risk.
+        terms: The learner's task terms, each `[steps]`.
+        validation_steps: The steps after which the validation tasks were scored.
+        validation_loss: Their mean negative log-likelihood at those steps.
+    """
+
+    objective: np.ndarray
+    terms: dict[str, np.ndarray]
+    validation_steps: np.ndarray
+    validation_loss: np.ndarray
+
+
+class DivergenceError(FloatingPointError):
+    """Training reached a NaN or an infinity.
+
+    Attributes:
+        step: The number of steps after which it appeared.
+        state: The last state that was finite and had a finite objective, or else the initial one.
+        history: The run up to that state.
+    """
+
+    def __init__(self, step: int, state: State, history: History) -> None:
+        advice = (
+            "Lower the learning rate (the inner one too, if the method has one), or clip gradients "
+            "with optax.clip_by_global_norm. The last finite state is in this error's `state`."
+            if step > 0
+            else "No update had been made, so check the learner's settings, and any loss or "
+            "network of your own, rather than the optimiser."
+        )
+        super().__init__(f"Training diverged at step {step}: a value is not finite. {advice}")
+        self.step, self.state, self.history = step, state, history
+
+    def __reduce__(self) -> tuple[type, tuple[int, State, History]]:
+        # Lets the error cross from a worker process to its parent.
+        return type(self), (self.step, self.state, self.history)

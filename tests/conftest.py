@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Set through the environment, so that processes which tests start get them too.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+# The tests' problems are tiny, so compiling takes far longer than running.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+
+
+@pytest.fixture
+def float64():
+    import jax
+
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "PACJAX_DATA" not in os.environ:
+        pytest.skip("PACJAX_DATA does not name the folder of real data")
+    return Path(os.environ["PACJAX_DATA"])
