@@ -1,6 +1,7 @@
 """Approximate and exact inference for one task: SVGD, Gaussian conditioning, the inner loop."""
 
 from pacjax.inference.inner_loop import minimize
+from pacjax.inference.partition import effective_sample_size, log_partition_estimate
 from pacjax.inference.stein import svgd, svgd_direction
 
-__all__ = ["minimize", "svgd", "svgd_direction"]
+__all__ = ["effective_sample_size", "log_partition_estimate", "minimize", "svgd", "svgd_direction"]
