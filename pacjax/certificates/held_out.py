@@ -95,7 +95,7 @@ def certify(
 def require_unseen(tasks: TaskSet, shared: Shared) -> None:
     """Refuse tasks whose rows are exactly those of a training or validation task."""
     known = getattr(shared, "seen", None)
-    seen = [] if known is None else find_seen(tasks, known)
+    seen = np.zeros(0) if known is None else find_seen(tasks, known)
     if len(seen):
         raise ValueError(
             f"The model was trained or validated on {len(seen)} of these {len(tasks)} tasks (the "
