@@ -37,7 +37,7 @@ def save(path: Path, learner: MetaLearner, state: State) -> None:
     """Write all that predictions and certificates need to one file, atomically."""
     if not isinstance(state, State):
         raise TypeError(f"`state` is a {type(state).__name__}. Pass the state that fit returned.")
-    write(path, pack(learner, state.shared, state.summary))
+    write(path, pack(learner, state.shared, row_format(state.summary)))
 
 
 def load(path: Path, learner: MetaLearner | None = None) -> tuple[MetaLearner, Shared]:
@@ -49,16 +49,19 @@ def load(path: Path, learner: MetaLearner | None = None) -> tuple[MetaLearner, S
     return unpack(read(path), learner)
 
 
-def pack(learner: MetaLearner, shared: Shared, summary: Summary) -> Contents:
-    """The arrays and header of a trained learner."""
-    leaves = jax.tree.leaves_with_path(shared)
-    rows = {
+def row_format(summary: Summary) -> dict[str, Any]:
+    """The kind of rows that a learner was trained on, which decides its parameters' shapes."""
+    return {
         "x_shape": summary.x_shape,
         "x_dtype": summary.x_dtype,
         "y_shape": summary.y_mean.shape,
         "num_classes": summary.num_classes,
     }
-    arrays = {_name(path): np.asarray(leaf) for path, leaf in leaves}
+
+
+def pack(learner: MetaLearner, shared: Shared, rows: dict[str, Any]) -> Contents:
+    """The arrays and header of a trained learner, given its `row_format`."""
+    arrays = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(shared)}
     return Contents(arrays, {"learner": learner.config, "rows": rows})
 
 

@@ -1,1 +1,1 @@
-"""Users' tables."""
+"""Users' tables: reading them, models fitted to them, and writing predictions."""

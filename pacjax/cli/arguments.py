@@ -1,0 +1,90 @@
+"""The commands' flags."""
+
+import argparse
+import math
+from collections.abc import Callable
+
+import pacjax
+from pacjax.tables.methods import METHODS
+
+
+def parser() -> argparse.ArgumentParser:
+    """The parser of all commands."""
+    root = argparse.ArgumentParser(
+        prog="pacjax",
+        description="Learn a prior from many small related data sets (tasks), adapt it to a new "
+        "one, and certify the result.",
+        allow_abbrev=False,
+    )
+    root.add_argument("--version", action="version", version=f"pacjax {pacjax.__version__}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> Callable[..., argparse.Action]:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.add_argument("--seed", type=_count, default=0, metavar="N", help="default: 0")
+        return sub.add_argument
+
+    add = command("demo", "meta-train on sinusoids, then score, certify and plot the result")
+    add("--plot", default="pacjax-demo.png", metavar="FILE", help="default: %(default)s")
+
+    add = command("fit", "learn a prior from a table of tasks")
+    add("table", metavar="TRAIN.csv")
+    add("--task", required=True, metavar="COL", help="the column that names each row's task")
+    add("--target", required=True, metavar="COL", help="the numeric column to predict")
+    add("--features", type=_names, metavar="A,B", help="default: all other columns")
+    add("--categorical", type=_names, default=(), metavar="A,B", help="read these as categories")
+    add("--order-by", metavar="COL", help="the time column, if later rows follow from earlier ones")
+    add("--method", choices=METHODS, default="auto", metavar="NAME", help=", ".join(METHODS))
+    add("--steps", type=_count, metavar="N", help="the most training steps")
+    add("--learning-rate", type=_positive, metavar="R", help="Adam's rate")
+    add("--out", required=True, metavar="MODEL")
+
+    add = command("predict", "add mean, std and a 95 per cent interval to the query's rows")
+    add("model", metavar="MODEL")
+    add("--context", metavar="SEEN.csv", help="rows with targets, which each task adapts to")
+    add("--query", required=True, metavar="NEW.csv", help="the rows to predict")
+    add("--out", required=True, metavar="PREDICTIONS.csv")
+
+    evaluate = command("evaluate", "estimate the error and calibration on new tasks")
+    certify = command("certify", "guarantee how often a prediction on a new task is far off")
+    for add, table in ((evaluate, "TEST.csv"), (certify, "HELD_OUT.csv")):
+        add("model", metavar="MODEL")
+        add("table", metavar=table)
+        add("--shots", type=_count, required=True, metavar="K", help="rows to adapt on, per task")
+        add(
+            "--order-by",
+            metavar="COL",
+            help="adapt on the first rows by this column, not random ones",
+        )
+        add("--json", action="store_true", help="print one JSON object")
+    evaluate("--plot", metavar="FILE", help="save a calibration plot")
+    certify(
+        "--tolerance", type=_positive, required=True, metavar="T", help="the largest error allowed"
+    )
+    certify("--delta", type=float, default=0.05, help="the chance of a false guarantee (0.05)")
+    for what in ("names", "rows"):
+        certify(
+            f"--{what}-coincide",
+            action="store_true",
+            help=f"state that tasks with the {what} of training tasks are different tasks",
+        )
+    return root
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {2**31 - 1}")
+    return int(text)
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above zero, such as 0.5")
