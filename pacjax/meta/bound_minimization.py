@@ -6,9 +6,9 @@ import optax
 
 from pacjax.base.interface import require_base
 from pacjax.base.variational import Diagonal, MeanFieldLearner, MeanFieldPosterior
-from pacjax.bounds import guan_lu_kl, kl_isotropic, refined_pinsker
+from pacjax.bounds import Observed, guan_lu_kl, kl_isotropic, refined_pinsker
 from pacjax.core.config import recorded
-from pacjax.core.learner import MetaLearner, Shared, Terms, task_mean
+from pacjax.core.learner import MetaLearner, Shared, Terms
 from pacjax.data import Data, Summary, Task
 from pacjax.data.checks import require_count, require_positive, require_probability
 from pacjax.inference import minimize
@@ -59,14 +59,15 @@ def mlap(
             posterior_std=particle.frozen["hyper_posterior_std"],
             prior_std=particle.frozen["hyper_prior_std"],
         )
-        return guan_lu_kl(
-            task_mean(terms["risk"], weights),
-            hyper_kl=hyper_kl,
-            task_kl_sum=summary.num_tasks * task_mean(terms["kl"], weights),
-            num_tasks=summary.num_tasks,
+        observed = Observed(
+            empirical_risk=terms["risk"],
+            task_kl=terms["kl"],
             task_size=summary.min_size,
-            delta=delta,
-        ).value
+            hyper_kl=hyper_kl,
+            num_tasks=summary.num_tasks,
+            weights=weights,
+        )
+        return guan_lu_kl(observed, delta=delta).value
 
     def adapt(key: jax.Array, particle: Shared, data: Data) -> MeanFieldPosterior:
         prior, size = particle.params["prior"], jnp.maximum(data.size, 1)
