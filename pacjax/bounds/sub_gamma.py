@@ -24,7 +24,7 @@ class Tail(NamedTuple):
 
     def cost(self, t: ArrayLike) -> jax.Array:
         """psi(t) / t, which is infinite from c t = 1."""
-        room = 1 - self.scale * t
+        room = 1 - jnp.multiply(self.scale, t)
         return jnp.where(room > 0, self.variance * t / (2 * jnp.where(room > 0, room, 1)), jnp.inf)
 
 
