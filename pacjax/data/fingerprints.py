@@ -1,44 +1,83 @@
 """Hashes by which a trained learner recognises the tasks that it has seen."""
 
+import hashlib
+import itertools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pacjax.data.devices import Hosts
+from pacjax.data.task import AnyArray, Data
 from pacjax.data.task_set import Rows, TaskSet
 
+_CELLS_PER_BLOCK = 2**22
 
-@jax.jit
-def fingerprints(tasks: TaskSet) -> jax.Array:
+
+def fingerprints(tasks: TaskSet) -> AnyArray:
     """A 48-bit hash of each task's rows, whatever their order and query split: `[tasks, 2]`.
 
     The halves are whole numbers stored as float32, which holds 24 bits exactly, so that a tree
-    that carries them can still be differentiated.
+    that carries them can still be differentiated. Outside jit NumPy does the work, which needs
+    neither a compilation nor a device's memory.
     """
-    halves = [sum(_sum_of_rows(part, salt) for part in tasks.parts) for salt in (1, 2)]
-    return (jnp.stack(halves, axis=-1) >> 8).astype(jnp.float32)
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tasks))
+    xp, tasks = (jnp, tasks) if traced else (np, jax.device_get(tasks))
+    halves = [sum(_sum_of_rows(xp, part, salt) for part in tasks.parts) for salt in (1, 2)]
+    return (xp.stack(halves, axis=-1) >> 8).astype(xp.float32)
+
+
+def as_numbers(prints: AnyArray) -> np.ndarray:
+    """One int64 for each fingerprint."""
+    return np.asarray(prints, np.int64) @ [2**24, 1]
+
+
+def from_numbers(numbers: np.ndarray) -> np.ndarray:
+    """Undo `as_numbers`."""
+    return np.stack(np.divmod(numbers, 2**24), axis=-1).astype(np.float32)
 
 
 def find_seen(tasks: TaskSet, seen: jax.Array) -> np.ndarray:
     """The positions of the tasks whose fingerprint is in `seen`."""
-    found, known = (np.asarray(a, np.int64) @ [2**24, 1] for a in (fingerprints(tasks), seen))
-    return np.flatnonzero(np.isin(found, known))
+    return np.flatnonzero(np.isin(as_numbers(fingerprints(tasks)), as_numbers(seen)))
 
 
-def _sum_of_rows(rows: Rows, salt: int) -> jax.Array:
-    hashes = _mix(_hash_rows(rows.x, salt) + _hash_rows(rows.y, salt + 2))
-    running = jnp.pad(jnp.cumsum(hashes, dtype=jnp.uint32), (1, 0))
+def digest(tasks: TaskSet, hosts: Hosts = Hosts()) -> str:
+    """A hash of all processes' tasks and rows in order, however they are divided among them."""
+    hashers = [hashlib.blake2b(digest_size=8) for _ in range(len(tasks))]
+    for part in jax.device_get(tasks.parts):
+        x, y = (np.ascontiguousarray(a, np.float32) for a in (part.x, part.y))
+        spans = itertools.pairwise(part.offsets.tolist())
+        for hasher, (start, end) in zip(hashers, spans, strict=True):
+            hasher.update(x[start:end].tobytes() + y[start:end].tobytes())
+    mine = np.frombuffer(b"".join(hasher.digest() for hasher in hashers), np.uint8)
+    return hashlib.sha256(np.concatenate(hosts.join(mine)).tobytes()).hexdigest()[:16]
+
+
+def _sum_of_rows(xp: Any, rows: Rows, salt: int) -> AnyArray:
+    count = max(len(rows.y), 1)
+    block = max(_CELLS_PER_BLOCK * count // max(rows.x.size, 1), 1) if xp is np else count
+    blocks = (Data(rows.x[i : i + block], rows.y[i : i + block]) for i in range(0, count, block))
+    hashes = xp.concatenate([xp.zeros(1, xp.uint32), *(_hash_rows(xp, b, salt) for b in blocks)])
+    running = xp.cumsum(hashes, dtype=xp.uint32)
     return running[rows.offsets[1:]] - running[rows.offsets[:-1]]
 
 
-def _hash_rows(values: jax.Array, salt: int) -> jax.Array:
-    cells = values.reshape(len(values), int(np.prod(values.shape[1:]))).astype(jnp.float32)
-    bits = jnp.where(cells == 0, 0, jax.lax.bitcast_convert_type(cells, jnp.uint32))
-    columns = _mix(4 * jnp.arange(cells.shape[1], dtype=jnp.uint32) + salt)
-    return _mix(bits ^ columns).sum(axis=1, dtype=jnp.uint32)
+def _hash_rows(xp: Any, rows: Data, salt: int) -> AnyArray:
+    return _mix(_hash_cells(xp, rows.x, salt) + _hash_cells(xp, rows.y, salt + 2))
 
 
-def _mix(bits: jax.Array) -> jax.Array:
+def _hash_cells(xp: Any, values: AnyArray, salt: int) -> AnyArray:
+    cells = xp.asarray(values, xp.float32).reshape(len(values), int(np.prod(values.shape[1:])))
+    # Subnormal numbers count as zero everywhere, since XLA treats them so on some devices.
+    bits = xp.where(abs(cells) < np.finfo(np.float32).tiny, 0, cells.view(xp.uint32))
+    columns = _mix(4 * xp.arange(cells.shape[1], dtype=xp.uint32) + salt)
+    return _mix(bits ^ columns).sum(axis=1, dtype=xp.uint32)
+
+
+def _mix(bits: AnyArray) -> AnyArray:
     # The constants of MurmurHash3's finaliser. Saved models depend on them.
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-        bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
+        bits = (bits ^ (bits >> shift)) * np.uint32(factor)
     return bits ^ (bits >> 16)

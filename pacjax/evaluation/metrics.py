@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.core.predictions import Classification
@@ -109,16 +110,18 @@ def evaluate(
     *,
     ordered: bool = False,
     level: float = 0.95,
+    mesh: Mesh | None = None,
 ) -> Metrics:
     """Adapt to `shots` rows of each task and score the rest; see `split_tasks`.
 
     Args:
         level: The probability of the intervals whose coverage is measured.
+        mesh: Devices to spread the tasks over; see `predict_tasks`.
     """
     require_probability(level=level)
     episodes = split_tasks(key, tasks, shots, ordered=ordered)
     assert episodes.query is not None
-    prediction = predict_tasks(jax.random.fold_in(key, 1), learner, shared, episodes)
+    prediction = predict_tasks(jax.random.fold_in(key, 1), learner, shared, episodes, mesh=mesh)
     if isinstance(prediction, Classification):
         scores = _label_scores(prediction, episodes.query)
     else:

@@ -1,12 +1,16 @@
 """Adapting to many ragged tasks and predicting their queries, with few compiled shapes."""
 
+import functools
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, PartitionSpec
 
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import Data, TaskSet
+from pacjax.data.devices import AXES, Hosts, standard_mesh, to_devices, to_host
+from pacjax.data.fingerprints import digest
 from pacjax.data.task_set import Rows, require_task_set
 
 MAX_QUERY_BLOCK = 1024
@@ -15,11 +19,22 @@ MAX_BLOCKS_PER_CALL = 256
 CALL_BUDGET = 2**21
 
 
-def predict_tasks(key: jax.Array, learner: MetaLearner, shared: Shared, tasks: TaskSet) -> Any:
+def predict_tasks(
+    key: jax.Array,
+    learner: MetaLearner,
+    shared: Shared,
+    tasks: TaskSet,
+    *,
+    mesh: Mesh | None = None,
+) -> Any:
     """Adapt to each task's data and predict its query rows.
 
     Tasks are grouped by size, so a large one pads no small ones, and each group compiles once.
     Every task gets its own random key.
+
+    Args:
+        mesh: Spreads the tasks over all of its devices. On several hosts, every process passes
+            the same tasks and gets the whole result.
 
     Returns:
         One prediction, of NumPy arrays, for all query rows end to end.
@@ -32,7 +47,13 @@ def predict_tasks(key: jax.Array, learner: MetaLearner, shared: Shared, tasks: T
         raise TypeError(f"`shared` is a {type(shared).__name__}. Pass state.shared.")
     if tasks.query is None or len(tasks.query.y) == 0:
         raise ValueError("The tasks have no query rows. Make some with pacjax.split_tasks.")
-    shared = jax.device_put(shared._replace(seen=None))
+    common, num_devices = (key, shared._replace(seen=None)), 1
+    if mesh is None:
+        common = jax.device_put(common)
+    else:
+        mesh = standard_mesh(mesh)
+        require_same_tasks(Hosts.of(mesh), tasks, "the tasks to score")
+        common, num_devices = to_devices(to_host(common), mesh), mesh.size
     context, query = jax.device_get((tasks.data, tasks.query))
     groups = np.searchsorted(8 * 4 ** np.arange(12), context.sizes)
     places, pieces = [], []
@@ -45,14 +66,17 @@ def predict_tasks(key: jax.Array, learner: MetaLearner, shared: Shared, tasks: T
         owners = np.repeat(ids, counts)
         skips = block * (np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts))
         cost = (width + block) * (width + int(np.prod(query.x.shape[1:])))
-        per_call = min(max(CALL_BUDGET // cost, 1), MAX_BLOCKS_PER_CALL, len(owners))
+        share = -(-len(owners) // num_devices)
+        per_call = num_devices * min(max(CALL_BUDGET // cost, 1), MAX_BLOCKS_PER_CALL, share)
         for start in range(0, len(owners), per_call):
             chosen = np.minimum(np.arange(start, start + per_call), len(owners) - 1)
             data, _ = _window(context, owners[chosen], 0, width)
             new, index = _window(query, owners[chosen], skips[chosen], block)
-            prediction = _predict_blocks(learner, key, shared, owners[chosen], data, new.x)
+            blocks = owners[chosen], data, new.x
+            blocks = blocks if mesh is None else to_devices(blocks, mesh, AXES)
+            prediction = to_host(_predict_blocks(learner, mesh, common, blocks))
             places.append(index[new.mask])
-            pieces.append(jax.tree.map(lambda a, m=new.mask: np.asarray(a)[m], prediction))
+            pieces.append(jax.tree.map(lambda a, m=new.mask: a[m], prediction))
     # The last call of a group repeats a block to fill its shape.
     _, order = np.unique(np.concatenate(places), return_index=True)
     joined = jax.tree.map(lambda *parts: np.concatenate(parts)[order], *pieces)
@@ -60,14 +84,31 @@ def predict_tasks(key: jax.Array, learner: MetaLearner, shared: Shared, tasks: T
     return joined
 
 
-@jax.jit(static_argnums=0)
-def _predict_blocks(
-    learner: MetaLearner, key: jax.Array, shared: Shared, ids: jax.Array, data: Data, x: jax.Array
-) -> Any:
+def require_same_tasks(hosts: Hosts, tasks: TaskSet, what: str) -> None:
+    """Refuse tasks that differ between processes."""
+    if hosts.size > 1:
+        cure = "Only training tasks are divided: pass all of these on every process."
+        hosts.require_same(digest(tasks), what, cure)
+
+
+@jax.jit(static_argnums=(0, 1))
+def _predict_blocks(learner: MetaLearner, mesh: Mesh | None, common: Any, blocks: Any) -> Any:
+    if mesh is not None:
+        split = PartitionSpec(AXES)
+        # With check_vma, the gradients of an inner loop would be summed over devices.
+        return jax.shard_map(
+            functools.partial(_predict_blocks, learner, None),
+            mesh=mesh,
+            in_specs=(PartitionSpec(), split),
+            out_specs=split,
+            check_vma=False,
+        )(common, blocks)
+    key, shared = common
+
     def of_block(index: jax.Array, data: Data, x: jax.Array) -> Any:
         return learner.predict(learner.adapt(jax.random.fold_in(key, index), shared, data), x)
 
-    return jax.vmap(of_block)(ids, data, x)
+    return jax.vmap(of_block)(*blocks)
 
 
 def _window(rows: Rows, ids: np.ndarray, skips: Any, width: int) -> tuple[Data, np.ndarray]:

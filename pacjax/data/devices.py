@@ -1,0 +1,120 @@
+"""Meshes, the hosts behind them, and moving arrays between the two."""
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from pacjax.data.task import AnyArray
+
+AXES = TASKS, PARTICLES = "tasks", "particles"
+
+
+def standard_mesh(mesh: Mesh) -> Mesh:
+    """The same devices as `[tasks, particles]`, with automatic axes however `mesh` was made."""
+    example = 'jax.make_mesh((jax.device_count(),), ("tasks",))'
+    if not isinstance(mesh, Mesh):
+        raise TypeError(f"`mesh` is a {type(mesh).__name__}. Build one like {example}.")
+    if not set(mesh.axis_names) <= set(AXES):
+        raise ValueError(
+            f'The mesh has the axes {mesh.axis_names}, but pacjax knows only "tasks" and '
+            f'"particles". Build one like {example}.'
+        )
+    order = [mesh.axis_names.index(name) for name in AXES if name in mesh.axis_names]
+    devices = mesh.devices.transpose(order).reshape([mesh.shape.get(name, 1) for name in AXES])
+    return Mesh(devices, AXES, axis_types=(AxisType.Auto,) * 2)
+
+
+class Hosts(NamedTuple):
+    """The processes that share a computation. All of them must make the same calls in order."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def of(cls, mesh: Mesh | None) -> "Hosts":
+        """Every process if `mesh` spans them, or else this one alone."""
+        size = 1 if mesh is None else len({device.process_index for device in mesh.devices.flat})
+        if size not in (1, jax.process_count()):
+            raise ValueError(
+                f"The mesh has devices of {size} of the {jax.process_count()} processes. "
+                "Build it from jax.devices(), or from jax.local_devices()."
+            )
+        return cls(jax.process_index() if size > 1 else 0, size)
+
+    def largest(self, *values: int) -> list[int]:
+        """Each value's maximum over the processes."""
+        mine = np.array(values, np.int32)
+        return (mine if self.size == 1 else process_allgather(mine).max(axis=0)).tolist()
+
+    def join(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Every process's array, bit for bit. They may differ in length."""
+        if self.size == 1:
+            return [rows]
+        mine = np.frombuffer(rows.tobytes(), np.uint8)
+        lengths = process_allgather(np.int32(len(mine)))
+        # Few distinct widths, because each one compiles.
+        width = max(1 << int(lengths.max()).bit_length(), 4096)
+        padded = process_allgather(np.pad(mine, (0, width - len(mine))))
+        return [
+            np.frombuffer(data[:length].tobytes(), rows.dtype).reshape(-1, *rows.shape[1:])
+            for data, length in zip(padded, lengths, strict=True)
+        ]
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every process's JSON value."""
+        parts = self.join(np.frombuffer(json.dumps(value).encode(), np.uint8))
+        return [json.loads(part.tobytes()) for part in parts]
+
+    def require_same(self, value: Any, what: str, cure: str) -> None:
+        """Refuse, on every process, a JSON value on which they differ."""
+        first, *others = self.gather(value)
+        for rank, other in enumerate(others, 1):
+            if other != first:
+                raise ValueError(
+                    f"Processes 0 and {rank} differ in {what}: {first} and {other}. {cure}"
+                )
+
+
+def is_key(array: AnyArray) -> bool:
+    """Whether this is a typed random key, as some optimisers keep in their state."""
+    return hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def map_arrays(function: Callable[[AnyArray], AnyArray], tree: Any) -> Any:
+    """`jax.tree.map` that shows `function` the raw data of typed keys."""
+
+    def of_leaf(leaf: AnyArray) -> AnyArray:
+        if not is_key(leaf):
+            return function(leaf)
+        data = function(jax.random.key_data(leaf))
+        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+
+    return jax.tree.map(of_leaf, tree)
+
+
+def to_devices(tree: Any, mesh: Mesh, *split: Any) -> Any:
+    """Put arrays that every process holds on the mesh, with leading axes split as named."""
+    sharding = NamedSharding(mesh, PartitionSpec(*split))
+
+    def put(array: AnyArray) -> jax.Array:
+        array = np.asarray(array)
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+    return map_arrays(put, tree)
+
+
+def to_host(tree: Any) -> Any:
+    """Whole NumPy arrays on every process, however they were split."""
+
+    def fetch(array: AnyArray) -> np.ndarray:
+        remote = isinstance(array, jax.Array) and not (
+            array.is_fully_addressable or array.is_fully_replicated
+        )
+        return process_allgather(array, tiled=True) if remote else np.asarray(array)
+
+    return map_arrays(fetch, tree)
