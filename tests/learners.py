@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+import flax.linen as nn
 import optax
 
 import pacjax
@@ -24,15 +25,52 @@ class Case(NamedTuple):
         return toy_tasks(self.kind)
 
 
+class Normalized(nn.Module):
+    """A user's own network, with a normalisation layer."""
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(1, name="head")(nn.tanh(nn.LayerNorm()(nn.Dense(8)(x))))
+
+
+POINT = base.point(NETWORK)
+LABELS = base.cross_entropy()
+MEAN_FIELD_LABELS = base.mean_field(NETWORK, base.bounded_cross_entropy(), num_samples=2)
+
 CASES = {
     "pacoh-gp-map": Case(pacjax.pacoh(GP)),
     "gohp-gp-svgd": Case(pacjax.gohp(GP, num_particles=2)),
     "pacmaml-gp": Case(pacjax.pacmaml(GP, support_size=3)),
-    "maml": Case(pacjax.maml(base.point(NETWORK), inner_steps=2)),
+    "marginal-likelihood": Case(
+        pacjax.marginal_likelihood(base.gp(NETWORK, base.kernels.squared_exponential()))
+    ),
+    "maml": Case(pacjax.maml(POINT, inner_steps=2)),
     "maml-classifier": Case(
-        pacjax.maml(base.point(NETWORK, base.cross_entropy()), inner_steps=2), "classification"
+        pacjax.maml(base.point(NETWORK, LABELS), inner_steps=2), "classification"
+    ),
+    "first-order-anil": Case(
+        pacjax.maml(base.point(Normalized(), adapted="head"), first_order=True, score_support=True)
+    ),
+    "implicit-maml": Case(pacjax.implicit_maml(POINT, inner_rate=0.03, inner_optimizer=optax.sgd)),
+    "reptile": Case(pacjax.reptile(POINT, inner_steps=2)),
+    "proximal-reptile": Case(
+        pacjax.proximal_reptile(base.point(NETWORK, LABELS), inner_steps=3), "classification"
+    ),
+    "pretraining": Case(pacjax.pretraining(POINT, inner_steps=2)),
+    "bmaml": Case(pacjax.bmaml(POINT, num_particles=2, inner_steps=2)),
+    "gohp-nn": Case(
+        pacjax.gohp(base.bnn(NETWORK, num_prior_samples=4, num_samples=2, inner_steps=5))
+    ),
+    "first-order-pacoh": Case(pacjax.pacoh(base.first_order(NETWORK, inner_steps=2))),
+    "pacmaml-nn": Case(
+        pacjax.pacmaml(base.first_order(NETWORK, LABELS, inner_steps=2), support_size=3),
+        "classification",
     ),
     "mlap": Case(pacjax.mlap(base.mean_field(NETWORK, num_samples=4), inner_steps=10)),
+    "mlap-classifier": Case(
+        pacjax.mlap(MEAN_FIELD_LABELS, pacjax.bounds.amit_meir_seeger, inner_steps=5),
+        "classification",
+    ),
 }
 
 

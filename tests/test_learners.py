@@ -1,6 +1,11 @@
-"""The shared suite: what every meta-learner must do."""
+"""The shared suite: what every meta-learner must do.
 
+Every second learner is in `test_learners_continued.py`, so that two workers share them.
+"""
+
+import functools
 import json
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,102 +14,112 @@ import pytest
 
 import pacjax
 from tests.learners import CASES, train, trained
-from tests.support import KEY, assert_trees_close, assert_trees_equal, pairs, toy_tasks
+from tests.support import KEY, assert_trees_close, assert_trees_equal, pairs
+
+X = np.random.default_rng(1).uniform(-2, 2, (16, 2))
 
 
-@pytest.fixture(params=CASES, scope="module")
-def name(request):
-    return request.param
+class Outcome(NamedTuple):
+    prediction: object
+    terms: dict
+    gradient: object
 
 
-def context(name, size=4, padding=2):
+def context(name, size=4, padding=2, seed=5):
     """A new task's rows, then padding that holds garbage."""
-    x, y = pairs(CASES[name].kind, seed=5, sizes=[size + padding])[0]
+    x, y = pairs(CASES[name].kind, seed, sizes=[size + padding])[0]
     x[size:], y[size:] = np.nan, 99
     return pacjax.Data(x, y, np.arange(size + padding) < size)
 
 
-def predict(name, data, x, shared=None):
+@functools.partial(jax.jit, static_argnums=0)
+def outcome(name, shared, local, data, x):
+    """All that the checks need, in one compilation for each number of rows."""
     learner = CASES[name].learner
-    return learner.predict(learner.adapt(KEY, shared or trained(name).shared, data), x)
+    params, local = jax.tree.map(lambda a: a[0], (shared.params, local))
+
+    def total(params):
+        particle = pacjax.Shared(params, shared.frozen)
+        terms = learner.task_terms(KEY, particle, local, pacjax.Task(data))
+        return sum(term.sum() for term in terms.values()), terms
+
+    gradient, terms = jax.grad(total, has_aux=True)(params)
+    return Outcome(learner.predict(learner.adapt(KEY, shared, data), x), terms, gradient)
 
 
-X = np.random.default_rng(1).uniform(-2, 2, (5, 2))
+def run(name, data, x=X, state=None):
+    state = state or trained(name)
+    return jax.device_get(outcome(name, state.shared, state.local, data, x))
 
 
-def test_meta_training_helps_on_new_tasks(name):
-    learner, kind = CASES[name]
-    new = toy_tasks(kind, seed=1, sizes=[20] * 40)
-    before, after = (
-        pacjax.evaluate(KEY, learner, state.shared, new, shots=4)
-        for state in (train(name, num_steps=0)[0], trained(name))
-    )
-    if kind == "regression":
-        assert after.rmse.mean < 0.7 * before.rmse.mean
-    else:
-        assert after.accuracy.mean > before.accuracy.mean + 0.15
+def error_on_new_tasks(name, state):
+    errors = []
+    for x, y in pairs(CASES[name].kind, seed=1, sizes=[4 + len(X)] * 40):
+        prediction = run(name, pacjax.Data(x[:6], y[:6], np.arange(6) < 4), x[4:], state).prediction
+        if CASES[name].kind == "regression":
+            errors.append(np.sqrt(np.mean((prediction.mean - y[4:]) ** 2)))
+        else:
+            errors.append(np.mean(prediction.label != y[4:]))
+    return np.mean(errors)
 
 
-def test_the_key_alone_decides_the_result(name):
-    assert_trees_equal(train(name)[0], trained(name))
-    other = train(name, jax.random.key(1))[0]
-    with pytest.raises(AssertionError):
-        assert_trees_close(other.shared.params, trained(name).shared.params)
+class Suite:
+    def test_meta_training_helps_on_new_tasks(self, name):
+        before = error_on_new_tasks(name, train(name, num_steps=0)[0])
+        assert error_on_new_tasks(name, trained(name)) < 0.7 * before
+
+    def test_the_key_alone_decides_the_result(self, name):
+        assert_trees_equal(train(name)[0], trained(name))
+        other = train(name, jax.random.key(1))[0]
+        with pytest.raises(AssertionError):
+            assert_trees_close(other.shared.params, trained(name).shared.params)
+
+    def test_another_key_and_length_need_no_compilation(self, name, caplog):
+        trained(name)
+        key = jax.random.key(2)
+        with jax.log_compiles():
+            train(name, key, num_steps=137)
+        assert "Compiling" not in caplog.text
+
+    def test_padding_changes_no_prediction_term_or_gradient(self, name):
+        padded = context(name)
+        tight = pacjax.Data(padded.x[:4], padded.y[:4])
+        assert_trees_close(run(name, padded), run(name, tight), 1e-3, 1e-4)
+
+    def test_a_prediction_ignores_the_other_queries(self, name):
+        others = np.concatenate([X[:1], 10 * X[1:]])
+        predictions = [run(name, context(name), x).prediction for x in (X, others)]
+        assert_trees_close(*(jax.tree.map(lambda a: a[0], p) for p in predictions))
+
+    def test_no_context_gives_a_finite_prediction_that_a_context_changes(self, name):
+        prior = run(name, context(name, size=0, padding=6)).prediction
+        assert all(np.isfinite(leaf).all() for leaf in prior)
+        assert not np.allclose(prior[0], run(name, context(name)).prediction[0])
+
+    def test_predictions_are_differentiable(self, name):
+        learner = CASES[name].learner
+
+        def score(params, shared):
+            posterior = learner.adapt(KEY, shared._replace(params=params), context(name))
+            return learner.predict(posterior, X).log_prob(jnp.ones(len(X), int)).sum()
+
+        shared = trained(name).shared
+        leaves = jax.tree.leaves(jax.jit(jax.grad(score))(shared.params, shared))
+        assert all(np.isfinite(leaf).all() for leaf in leaves)
+        assert any(np.any(np.asarray(leaf)) for leaf in leaves)
+
+    def test_a_saved_model_opens_whole(self, name, tmp_path):
+        learner, state = CASES[name].learner, trained(name)
+        pacjax.save(tmp_path / "model", learner, state)
+        has_own_parts = '"custom"' in json.dumps(learner.config)
+        if has_own_parts:
+            with pytest.raises(ValueError, match=r"pacjax.load\(path, learner=...\)"):
+                pacjax.load(tmp_path / "model")
+        loaded, shared = pacjax.load(tmp_path / "model", learner if has_own_parts else None)
+        assert loaded.config == learner.config
+        assert_trees_equal(shared, state.shared)
 
 
-def test_another_key_and_length_need_no_compilation(name, caplog):
-    trained(name)
-    key = jax.random.key(2)
-    with jax.log_compiles():
-        train(name, key, num_steps=137)
-    assert "Compiling" not in caplog.text
-
-
-def test_padding_changes_no_training_term_or_gradient(name):
-    learner, state = CASES[name].learner, trained(name)
-    params, local = jax.tree.map(lambda a: np.asarray(a)[0], (state.shared.params, state.local))
-
-    def total(params, data):
-        particle = pacjax.Shared(params, state.shared.frozen)
-        return sum(learner.task_terms(KEY, particle, local, pacjax.Task(data)).values())
-
-    padded = context(name)
-    tight = pacjax.Data(padded.x[:4], padded.y[:4])
-    value_and_grad = jax.jit(jax.value_and_grad(total))
-    assert_trees_close(value_and_grad(params, padded), value_and_grad(params, tight), 1e-3, 1e-4)
-
-
-def test_padding_changes_no_prediction(name):
-    padded = context(name)
-    tight = pacjax.Data(padded.x[:4], padded.y[:4])
-    assert_trees_close(predict(name, padded, X), predict(name, tight, X), atol=1e-4)
-
-
-def test_a_prediction_ignores_the_other_queries(name):
-    others = np.concatenate([X[:1], 10 * X[1:]])
-    first = [jax.tree.map(lambda a: a[0], predict(name, context(name), x)) for x in (X, others)]
-    assert_trees_close(*first)
-
-
-def test_no_context_gives_a_finite_prediction_that_a_context_changes(name):
-    prior = predict(name, context(name, size=0, padding=6), X)
-    assert all(np.isfinite(leaf).all() for leaf in prior)
-    assert not np.allclose(prior[0], predict(name, context(name), X)[0])
-
-
-def test_predictions_are_differentiable(name):
-    def score(shared):
-        return predict(name, context(name), X, shared).log_prob(jnp.ones(5, int)).sum()
-
-    leaves = jax.tree.leaves(jax.jit(jax.grad(score))(trained(name).shared).params)
-    assert all(np.isfinite(leaf).all() for leaf in leaves)
-    assert any(np.any(leaf) for leaf in leaves)
-
-
-def test_a_saved_model_opens_whole(name, tmp_path):
-    learner, state = CASES[name].learner, trained(name)
-    pacjax.save(tmp_path / "model", learner, state)
-    has_own_parts = '"custom"' in json.dumps(learner.config)
-    loaded, shared = pacjax.load(tmp_path / "model", learner if has_own_parts else None)
-    assert loaded.config == learner.config
-    assert_trees_equal(shared, state.shared)
+@pytest.mark.parametrize("name", list(CASES)[0::2], scope="class")
+class TestLearners(Suite):
+    pass

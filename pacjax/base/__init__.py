@@ -3,8 +3,30 @@
 from pacjax.base import kernels
 from pacjax.base.gaussian_process import gp
 from pacjax.base.interface import GibbsLearner
-from pacjax.base.likelihoods import cross_entropy, squared_error
+from pacjax.base.likelihoods import (
+    Likelihood,
+    bounded_cross_entropy,
+    cross_entropy,
+    custom_loss,
+    gaussian,
+    squared_error,
+)
+from pacjax.base.particles import bnn, first_order
 from pacjax.base.point_estimate import point
 from pacjax.base.variational import mean_field
 
-__all__ = ["GibbsLearner", "cross_entropy", "gp", "kernels", "mean_field", "point", "squared_error"]
+__all__ = [
+    "GibbsLearner",
+    "Likelihood",
+    "bnn",
+    "bounded_cross_entropy",
+    "cross_entropy",
+    "custom_loss",
+    "first_order",
+    "gaussian",
+    "gp",
+    "kernels",
+    "mean_field",
+    "point",
+    "squared_error",
+]

@@ -60,10 +60,10 @@ def example_row(summary: Summary) -> jax.Array:
     return jnp.zeros((1, *summary.x_shape))
 
 
-def require_base(base: object, kind: type, recipe: str, example: str) -> None:
+def require_base(base: object, kind: type, recipe: str, *examples: str) -> None:
     """Refuse a base learner that a recipe cannot use."""
     if not isinstance(base, kind):
         raise TypeError(
             f"{recipe} cannot use a {type(base).__name__} as its base learner. "
-            f"Pass one like pacjax.base.{example}()."
+            f"Pass one like {' or '.join(f'pacjax.base.{name}()' for name in examples)}."
         )

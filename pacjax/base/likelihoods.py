@@ -1,16 +1,18 @@
 """How a network's outputs become losses and predictions."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from pacjax.bounds import surrogates
 from pacjax.core.config import Config, recorded
 from pacjax.core.learner import PyTree
 from pacjax.core.predictions import Classification, Prediction, Regression
 from pacjax.data import Summary
-from pacjax.data.checks import require_count
+from pacjax.data.checks import require_count, require_probability
 
 
 class Likelihood(NamedTuple):
@@ -38,17 +40,12 @@ def noise_std(log_noise: jax.Array) -> jax.Array:
 
 
 @recorded
-def squared_error() -> Likelihood:
-    """The squared error in standard units, summed over outputs.
-
-    Intervals need a noise level, which this loss lacks. So it carries a term of value zero whose
-    gradient fits one to the residuals by maximum likelihood, and does not reach the network.
-    """
+def gaussian() -> Likelihood:
+    """The Gaussian negative log-likelihood in standard units, with a learned noise."""
 
     def loss(params: PyTree, outputs: jax.Array, y: jax.Array) -> jax.Array:
-        squares, noise = (y - outputs) ** 2, noise_std(params["log_noise"])
-        misfit = jax.lax.stop_gradient(squares) / (2 * noise**2) + jnp.log(noise)
-        return (squares + (misfit - jax.lax.stop_gradient(misfit))).sum(axis=-1)
+        noise = noise_std(params["log_noise"])
+        return (((y - outputs) / noise) ** 2 + jnp.log(2 * jnp.pi * noise**2)).sum(axis=-1) / 2
 
     def predict(params: PyTree, outputs: jax.Array) -> Regression:
         stds = jnp.broadcast_to(noise_std(params["log_noise"]), outputs.shape)
@@ -61,6 +58,41 @@ def squared_error() -> Likelihood:
         predict,
         numeric=True,
     )
+
+
+@recorded
+def custom_loss(
+    loss: Callable[[jax.Array, jax.Array], jax.Array], predictions: Likelihood = gaussian()
+) -> Likelihood:
+    """Train the network on your own `loss(outputs, y) -> [rows]`.
+
+    Intervals need a noise level, which such a loss lacks. So it carries a term of value zero whose
+    gradient fits one to the residuals by maximum likelihood, and does not reach the network.
+
+    Args:
+        loss: Numeric targets reach it in standard units, as `[rows, outputs]`.
+        predictions: How to read the outputs: `gaussian()`, or `cross_entropy()` for logits.
+    """
+
+    def with_misfit(params: PyTree, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        values = loss(outputs, y)
+        if jnp.shape(values) != (len(y),):
+            raise ValueError(
+                f"The loss returned shape {jnp.shape(values)} for {len(y)} rows. Return one value "
+                "for each row: sum over outputs, and do not average over rows."
+            )
+        if not params:
+            return values
+        misfit = predictions.loss(params, jax.lax.stop_gradient(outputs), y)
+        return values + (misfit - jax.lax.stop_gradient(misfit))
+
+    return predictions._replace(loss=with_misfit)
+
+
+@recorded
+def squared_error() -> Likelihood:
+    """The squared error in standard units, summed over outputs. See `custom_loss` for the noise."""
+    return custom_loss(lambda outputs, y: ((y - outputs) ** 2).sum(axis=-1))
 
 
 @recorded
@@ -88,3 +120,11 @@ def cross_entropy(num_classes: int | None = None) -> Likelihood:
         predict,
         numeric=False,
     )
+
+
+@recorded
+def bounded_cross_entropy(num_classes: int | None = None, *, p_min: float = 1e-4) -> Likelihood:
+    """Softmax classification with a loss in [0, 1]; see `pacjax.bounds.bounded_cross_entropy`."""
+    require_probability(p_min=p_min)
+    loss = functools.partial(surrogates.bounded_cross_entropy, p_min=p_min)
+    return custom_loss(loss, cross_entropy(num_classes))

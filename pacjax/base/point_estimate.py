@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 
 from pacjax.base.interface import example_row
@@ -14,27 +13,50 @@ from pacjax.core.learner import PyTree
 from pacjax.core.predictions import Prediction
 from pacjax.data import Data, Scaling, Summary
 from pacjax.networks import MLP, as_network
-from pacjax.networks.adapter import init_sized
+from pacjax.networks.adapter import AnyNetwork, init_sized
+from pacjax.networks.masks import Mask, merge, select
+from pacjax.networks.mlp import dense
 
 
 class PointLearner(NamedTuple):
-    """A network and its loss. `params["weights"]` is where every task starts.
+    """A network and its loss, with `params["weights"]` and `params["likelihood"]`.
 
     Attributes:
-        init, scaling, predict: See `BaseLearner`; the posterior is the task's weights.
-        loss: `(params, weights, data) ->` the mean loss over real rows.
+        init, scaling, predict: See `BaseLearner`; the posterior is the task's own weights.
+        start: `(params) ->` the weights that adapt, as every task starts with them.
+        loss_on: `(params, data) ->` the mean loss over real rows, as a function of a task's own
+            weights. Work that does not depend on those is done here, once.
     """
 
     init: Callable[[jax.Array, Summary], PyTree]
     scaling: Callable[[Summary], Scaling]
     predict: Callable[[PyTree, PyTree, jax.Array], Prediction]
-    loss: Callable[[PyTree, PyTree, Data], jax.Array]
+    start: Callable[[PyTree], PyTree]
+    loss_on: Callable[[PyTree, Data], Callable[[PyTree], jax.Array]]
     config: Config | None = None
+
+    def loss(self, params: PyTree, weights: PyTree, data: Data) -> jax.Array:
+        """The mean loss of a task's own `weights` over the real rows of `data`."""
+        return self.loss_on(params, data)(weights)
 
 
 @recorded
-def point(network: nn.Module = MLP(), likelihood: Likelihood = squared_error()) -> PointLearner:
-    """A network whose weights are a point estimate, for regression or classification."""
+def point(
+    network: AnyNetwork = MLP(), likelihood: Likelihood = squared_error(), *, adapted: Mask = None
+) -> PointLearner:
+    """A network whose weights are a point estimate, for regression or classification.
+
+    Args:
+        network: Anything that `pacjax.networks.as_network` takes.
+        likelihood: The loss, such as `squared_error()`, `cross_entropy()` or `custom_loss(...)`.
+        adapted: The weights that adapt to a task, by default all: names such as "head", or a
+            function from the weights to a tree of booleans. All tasks share the others.
+    """
+    if not isinstance(likelihood, Likelihood):
+        raise TypeError(
+            f"{likelihood!r} is not a likelihood. Call one, as in pacjax.base.cross_entropy(), or "
+            "wrap your own loss in pacjax.base.custom_loss."
+        )
     model = as_network(network)
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
@@ -42,12 +64,22 @@ def point(network: nn.Module = MLP(), likelihood: Likelihood = squared_error()) 
         weights = init_sized(model, key, example_row(summary), outputs)
         return {"weights": weights, "likelihood": likelihood.init(outputs)}
 
-    def predict(params: PyTree, weights: PyTree, x: jax.Array) -> Prediction:
-        return likelihood.predict(params["likelihood"], model.apply(weights, x))
+    def start(params: PyTree) -> PyTree:
+        return select(params["weights"], adapted)
 
-    def loss(params: PyTree, weights: PyTree, data: Data) -> jax.Array:
-        outputs = model.apply(weights, data.x)
-        return data.average(likelihood.loss(params["likelihood"], outputs, data.y))
+    def outputs_on(params: PyTree, x: jax.Array) -> Callable[[PyTree], jax.Array]:
+        shared = params["weights"]
+        if model.body is None or jax.tree.leaves({**start(params), "head": None}):
+            return lambda weights: model.apply(merge(weights, shared), x)
+        features = model.body(shared, x)
+        return lambda weights: dense(merge(weights["head"], shared["head"]), features)
+
+    def predict(params: PyTree, weights: PyTree, x: jax.Array) -> Prediction:
+        return likelihood.predict(params["likelihood"], outputs_on(params, x)(weights))
+
+    def loss_on(params: PyTree, data: Data) -> Callable[[PyTree], jax.Array]:
+        outputs = outputs_on(params, data.x)
+        return lambda w: data.average(likelihood.loss(params["likelihood"], outputs(w), data.y))
 
     scaling = functools.partial(Scaling.from_summary, inputs=True, targets=likelihood.numeric)
-    return PointLearner(init, scaling, predict, loss)
+    return PointLearner(init, scaling, predict, start, loss_on)

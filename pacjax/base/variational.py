@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -17,7 +16,9 @@ from pacjax.core.learner import PyTree
 from pacjax.core.predictions import Prediction
 from pacjax.data import Data, Scaling, Summary
 from pacjax.data.checks import require_count
-from pacjax.networks import MLP
+from pacjax.networks import MLP, as_network
+from pacjax.networks.adapter import AnyNetwork
+from pacjax.networks.noise import normal_like
 
 
 class Diagonal(NamedTuple):
@@ -28,7 +29,7 @@ class Diagonal(NamedTuple):
 
     def draw(self, key: jax.Array) -> PyTree:
         """Reparametrised weights."""
-        noise = optax.tree.random_like(key, self.mean)
+        noise = normal_like(key, self.mean)
         return jax.tree.map(lambda m, v, e: m + jnp.exp(v / 2) * e, *self, noise)
 
     def kl(self, prior: "Diagonal", prior_noise: ArrayLike = 0.0) -> jax.Array:
@@ -64,18 +65,25 @@ class MeanFieldLearner(NamedTuple):
 
 @recorded
 def mean_field(
-    network: nn.Module = MLP(),
+    network: AnyNetwork = MLP(),
     likelihood: Likelihood = squared_error(),
     *,
     initial_log_var: float = -6.0,
-    num_samples: int = 16,
+    num_samples: int | None = 16,
 ) -> MeanFieldLearner:
     """A network whose prior and posteriors are diagonal Gaussians.
 
-    A prediction is the equal mixture of `num_samples` networks drawn from the posterior.
+    An `MLP` trains by local reparameterisation; other networks draw their weights.
+
+    Args:
+        network, likelihood: See `point`.
+        initial_log_var: Where the log-variances of the prior and the posteriors start.
+        num_samples: A prediction is the equal mixture of this many networks drawn from the
+            posterior. With None it is that of the mean network, which no Gibbs bound covers.
     """
     require_count(num_samples=num_samples)
-    single = point(network, likelihood)
+    model = as_network(network)
+    single = point(model, likelihood)
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
         params = single.init(key, summary)
@@ -83,12 +91,21 @@ def mean_field(
         log_var = optax.tree.full_like(weights, initial_log_var)
         return {**params, "prior": Diagonal(weights, log_var)}
 
+    def risk(key: jax.Array, params: PyTree, weights: Diagonal, data: Data) -> jax.Array:
+        if model.noisy is None:
+            outputs = model.apply(weights.draw(key), data.x)
+        else:
+            outputs = model.noisy(key, weights.mean, jax.tree.map(jnp.exp, weights.log_var), data.x)
+        return data.average(likelihood.loss(params["likelihood"], outputs, data.y))
+
     def sample(
         key: jax.Array, params: PyTree, posterior: MeanFieldPosterior, x: jax.Array
     ) -> Prediction:
-        return single.predict(params, posterior.weights.draw(key), x)
+        return likelihood.predict(params["likelihood"], model.apply(posterior.weights.draw(key), x))
 
     def predict(params: PyTree, posterior: MeanFieldPosterior, x: jax.Array) -> Prediction:
+        if num_samples is None:
+            return likelihood.predict(params["likelihood"], model.apply(posterior.weights.mean, x))
         keys = jax.random.split(posterior.key, num_samples)
         return jax.vmap(lambda key: sample(key, params, posterior, x))(keys).pooled()
 
@@ -96,7 +113,7 @@ def mean_field(
         init,
         single.scaling,
         predict,
-        lambda key, params, weights, data: single.loss(params, weights.draw(key), data),
+        risk,
         sample,
         lambda params, posterior: posterior.weights.kl(params["prior"]),
     )

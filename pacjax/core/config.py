@@ -1,7 +1,8 @@
 """A learner's settings as plain JSON values, from which it can be built again.
 
-A call is `{"call": name, "arguments": {...}}`, one of our functions passed as a value is
-`{"function": name}`, and anything of the user's own is `{"custom": name}`.
+A call is `{"call": name, "arguments": {...}}`. One of our functions or an optax optimiser, passed
+as a value, is `{"function": name}`, with `"arguments"` too if `functools.partial` set some.
+Anything of the user's own is `{"custom": name}`.
 """
 
 import dataclasses
@@ -12,10 +13,16 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
 import numpy as np
+import optax
 
 Config: TypeAlias = dict[str, Any]
 Arguments = ParamSpec("Arguments")
 Built = TypeVar("Built")
+
+_OPTIMIZERS = {
+    f"optax.{name}": getattr(optax, name)
+    for name in ("adagrad", "adam", "adamw", "lbfgs", "rmsprop", "sgd")
+}
 
 
 def recorded(factory: Callable[Arguments, Built]) -> Callable[Arguments, Built]:
@@ -46,13 +53,18 @@ def describe(value: Any) -> Any:
         # Flax adds `parent` and `name` to every module.
         names = (f.name for f in dataclasses.fields(value) if f.name not in ("parent", "name"))
         return _call(type(value), {name: getattr(value, name) for name in names})
+    if isinstance(value, functools.partial) and not value.args:
+        return describe(value.func) | {"arguments": _describe_all(value.keywords)}
     if inspect.isfunction(value) and _is_ours(value):
         return {"function": value.__name__}
+    for name, optimizer in _OPTIMIZERS.items():
+        if value is optimizer:
+            return {"function": name}
     return {"custom": getattr(value, "__name__", type(value).__name__)}
 
 
 def rebuild(config: Any, factories: Mapping[str, Callable[..., Any]]) -> Any:
-    """Undo `describe`, calling nothing but the given factories."""
+    """Undo `describe`, calling nothing but the given factories and optax's optimisers."""
     if isinstance(config, list):
         return tuple(rebuild(item, factories) for item in config)
     if not isinstance(config, dict):
@@ -63,18 +75,24 @@ def rebuild(config: Any, factories: Mapping[str, Callable[..., Any]]) -> Any:
             "Build the same learner again and pass it: pacjax.load(path, learner=...)."
         )
     name = config.get("call") or config["function"]
-    if name not in factories:
+    factory = factories.get(name) or _OPTIMIZERS.get(name)
+    if factory is None:
         raise ValueError(f"This version of pacjax has no `{name}`. Upgrade pacjax.")
+    arguments = {k: rebuild(v, factories) for k, v in config.get("arguments", {}).items()}
     if "function" in config:
-        return factories[name]
-    bound = inspect.signature(factories[name]).bind_partial()
-    bound.arguments.update({k: rebuild(v, factories) for k, v in config["arguments"].items()})
-    return factories[name](*bound.args, **bound.kwargs)
+        return functools.partial(factory, **arguments) if arguments else factory
+    bound = inspect.signature(factory).bind_partial()
+    bound.arguments.update(arguments)
+    return factory(*bound.args, **bound.kwargs)
 
 
 def _call(factory: Any, arguments: Mapping[str, Any]) -> Config:
-    described = {name: describe(value) for name, value in arguments.items()}
-    return {"call" if _is_ours(factory) else "custom": factory.__name__, "arguments": described}
+    kind = "call" if _is_ours(factory) else "custom"
+    return {kind: factory.__name__, "arguments": _describe_all(arguments)}
+
+
+def _describe_all(arguments: Mapping[str, Any]) -> Config:
+    return {name: describe(value) for name, value in arguments.items()}
 
 
 def _is_ours(factory: Any) -> bool:

@@ -1,7 +1,16 @@
 """Approximate and exact inference for one task: SVGD, Gaussian conditioning, the inner loop."""
 
+from pacjax.inference.implicit import as_minimizer
 from pacjax.inference.inner_loop import minimize
 from pacjax.inference.partition import effective_sample_size, log_partition_estimate
-from pacjax.inference.stein import svgd, svgd_direction
+from pacjax.inference.stein import svgd, svgd_direction, transport
 
-__all__ = ["effective_sample_size", "log_partition_estimate", "minimize", "svgd", "svgd_direction"]
+__all__ = [
+    "as_minimizer",
+    "effective_sample_size",
+    "log_partition_estimate",
+    "minimize",
+    "svgd",
+    "svgd_direction",
+    "transport",
+]

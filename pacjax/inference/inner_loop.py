@@ -1,11 +1,19 @@
 """The gradient steps that adapt to one task."""
 
 from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from pacjax.core.learner import PyTree
+
+# `(learning rate) -> optimiser`, such as `optax.adam` itself.
+OptimizerOfRate: TypeAlias = Callable[[Any], optax.GradientTransformation]
+
+# Far below any gradient that matters, yet its square is well within float32's range.
+_NUDGE = 1e-15
 
 
 def minimize(
@@ -14,14 +22,43 @@ def minimize(
     start: PyTree,
     optimizer: optax.GradientTransformation,
     num_steps: int,
+    *,
+    remat: bool = False,
 ) -> PyTree:
-    """Take `num_steps` steps on `loss(key, params)`. The result is differentiable in `start`."""
+    """Take `num_steps` steps on `loss(key, params)`, each with a key of its own.
+
+    The result is differentiable in `start` and in whatever `loss` closes over, unless the
+    optimiser has a line search.
+
+    Args:
+        remat: Under differentiation, keep only each step's parameters and recompute the rest.
+    """
+    optimizer = optax.with_extra_args_support(optimizer)
 
     def step(carry: tuple[PyTree, PyTree], key: jax.Array) -> tuple[tuple[PyTree, PyTree], None]:
         params, state = carry
-        updates, state = optimizer.update(jax.grad(loss, argnums=1)(key, params), state, params)
+        value, gradient = jax.value_and_grad(loss, argnums=1)(key, params)
+        gradient = jax.tree.map(_off_zero, gradient)
+        updates, state = optimizer.update(
+            gradient, state, params, value=value, grad=gradient, value_fn=lambda p: loss(key, p)
+        )
         return (optax.apply_updates(params, updates), state), None
 
+    body = jax.checkpoint(step, prevent_cse=False) if remat else step
     keys = jax.random.split(key, num_steps)
-    (params, _), _ = jax.lax.scan(step, (start, optimizer.init(start)), keys)
+    (params, _), _ = jax.lax.scan(body, (start, optimizer.init(start)), keys)
     return params
+
+
+def require_optimizer_of_rate(inner_optimizer: object) -> None:
+    """Refuse an optimiser whose learning rate is already set."""
+    if not callable(inner_optimizer):
+        raise TypeError(
+            f"inner_optimizer is a {type(inner_optimizer).__name__}, but it must be a function of "
+            "the learning rate. Pass optax.adam with inner_rate=0.01, not optax.adam(0.01)."
+        )
+
+
+def _off_zero(gradient: jax.Array) -> jax.Array:
+    """Adam and its kin take the root of a squared gradient, which has no slope at exactly zero."""
+    return gradient + jnp.where(jnp.abs(gradient) < _NUDGE, 2 * _NUDGE, 0).astype(gradient.dtype)

@@ -1,5 +1,7 @@
 """Stein variational gradient descent (Liu & Wang, 2016)."""
 
+from collections.abc import Callable
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from pacjax.core.learner import PyTree
+from pacjax.inference.inner_loop import minimize
 
 
 def svgd_direction(
@@ -53,3 +56,24 @@ def svgd(bandwidth: float | None = None) -> optax.GradientTransformation:
         return jax.vmap(unflatten)(-direction)
 
     return optax.stateless(precondition)
+
+
+def transport(
+    energy: Callable[[PyTree], jax.Array],
+    particles: PyTree,
+    optimizer: optax.GradientTransformation,
+    num_steps: int,
+    *,
+    remat: bool = False,
+) -> PyTree:
+    """Move particles towards the density exp(-energy) by SVGD. A lone one seeks its mode.
+
+    Every leaf has a leading particle axis, and `energy` takes one particle.
+    """
+
+    def total(key: jax.Array, particles: PyTree) -> jax.Array:
+        return jax.vmap(energy)(particles).sum()
+
+    if len(jax.tree.leaves(particles)[0]) > 1:
+        optimizer = optax.chain(svgd(), optimizer)
+    return minimize(jax.random.key(0), total, particles, optimizer, num_steps, remat=remat)

@@ -1,8 +1,26 @@
 """The named meta-learning algorithms, each a short recipe for the one training loop."""
 
-from pacjax.meta.bound_minimization import mlap
+from pacjax.meta.baselines import marginal_likelihood, plain_bnn
+from pacjax.meta.bound_minimization import mlap, norm_regularizer
+from pacjax.meta.chaser import bmaml
 from pacjax.meta.gibbs import gohp, pacmaml, pacoh
-from pacjax.meta.gradient_based import maml
+from pacjax.meta.gradient_based import implicit_maml, maml, pretraining, proximal_reptile, reptile
 from pacjax.meta.recipes import mean_of, recipe
 
-__all__ = ["gohp", "maml", "mean_of", "mlap", "pacmaml", "pacoh", "recipe"]
+__all__ = [
+    "bmaml",
+    "gohp",
+    "implicit_maml",
+    "maml",
+    "marginal_likelihood",
+    "mean_of",
+    "mlap",
+    "norm_regularizer",
+    "pacmaml",
+    "pacoh",
+    "plain_bnn",
+    "pretraining",
+    "proximal_reptile",
+    "recipe",
+    "reptile",
+]

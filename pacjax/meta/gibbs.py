@@ -18,8 +18,8 @@ from pacjax.base.interface import GibbsLearner, require_base
 from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
 from pacjax.data import Data, Summary, Task, split_task
-from pacjax.data.checks import require_count, require_positive
-from pacjax.meta.recipes import recipe
+from pacjax.data.checks import require_count
+from pacjax.meta.recipes import positive, recipe
 
 
 @recorded
@@ -34,17 +34,19 @@ def pacoh(
     """PACOH (Rothfuss et al., 2021), with W = -ln Z(task, prior) / beta.
 
     Args:
-        base: A Gibbs base learner, such as `pacjax.base.gp()`.
+        base: `pacjax.base.gp()`, `bnn()` for PACOH-NN, or `first_order()` for Ding et al.'s form.
         num_particles: One gives the MAP prior, and more are moved by SVGD.
         temperature: beta / m, the weight of each row against the prior.
         task_weight: lambda / n, the weight of each task against the hyper-prior. `math.inf` gives
             Ding et al.'s experiments.
         hyper_prior_std: The hyper-prior's deviation, for every parameter of the prior.
     """
-    require_base(base, GibbsLearner, "PACOH", "gp")
+    require_base(base, GibbsLearner, "PACOH", "gp", "bnn", "first_order")
 
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
         rows, per_row = task.rows, particle.frozen["temperature"]
+        # Tasks that share their draws from the prior also share the work of making them.
+        key = particle.frozen.get("step_key", key)
         log_partition, diagnostics = base.log_partition(key, particle.params, rows, per_row)
         return {"free_energy": -log_partition / (per_row * rows.size), **diagnostics}
 
@@ -56,7 +58,7 @@ def pacoh(
         task_terms=task_terms,
         objective=_hyper_posterior_energy,
         adapt=adapt,
-        hyper=_positive(
+        hyper=positive(
             temperature=temperature, task_weight=task_weight, hyper_prior_std=hyper_prior_std
         ),
         num_particles=num_particles,
@@ -94,14 +96,16 @@ def pacmaml(
     """PACMAML (Ding et al., 2021), for new tasks that are smaller than the observed ones.
 
     Q is fitted on a support set S' drawn from the task's rows S, and
-    W = L(Q, S) + KL(Q || prior) / beta. The other arguments are those of `pacoh`.
+    W = L(Q, S) + KL(Q || prior) / beta. That is exact for `pacjax.base.gp()`, and
+    `pacjax.base.first_order()` gives their Algorithm 1, corrected. The other arguments are those
+    of `pacoh`.
 
     Args:
         support_size: m', the number of rows that new tasks will have, or None for half of each
             task. Tasks that come with a query use their own split.
         support_temperature: alpha / m', the weight of each row when fitting Q, on new tasks too.
     """
-    require_base(base, GibbsLearner, "PACMAML", "gp")
+    require_base(base, GibbsLearner, "PACMAML", "gp", "first_order")
     require_count(support_size=support_size)
 
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
@@ -119,7 +123,7 @@ def pacmaml(
         task_terms=task_terms,
         objective=_hyper_posterior_energy,
         adapt=adapt,
-        hyper=_positive(
+        hyper=positive(
             temperature=temperature,
             support_temperature=support_temperature,
             task_weight=task_weight,
@@ -137,8 +141,3 @@ def _hyper_posterior_energy(
     xi = (1 / hyper["task_weight"] + 1 / beta) / summary.num_tasks
     penalty = optax.tree.norm(particle.params, squared=True) / (2 * hyper["hyper_prior_std"] ** 2)
     return task_mean(terms["free_energy"], weights) / xi + penalty
-
-
-def _positive(**settings: float) -> dict[str, float]:
-    require_positive(**settings)
-    return settings

@@ -1,16 +1,24 @@
-"""Meta-learners that learn where gradient descent should start."""
+"""Meta-learners that learn where gradient descent should start, or what it should stay near."""
+
+from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import optax
+from jax.lax import stop_gradient
 
 from pacjax.base.interface import require_base
 from pacjax.base.point_estimate import PointLearner
 from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms
 from pacjax.data import Data, Task, split_task
-from pacjax.data.checks import require_count, require_positive
-from pacjax.inference import minimize
-from pacjax.meta.recipes import mean_of, recipe
+from pacjax.data.checks import require_count
+from pacjax.inference import as_minimizer, minimize
+from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
+from pacjax.meta.recipes import mean_of, only, positive, recipe
+
+# (key, particle, data) -> the task's own weights
+Adapt = Callable[[jax.Array, Shared, Data], PyTree]
 
 
 @recorded
@@ -18,37 +26,218 @@ def maml(
     base: PointLearner,
     *,
     support_size: int | None = None,
+    score_support: bool = False,
+    first_order: bool = False,
     inner_steps: int = 3,
     inner_rate: float = 0.03,
+    inner_optimizer: OptimizerOfRate = optax.sgd,
+    new_task_steps: int | None = None,
+    remat: bool = False,
 ) -> MetaLearner:
     """MAML (Finn et al., 2017): the query loss after a few gradient steps on the support set.
 
     Args:
-        base: A network, from `pacjax.base.point`.
+        base: A network, from `pacjax.base.point`. With `adapted="head"` this is ANIL.
         support_size: The rows of a task to adapt on in training, by default half. The rest, at
             least one, are its query. Tasks that come with a query use their own split.
-        inner_steps, inner_rate: The steps of gradient descent, on new tasks too.
+        score_support: Score all of a task's rows, support included, as Ding et al. (2021) do.
+        first_order: Treat the steps as constant, so that memory does not grow with them.
+        inner_steps, inner_rate: The steps of the inner loop, and their learning rate.
+        inner_optimizer: A function from that rate to any optax optimiser.
+        new_task_steps: The steps on a new task, by default `inner_steps`.
+        remat: Recompute each step's activations in the backward pass, to save memory.
     """
     require_base(base, PointLearner, "MAML", "point")
-    require_count(support_size=support_size, inner_steps=inner_steps)
-    require_positive(inner_rate=inner_rate)
+    require_count(support_size=support_size, new_task_steps=new_task_steps)
+    descend = _descent(base, inner_optimizer, inner_steps, remat)
 
-    def adapt(key: jax.Array, particle: Shared, data: Data) -> PyTree:
-        def loss(key: jax.Array, weights: PyTree) -> jax.Array:
-            return base.loss(particle.params, weights, data)
+    def descend_first_order(key: jax.Array, particle: Shared, data: Data) -> PyTree:
+        fixed = stop_gradient(particle)
+        zero = optax.tree.sub(base.start(particle.params), base.start(fixed.params))
+        return optax.tree.add(descend(key, fixed, data), zero)
 
-        optimizer = optax.sgd(particle.frozen["inner_rate"])
-        return minimize(key, loss, particle.params["weights"], optimizer, inner_steps)
-
-    def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
-        split_key, key = jax.random.split(key)
-        support, query = split_task(split_key, task, support_size)
-        return {"query_loss": base.loss(particle.params, adapt(key, particle, support), query)}
-
+    inner = descend_first_order if first_order else descend
     return recipe(
         base,
-        task_terms=task_terms,
+        task_terms=_query_terms(base, inner, support_size, score_support),
+        objective=mean_of("query_loss"),
+        adapt=_descent(base, inner_optimizer, new_task_steps or inner_steps, remat),
+        hyper=positive(inner_rate=inner_rate),
+    )
+
+
+@recorded
+def implicit_maml(
+    base: PointLearner,
+    *,
+    support_size: int | None = None,
+    score_support: bool = False,
+    strength: float = 10.0,
+    inner_steps: int = 20,
+    inner_rate: float = 1.0,
+    inner_optimizer: OptimizerOfRate = optax.lbfgs,
+    solver_steps: int = 5,
+) -> MetaLearner:
+    """Implicit MAML (Rajeswaran et al., 2019), whose memory does not grow with `inner_steps`.
+
+    A task's weights q minimise L(q, support) + strength |q - p|^2 / 2, and the gradient in p is
+    (I + Hessian of L / strength)^-1 times that of the query loss at q. It is exact as far as the
+    inner loop converges. The other arguments are those of `maml`.
+
+    Args:
+        strength: The pull towards p, which is 1 / (alpha sigma^2) in Ding et al.'s terms.
+        solver_steps: The steps of conjugate gradients that apply the inverse.
+    """
+    require_base(base, PointLearner, "Implicit MAML", "point")
+    require_count(support_size=support_size)
+    adapt = _proximal(base, inner_optimizer, inner_steps, solver_steps)
+    return recipe(
+        base,
+        task_terms=_query_terms(base, adapt, support_size, score_support),
         objective=mean_of("query_loss"),
         adapt=adapt,
-        hyper={"inner_rate": inner_rate},
+        hyper=positive(inner_rate=inner_rate, strength=strength),
     )
+
+
+@recorded
+def reptile(
+    base: PointLearner,
+    *,
+    inner_steps: int = 10,
+    inner_rate: float = 0.03,
+    inner_optimizer: OptimizerOfRate = optax.sgd,
+) -> MetaLearner:
+    """Reptile (Nichol et al., 2018): move the start p towards each task's weights q.
+
+    q comes from all of the task's rows, and the gradient is p - q. See `maml` for the arguments.
+    """
+    require_base(base, PointLearner, "Reptile", "point")
+    adapt = _descent(base, inner_optimizer, inner_steps)
+    return _pulled_towards_tasks(base, adapt, positive(inner_rate=inner_rate))
+
+
+@recorded
+def proximal_reptile(
+    base: PointLearner,
+    *,
+    strength: float = 10.0,
+    inner_steps: int = 10,
+    inner_rate: float = 1.0,
+    inner_optimizer: OptimizerOfRate = optax.lbfgs,
+) -> MetaLearner:
+    """Reptile as Ding et al. (2021) derive it: PACOH with point masses for posteriors.
+
+    A task's weights q minimise L(q, task) + strength |q - p|^2 / 2, and the gradient of that
+    minimum is strength (p - q). See `implicit_maml` for the arguments.
+    """
+    require_base(base, PointLearner, "Proximal Reptile", "point")
+    adapt = _proximal(base, inner_optimizer, inner_steps, solver_steps=inner_steps)
+    return _pulled_towards_tasks(base, adapt, positive(inner_rate=inner_rate, strength=strength))
+
+
+@recorded
+def pretraining(
+    base: PointLearner,
+    *,
+    inner_steps: int = 10,
+    inner_rate: float = 0.03,
+    inner_optimizer: OptimizerOfRate = optax.sgd,
+) -> MetaLearner:
+    """Multi-task pretraining: fit one network to all tasks, and fine-tune it on a new one.
+
+    See `maml` for the arguments, which set the fine-tuning.
+    """
+    require_base(base, PointLearner, "Pretraining", "point")
+    adapt = _descent(base, inner_optimizer, inner_steps)
+
+    def loss(key: jax.Array, particle: Shared, rows: Data) -> jax.Array:
+        return base.loss(only(particle.params, "weights"), base.start(particle.params), rows)
+
+    return _on_whole_tasks(base, loss, adapt, positive(inner_rate=inner_rate))
+
+
+def _descent(
+    base: PointLearner, optimizer: OptimizerOfRate, num_steps: int, remat: bool = False
+) -> Adapt:
+    require_count(inner_steps=num_steps)
+    require_optimizer_of_rate(optimizer)
+
+    def adapt(key: jax.Array, particle: Shared, data: Data) -> PyTree:
+        start, loss = base.start(particle.params), base.loss_on(particle.params, data)
+        inner = optimizer(particle.frozen["inner_rate"])
+        return minimize(key, lambda key, w: loss(w), start, inner, num_steps, remat=remat)
+
+    return adapt
+
+
+def _proximal(
+    base: PointLearner, optimizer: OptimizerOfRate, num_steps: int, solver_steps: int
+) -> Adapt:
+    require_count(inner_steps=num_steps, solver_steps=solver_steps)
+    require_optimizer_of_rate(optimizer)
+
+    def objective_on(particle: Shared, data: Data) -> Callable[[PyTree], jax.Array]:
+        start, loss = base.start(particle.params), base.loss_on(particle.params, data)
+        return lambda w: loss(w) + particle.frozen["strength"] * _half_squared_distance(w, start)
+
+    def adapt(key: jax.Array, particle: Shared, data: Data) -> PyTree:
+        fixed, rows = stop_gradient((particle, data))
+        objective, inner = objective_on(fixed, rows), optimizer(fixed.frozen["inner_rate"])
+        found = minimize(
+            key, lambda key, w: objective(w), base.start(fixed.params), inner, num_steps
+        )
+        return as_minimizer(objective_on(particle, data), found, solver_steps)
+
+    return adapt
+
+
+def _query_terms(
+    base: PointLearner, adapt: Adapt, support_size: int | None, score_support: bool
+) -> Callable[[jax.Array, Shared, None, Task], Terms]:
+    def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
+        split_key, key = jax.random.split(key)
+        support, query = split_task(split_key, task, support_size, min_query=int(not score_support))
+        scored = task.rows if score_support else query
+        return {"query_loss": base.loss(particle.params, adapt(key, particle, support), scored)}
+
+    return task_terms
+
+
+def _pulled_towards_tasks(base: PointLearner, adapt: Adapt, hyper: dict[str, float]) -> MetaLearner:
+    def loss(key: jax.Array, particle: Shared, rows: Data) -> jax.Array:
+        found = adapt(key, stop_gradient(particle), rows)
+        pull = _half_squared_distance(base.start(particle.params), found)
+        # The loss at `found` has a gradient only for weights that do not adapt.
+        fit = base.loss(only(particle.params, "weights"), found, rows)
+        return fit + particle.frozen.get("strength", 1) * pull
+
+    return _on_whole_tasks(base, loss, adapt, hyper)
+
+
+def _on_whole_tasks(
+    base: PointLearner,
+    loss: Callable[[jax.Array, Shared, Data], jax.Array],
+    adapt: Adapt,
+    hyper: dict[str, float],
+) -> MetaLearner:
+    """A learner with no query set.
+
+    Its own residuals would make intervals too narrow. So the likelihood's noise, if it has one, is
+    fitted on half of each task after adapting to the other half, by a term of value zero.
+    """
+
+    def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
+        value = loss(key, particle, task.rows)
+        if jax.tree.leaves(particle.params["likelihood"]):
+            support, query = split_task(key, task)
+            found = adapt(key, stop_gradient(particle), support)
+            misfit = base.loss(only(particle.params, "likelihood"), found, query)
+            value += misfit - stop_gradient(misfit)
+        return {"loss": value}
+
+    return recipe(base, task_terms=task_terms, objective=mean_of("loss"), adapt=adapt, hyper=hyper)
+
+
+def _half_squared_distance(a: PyTree, b: PyTree) -> jax.Array:
+    return jnp.asarray(optax.tree.norm(optax.tree.sub(a, b), squared=True)) / 2

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from pacjax.base.interface import BaseLearner
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
-from pacjax.core.predictions import Prediction
+from pacjax.core.predictions import Classification, Prediction
 from pacjax.data import Data, Scaling, Summary, Task
-from pacjax.data.checks import require_count, require_finite
+from pacjax.data.checks import require_count, require_finite, require_positive
 from pacjax.data.task import AnyArray
 from pacjax.inference import svgd
 
@@ -84,7 +85,10 @@ def recipe(
             )
         mask = None if data.mask is None else jnp.asarray(data.mask)
         rows = Data(_checked(data.x, "x", data.mask), _checked(data.y, "y", data.mask), mask)
-        return adapt_particles(key, shared.params, shared.frozen, rows)
+        posterior = adapt_particles(key, shared.params, shared.frozen, rows)
+        if posterior.scaling.y_mean is None:
+            _require_labels(data, predict.eval_shape(posterior, rows.x))
+        return posterior
 
     @jax.jit
     def predict(posterior: Posterior, x: jax.Array) -> Prediction:
@@ -117,6 +121,32 @@ def recipe(
     )
 
 
+def positive(**settings: float) -> dict[str, float]:
+    """The settings, for `hyper`, if all of them are above zero."""
+    require_positive(**settings)
+    return settings
+
+
+def only(params: PyTree, *names: str) -> PyTree:
+    """`params`, with gradients reaching only the named entries."""
+    return {**jax.lax.stop_gradient(params), **{name: params[name] for name in names}}
+
+
 def _checked(values: AnyArray, name: str, mask: AnyArray = None) -> jax.Array:
     require_finite(values, name, mask)
     return jnp.asarray(values)
+
+
+def _require_labels(data: Data, prediction: Prediction) -> None:
+    """A label that is no class would teach nothing, silently. Traced values cannot be checked."""
+    is_traced = any(isinstance(values, jax.core.Tracer) for values in (data.y, data.mask))
+    if is_traced or not isinstance(prediction, Classification):
+        return
+    y, count = np.asarray(data.y), prediction.log_probs.shape[-1]
+    real = True if data.mask is None else np.asarray(data.mask, bool)
+    rows = np.flatnonzero(~np.isin(y, np.arange(count)) & real)
+    if len(rows):
+        raise ValueError(
+            f"y is {y[rows[0]]} in row {rows[0]}, but the classes are 0 to {count - 1}. Recode "
+            "the labels, or train with cross_entropy(num_classes=...)."
+        )

@@ -1,6 +1,7 @@
 """Flax networks, and the adapter through which learners call any network."""
 
 from pacjax.networks.adapter import Network, as_network
+from pacjax.networks.conv import Conv4
 from pacjax.networks.mlp import MLP
 
-__all__ = ["MLP", "Network", "as_network"]
+__all__ = ["MLP", "Conv4", "Network", "as_network"]

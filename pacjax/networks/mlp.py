@@ -6,7 +6,9 @@ import math
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
+
+from pacjax.core.learner import PyTree
+from pacjax.networks.noise import normal_like
 
 _ACTIVATIONS = {"tanh": nn.tanh, "relu": nn.relu, "elu": nn.elu, "gelu": nn.gelu}
 
@@ -30,26 +32,55 @@ class MLP(nn.Module):
             raise ValueError(f"activation={self.activation!r}; choose from {list(_ACTIVATIONS)}.")
         if self.outputs is None:
             raise ValueError("An MLP used outside a learner needs its width: MLP(outputs=...).")
+        widths = math.prod(x.shape[1:]), *self.hidden, self.outputs
+        shapes = list(itertools.pairwise(widths))
+        initial = _draw_layers(self.make_rng("params"), shapes) if self.is_initializing() else []
+        params = {
+            name: self.variable("params", name, lambda i=i: initial[i]).value
+            for i, name in enumerate(self._names)
+        }
+        return dense(params["head"], self.body(params, x))
+
+    @nn.nowrap
+    def body(self, params: PyTree, x: jax.Array) -> jax.Array:
+        """The features that enter the head."""
         x = jax.lax.collapse(x, 1)
-        widths = x.shape[1], *self.hidden, self.outputs
-        names = [*(f"layer_{i}" for i in range(len(self.hidden))), "head"]
-        initial = _draw_layers(self.make_rng("params"), widths) if self.is_initializing() else {}
-        for i, name in enumerate(names):
-            layer = self.variable("params", name, lambda i=i: initial[i]).value
-            x = x @ layer["kernel"] + layer["bias"]
+        for name in self._names[:-1]:
+            x = _ACTIVATIONS[self.activation](dense(params[name], x))
+        return x
+
+    @nn.nowrap
+    def noisy(self, key: jax.Array, mean: PyTree, variance: PyTree, x: jax.Array) -> jax.Array:
+        """Outputs under Gaussian weights, drawn afresh for each row.
+
+        This is local reparameterisation (Kingma et al., 2015): given a layer's inputs, its units
+        are independent Gaussians, so they are drawn in place of its far more numerous weights.
+        """
+        noise = normal_like(key, [mean[name]["bias"] for name in self._names], (len(x),))
+        x = jax.lax.collapse(x, 1)
+        for name, unit_noise in zip(self._names, noise, strict=True):
+            # The floor keeps the root's slope finite when variances underflow.
+            std = jnp.sqrt(dense(variance[name], x**2) + 1e-16)
+            x = dense(mean[name], x) + std * unit_noise
             if name != "head":
                 x = _ACTIVATIONS[self.activation](x)
         return x
 
+    @property
+    def _names(self) -> list[str]:
+        return [*(f"layer_{i}" for i in range(len(self.hidden))), "head"]
 
-def _draw_layers(key: jax.Array, widths: tuple[int, ...]) -> dict[int, dict[str, jax.Array]]:
+
+def dense(layer: PyTree, x: jax.Array) -> jax.Array:
+    """An affine layer."""
+    return x @ layer["kernel"] + layer["bias"]
+
+
+def _draw_layers(key: jax.Array, shapes: list[tuple[int, int]]) -> list[dict[str, jax.Array]]:
     """Weights of variance 1 / fan-in. Hidden biases are spread, so that units start out unlike."""
-    shapes = [(fan_in + 1, fan_out) for fan_in, fan_out in itertools.pairwise(widths)]
-    ends = np.cumsum([math.prod(shape) for shape in shapes])
-    # One draw for all layers: each separate one adds almost half a second of compilation.
-    blocks = jnp.split(jax.random.normal(key, (ends[-1],)), ends[:-1])
-    layers = {}
-    for i, shape in enumerate(shapes):
-        block, spread = blocks[i].reshape(shape), 0.5 if i < len(shapes) - 1 else 0.0
-        layers[i] = {"kernel": block[:-1] / math.sqrt(widths[i]), "bias": spread * block[-1]}
-    return layers
+    blocks = normal_like(key, [jnp.zeros((fan_in + 1, fan_out)) for fan_in, fan_out in shapes])
+    spreads = [0.5] * (len(shapes) - 1) + [0.0]
+    return [
+        {"kernel": block[:-1] / math.sqrt(len(block) - 1), "bias": spread * block[-1]}
+        for block, spread in zip(blocks, spreads, strict=True)
+    ]

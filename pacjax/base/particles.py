@@ -1,0 +1,216 @@
+"""Networks whose Gibbs posterior is approximated by particles, under a Gaussian prior.
+
+Particles have infinite KL from the prior, so these learners offer no `kl`.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from pacjax.base.interface import GibbsLearner
+from pacjax.base.likelihoods import Likelihood, gaussian, squared_error
+from pacjax.base.point_estimate import point
+from pacjax.core.config import recorded
+from pacjax.core.learner import PyTree, Terms
+from pacjax.core.predictions import Prediction
+from pacjax.data import Data, Summary
+from pacjax.data.checks import require_count, require_positive
+from pacjax.inference import effective_sample_size, log_partition_estimate, transport
+from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
+from pacjax.networks import MLP
+from pacjax.networks.adapter import AnyNetwork
+from pacjax.networks.masks import Mask
+from pacjax.networks.noise import mirrored_like, normal_like
+
+Predict = Callable[[PyTree, PyTree, jax.Array], Prediction]
+
+
+@recorded
+def bnn(
+    network: AnyNetwork = MLP((32, 32, 32, 32), activation="relu"),
+    likelihood: Likelihood = gaussian(),
+    *,
+    prior_std: float = 0.05,
+    num_prior_samples: int = 10,
+    num_samples: int = 5,
+    inner_steps: int = 100,
+    inner_rate: float = 0.03,
+    inner_optimizer: OptimizerOfRate = optax.adam,
+) -> GibbsLearner:
+    """A Bayesian network with a learned diagonal Gaussian prior, for PACOH-NN and GOHP-NN.
+
+    The prior covers the weights and the likelihood's noise. ln Z is estimated from draws of the
+    prior, and is too low on average. A new task moves networks drawn from the prior by SVGD, and
+    predicts with their mixture (Guan & Lu, 2022, Algorithms 2 and 3).
+
+    Args:
+        network, likelihood: See `point`.
+        prior_std: Where the prior's deviations start, and where the hyper-prior pulls them.
+        num_prior_samples: The draws behind ln Z, in mirrored pairs. The history's
+            `effective_samples` says how many of them count.
+        num_samples: The networks of a new task, for each prior.
+        inner_steps, inner_rate, inner_optimizer: A new task's SVGD. It runs in units of the
+            prior's deviations, and its rate decays to zero.
+    """
+    require_count(num_prior_samples=num_prior_samples, num_samples=num_samples)
+    require_count(inner_steps=inner_steps)
+    require_positive(prior_std=prior_std, inner_rate=inner_rate)
+    require_optimizer_of_rate(inner_optimizer)
+    single = point(network, likelihood)
+
+    def init(key: jax.Array, summary: Summary) -> PyTree:
+        mean = single.init(key, summary)
+        return {"mean": mean, "log_std_factor": optax.tree.zeros_like(mean)}
+
+    def hypothesis(params: PyTree, noise: PyTree) -> PyTree:
+        moments = params["mean"], params["log_std_factor"]
+        return jax.tree.map(lambda m, s, e: m + prior_std * jnp.exp(s) * e, *moments, noise)
+
+    def loss(params: PyTree, noise: PyTree, data: Data) -> jax.Array:
+        drawn = hypothesis(params, noise)
+        return single.loss(drawn, drawn["weights"], data)
+
+    def prior_losses(key: jax.Array, params: PyTree, data: Data) -> jax.Array:
+        noise = mirrored_like(key, params["mean"], num_prior_samples)
+        return jax.vmap(loss, (None, 0, None))(params, noise, data)
+
+    def log_partition(
+        key: jax.Array, params: PyTree, data: Data, temperature: jax.Array
+    ) -> tuple[jax.Array, Terms]:
+        losses, beta = prior_losses(key, params, data), temperature * data.size
+        diagnostics = {"effective_samples": effective_sample_size(losses, beta)}
+        return log_partition_estimate(losses, beta), diagnostics
+
+    def support_objective(
+        key: jax.Array,
+        params: PyTree,
+        support: Data,
+        data: Data,
+        support_temperature: jax.Array,
+        temperature: jax.Array,
+    ) -> jax.Array:
+        # Q is the draws of the prior, reweighted by their loss on the support set.
+        alpha, beta = support_temperature * support.size, temperature * data.size
+        log_q = jax.nn.log_softmax(-alpha * prior_losses(key, params, support))
+        log_ratio = log_q + jnp.log(num_prior_samples)
+        return jnp.sum(jnp.exp(log_q) * (prior_losses(key, params, data) + log_ratio / beta))
+
+    def adapt(key: jax.Array, params: PyTree, data: Data, temperature: jax.Array) -> PyTree:
+        def energy(noise: PyTree) -> jax.Array:
+            misfit = temperature * data.size * loss(params, noise, data)
+            return misfit + optax.tree.norm(noise, squared=True) / 2
+
+        start = mirrored_like(key, params["mean"], num_samples)
+        optimizer = inner_optimizer(optax.cosine_decay_schedule(inner_rate, inner_steps))
+        # With no rows the draws are already right, and in high dimension SVGD would shrink them.
+        moved = optax.tree.where(
+            data.size > 0, transport(energy, start, optimizer, inner_steps), start
+        )
+        return jax.vmap(hypothesis, (None, 0))(params, moved)
+
+    predict, sample = mixture(lambda params, one, x: single.predict(one, one["weights"], x))
+    return GibbsLearner(
+        init, single.scaling, predict, adapt, log_partition, support_objective, sample
+    )
+
+
+@recorded
+def first_order(
+    network: AnyNetwork = MLP(),
+    likelihood: Likelihood = squared_error(),
+    *,
+    adapted: Mask = None,
+    prior_std: float = 0.3,
+    num_samples: int = 1,
+    inner_steps: int = 10,
+    inner_rate: float = 0.03,
+    inner_optimizer: OptimizerOfRate = optax.adagrad,
+    new_task_steps: int | None = None,
+) -> GibbsLearner:
+    """A network with the prior N(p, prior_std^2 I), for Ding et al.'s (2021) PACOH and PACMAML.
+
+    Offsets u and v from p approximate the Gibbs posteriors of the support set S' (at alpha) and of
+    the whole task S (at beta). Nothing is differentiated through their inner loops, so memory
+    does not grow with `inner_steps`. Holding them constant, the gradient in p is that of
+
+        PACOH     L(p + v, S)
+        PACMAML   L(p + u, S) + (alpha / beta) (L(p + v, S') - L(p + u, S'))
+
+    averaged over samples. These surrogates, not ln Z and W2, are what the history shows. The first
+    has the gradient of W1 if the samples are exact; the second is biased even then.
+
+    Args:
+        network, likelihood, adapted: See `point`.
+        num_samples: One gives the posterior's mode. More start from the prior and move by SVGD.
+        inner_steps, inner_rate, inner_optimizer: The descent on
+            beta L + |v|^2 / (2 prior_std^2). With `optax.sgd` the rate must be below
+            2 / (1 / prior_std^2 + beta * curvature), which falls with the task's size.
+        new_task_steps: The steps on a new task, by default `inner_steps`.
+    """
+    require_count(num_samples=num_samples, inner_steps=inner_steps, new_task_steps=new_task_steps)
+    require_positive(prior_std=prior_std, inner_rate=inner_rate)
+    require_optimizer_of_rate(inner_optimizer)
+    single = point(network, likelihood, adapted=adapted)
+
+    def draw(key: jax.Array, params: PyTree, data: Data, beta: jax.Array, steps: int) -> PyTree:
+        centre, loss = single.start(params), single.loss_on(params, data)
+
+        def energy(weights: PyTree) -> jax.Array:
+            distance = optax.tree.norm(optax.tree.sub(weights, centre), squared=True)
+            return beta * loss(weights) + distance / (2 * prior_std**2)
+
+        start = jax.tree.map(lambda p: p[None], centre)
+        if num_samples > 1:
+            start = optax.tree.add_scale(start, prior_std, normal_like(key, centre, (num_samples,)))
+        return transport(energy, start, inner_optimizer(inner_rate), steps)
+
+    def follow(key: jax.Array, params: PyTree, data: Data, beta: jax.Array) -> PyTree:
+        """Posterior samples that move with p."""
+        fixed, beta = jax.lax.stop_gradient((params, beta))
+        zero = optax.tree.sub(single.start(params), single.start(fixed))
+        return optax.tree.add(draw(key, fixed, data, beta, inner_steps), zero)
+
+    def log_partition(
+        key: jax.Array, params: PyTree, data: Data, temperature: jax.Array
+    ) -> tuple[jax.Array, Terms]:
+        beta = temperature * data.size
+        losses = jax.vmap(single.loss_on(params, data))(follow(key, params, data, beta))
+        return -beta * losses.mean(), {}
+
+    def support_objective(
+        key: jax.Array,
+        params: PyTree,
+        support: Data,
+        data: Data,
+        support_temperature: jax.Array,
+        temperature: jax.Array,
+    ) -> jax.Array:
+        alpha, beta = support_temperature * support.size, temperature * data.size
+        # One key for both, so that the noise of the samples cancels in the difference.
+        of_support, of_all = follow(key, params, support, alpha), follow(key, params, data, beta)
+        on_support, on_all = (jax.vmap(single.loss_on(params, rows)) for rows in (support, data))
+        correction = on_support(of_all) - on_support(of_support)
+        return jnp.mean(on_all(of_support) + alpha / beta * correction)
+
+    def adapt(key: jax.Array, params: PyTree, data: Data, temperature: jax.Array) -> PyTree:
+        return draw(key, params, data, temperature * data.size, new_task_steps or inner_steps)
+
+    predict, sample = mixture(single.predict)
+    return GibbsLearner(
+        single.init, single.scaling, predict, adapt, log_partition, support_objective, sample
+    )
+
+
+def mixture(predict_one: Predict) -> tuple[Predict, Callable[..., Prediction]]:
+    """`predict` and `sample` for a posterior that is equally likely hypotheses, stacked."""
+
+    def predict(params: PyTree, stacked: PyTree, x: jax.Array) -> Prediction:
+        return jax.vmap(predict_one, (None, 0, None))(params, stacked, x).pooled()
+
+    def sample(key: jax.Array, params: PyTree, stacked: PyTree, x: jax.Array) -> Prediction:
+        chosen = jax.random.randint(key, (), 0, len(jax.tree.leaves(stacked)[0]))
+        return predict_one(params, jax.tree.map(lambda leaf: leaf[chosen], stacked), x)
+
+    return predict, sample

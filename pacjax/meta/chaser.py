@@ -1,0 +1,108 @@
+"""Bayesian MAML."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.lax import stop_gradient
+
+from pacjax.base.interface import require_base
+from pacjax.base.particles import mixture
+from pacjax.base.point_estimate import PointLearner
+from pacjax.core.config import recorded
+from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms
+from pacjax.data import Data, Summary, Task, split_task
+from pacjax.data.checks import require_count
+from pacjax.inference import transport
+from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
+from pacjax.meta.recipes import mean_of, only, positive, recipe
+from pacjax.networks.masks import merge
+from pacjax.networks.noise import normal_like
+
+
+class _Ensemble(NamedTuple):
+    """A base learner whose `params["starts"]` stacks several starting points."""
+
+    init: PyTree
+    scaling: PyTree
+    predict: PyTree
+    sample: PyTree
+
+
+@recorded
+def bmaml(
+    base: PointLearner,
+    *,
+    num_particles: int = 5,
+    support_size: int | None = None,
+    temperature: float = 10.0,
+    prior_std: float = 1.0,
+    inner_steps: int = 3,
+    leader_steps: int = 1,
+    inner_rate: float = 0.1,
+    inner_optimizer: OptimizerOfRate = optax.sgd,
+    new_task_steps: int | None = None,
+    remat: bool = False,
+) -> MetaLearner:
+    """BMAML (Yoon et al., 2018): learn where an ensemble's SVGD should start.
+
+    The chaser takes `inner_steps` steps of SVGD on the support set's posterior, and the leader
+    goes on for `leader_steps` on the whole task's. The loss is their squared distance, with the
+    leader held constant. The other arguments are those of `maml`.
+
+    Args:
+        num_particles: The networks of the ensemble, whose predictions are mixed equally.
+        temperature, prior_std: The posterior of m rows is N(0, prior_std^2 I) exp(-beta L), with
+            beta = temperature * m. Directions are divided by beta, so one rate suits any size.
+    """
+    require_base(base, PointLearner, "BMAML", "point")
+    require_count(num_particles=num_particles, support_size=support_size)
+    require_count(inner_steps=inner_steps, leader_steps=leader_steps, new_task_steps=new_task_steps)
+    require_optimizer_of_rate(inner_optimizer)
+
+    def init(key: jax.Array, summary: Summary) -> PyTree:
+        key, noise_key = jax.random.split(key)
+        several = jax.vmap(lambda key: base.init(key, summary))(
+            jax.random.split(key, num_particles)
+        )
+        first = jax.tree.map(lambda leaf: leaf[0], several)
+        # Networks that start out equal, as pretrained ones do, would never part.
+        noise = normal_like(noise_key, base.start(several))
+        starts = optax.tree.add_scale(base.start(several), 1e-3, noise)
+        # All networks share the weights that do not adapt. Those that do are held in `starts`.
+        empty = jax.tree.map(lambda leaf: jnp.zeros(()), base.start(first))
+        return {**first, "weights": merge(empty, first["weights"]), "starts": starts}
+
+    def move(particle: Shared, start: PyTree, data: Data, num_steps: int) -> PyTree:
+        hyper, loss = particle.frozen, base.loss_on(particle.params, data)
+        beta = hyper["temperature"] * jnp.maximum(data.size, 1)
+
+        def energy(weights: PyTree) -> jax.Array:
+            norm = optax.tree.norm(weights, squared=True)
+            return beta * loss(weights) + norm / (2 * hyper["prior_std"] ** 2)
+
+        optimizer = optax.chain(optax.scale(1 / beta), inner_optimizer(hyper["inner_rate"]))
+        return transport(energy, start, optimizer, num_steps, remat=remat)
+
+    def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
+        support, query = split_task(key, task, support_size)
+        network = particle._replace(params=only(particle.params, "weights", "starts"))
+        chaser = move(network, network.params["starts"], support, inner_steps)
+        leader = move(stop_gradient(particle), stop_gradient(chaser), task.rows, leader_steps)
+        distance = optax.tree.norm(optax.tree.sub(chaser, leader), squared=True)
+        # Of value zero: it fits the likelihood's noise, if there is one, on the query set.
+        query_loss = base.loss_on(only(particle.params, "likelihood"), query)
+        misfit = jax.vmap(query_loss)(stop_gradient(chaser)).mean()
+        return {"distance": distance + (misfit - stop_gradient(misfit)), "query_loss": misfit}
+
+    def adapt(key: jax.Array, particle: Shared, data: Data) -> PyTree:
+        return move(particle, particle.params["starts"], data, new_task_steps or inner_steps)
+
+    return recipe(
+        _Ensemble(init, base.scaling, *mixture(base.predict)),
+        task_terms=task_terms,
+        objective=mean_of("distance"),
+        adapt=adapt,
+        hyper=positive(temperature=temperature, prior_std=prior_std, inner_rate=inner_rate),
+    )

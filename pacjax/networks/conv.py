@@ -1,0 +1,117 @@
+"""The four-block convolutional network of few-shot image classification."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from pacjax.core.learner import PyTree
+from pacjax.networks.mlp import dense
+from pacjax.networks.noise import normal_like
+
+_BLOCKS = [f"block_{i}" for i in range(4)]
+
+
+class Conv4(nn.Module):
+    """Four blocks of 3x3 convolution, normalisation, ReLU and 2x2 max pooling, then a `head`.
+
+    Rows are `[height, width, channels]` images of 16 pixels a side or more. Each image is
+    normalised by its own statistics, where the published network uses the batch's: those let one
+    query's prediction depend on the others, which no certificate covers.
+
+    Attributes:
+        filters: The channels of every block.
+        outputs: The width of the head. By default the learner sets it from the data.
+        groups: The groups of channels that are normalised together, or None for no normalisation.
+    """
+
+    filters: int = 64
+    outputs: int | None = None
+    groups: int | None = 4
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if x.ndim != 4 or min(x.shape[1:3]) < 16:
+            raise ValueError(
+                f"Conv4 got rows of shape {x.shape[1:]}. Pass [height, width, channels] images of "
+                "at least 16 by 16 pixels; grey ones need x[..., None]."
+            )
+        if self.groups is not None and (self.groups < 1 or self.filters % self.groups):
+            raise ValueError(
+                f"groups={self.groups} must divide filters={self.filters}. Change one."
+            )
+        if self.outputs is None:
+            raise ValueError("A Conv4 used outside a learner needs its width: Conv4(outputs=...).")
+        initial = (
+            self._draw(self.make_rng("params"), x, self.outputs) if self.is_initializing() else {}
+        )
+        params = {
+            name: self.variable("params", name, lambda name=name: initial[name]).value
+            for name in [*_BLOCKS, "head"]
+        }
+        return dense(params["head"], self.body(params, x))
+
+    @nn.nowrap
+    def body(self, params: PyTree, x: jax.Array) -> jax.Array:
+        """The features that enter the head."""
+        for name in _BLOCKS:
+            block = params[name]
+            x = convolve(x, block["kernel"])
+            if self.groups is not None:
+                x = _normalize(x, self.groups) * jnp.exp(block["log_scale"])
+            # The bias and the ReLU commute with the maximum, and after it are a quarter the work.
+            x = nn.relu(_max_pool(x) + block["bias"])
+        return jax.lax.collapse(x, 1)
+
+    @nn.nowrap
+    def _draw(self, key: jax.Array, x: jax.Array, outputs: int) -> PyTree:
+        _, height, width, channels = x.shape
+        shapes = [(3, 3, fan_in, self.filters) for fan_in in (channels, *[self.filters] * 3)]
+        kernels = normal_like(key, [jnp.zeros(shape) for shape in shapes])
+        params = {}
+        for name, kernel in zip(_BLOCKS, kernels, strict=True):
+            zeros, fan_in = jnp.zeros(self.filters), math.prod(kernel.shape[:3])
+            scale = {} if self.groups is None else {"log_scale": zeros}
+            params[name] = {"kernel": kernel / math.sqrt(fan_in), "bias": zeros, **scale}
+        # Episodes number their classes at random, so no class should start out ahead.
+        features = (height // 16) * (width // 16) * self.filters
+        head = {"kernel": jnp.zeros((features, outputs)), "bias": jnp.zeros(outputs)}
+        return {**params, "head": head}
+
+
+def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """A 3x3 convolution of `[rows, height, width, channels]` images that keeps their size."""
+    return jax.lax.platform_dependent(x, kernel, cpu=_convolve_by_matmul, default=_convolve_native)
+
+
+def _convolve_native(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    layout = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
+
+
+def _convolve_by_matmul(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """On a CPU, XLA's own convolution is several times slower under vmap or in a loop."""
+    rows, height, width, channels = x.shape
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    shifted = [padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
+    patches = jnp.concatenate(shifted, axis=-1).reshape(-1, 9 * channels)
+    return (patches @ kernel.reshape(9 * channels, -1)).reshape(rows, height, width, -1)
+
+
+def _normalize(x: jax.Array, groups: int) -> jax.Array:
+    """Group normalisation (Wu & He, 2018)."""
+
+    def group_mean(values: jax.Array) -> jax.Array:
+        of_groups = values.mean(axis=(1, 2)).reshape(len(x), groups, -1).mean(axis=-1)
+        return jnp.repeat(of_groups, x.shape[-1] // groups, axis=1)[:, None, None]
+
+    centred = x - group_mean(x)
+    return centred * jax.lax.rsqrt(group_mean(centred**2) + 1e-5)
+
+
+def _max_pool(x: jax.Array) -> jax.Array:
+    """By reshaping: the gradient of `reduce_window` is slow on a CPU."""
+    rows, height, width, channels = x.shape
+    even = x[:, : height - height % 2, : width - width % 2]
+    return even.reshape(rows, height // 2, 2, width // 2, 2, channels).max(axis=(2, 4))

@@ -1,0 +1,29 @@
+"""Gaussian noise in the shape of a network's weights."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pacjax.core.learner import PyTree
+
+
+def normal_like(key: jax.Array, tree: PyTree, batch_shape: tuple[int, ...] = ()) -> PyTree:
+    """Standard normal noise for each leaf of `tree`, with `batch_shape` ahead of its own."""
+    leaves, structure = jax.tree.flatten(tree)
+    ends = np.cumsum([leaf.size for leaf in leaves])
+    # One draw for all leaves: each separate one adds almost half a second of compilation.
+    blocks = jnp.split(jax.random.normal(key, (*batch_shape, ends[-1])), ends[:-1], axis=-1)
+    return jax.tree.map(
+        lambda block, leaf: block.reshape((*batch_shape, *leaf.shape)).astype(leaf.dtype),
+        jax.tree.unflatten(structure, blocks),
+        tree,
+    )
+
+
+def mirrored_like(key: jax.Array, tree: PyTree, count: int) -> PyTree:
+    """`count` standard normal draws of `tree`, in pairs of opposite sign.
+
+    Means over them stay unbiased, for half of the random numbers.
+    """
+    half = normal_like(key, tree, (-(-count // 2),))
+    return jax.tree.map(lambda noise: jnp.concatenate([noise, -noise])[:count], half)
