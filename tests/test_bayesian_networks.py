@@ -211,7 +211,8 @@ def test_variational_bayes_on_minibatches_reaches_the_conjugate_posterior():
     }
     y = np.array([[1.0], [99.0], [2.0], [1.5], [0.5]])
     data = pacjax.Data(np.zeros((5, 1)), y, np.array([1, 0, 1, 1, 1], bool))
-    shared = pacjax.Shared(params, {**FROZEN, "inner_rate": 0.02})
+    identity = Scaling(y_mean=np.zeros(1), y_std=np.ones(1))
+    shared = pacjax.Shared(params, {"inner_rate": 0.02, "scaling": identity})
     mean, log_var = learner.adapt(KEY, shared, data).adapted.weights
     assert mean[0] == pytest.approx(2 * 5 / 9, abs=0.05)
     assert np.exp(log_var[0]) == pytest.approx(1 / 9, rel=0.2)
