@@ -24,6 +24,7 @@ from .evaluation import evaluate as evaluate
 from .evaluation import plots as plots
 from .evaluation import predict_tasks as predict_tasks
 from .meta import bmaml as bmaml
+from .meta import gaussian_hyper_posterior as gaussian_hyper_posterior
 from .meta import gohp as gohp
 from .meta import implicit_maml as implicit_maml
 from .meta import maml as maml

@@ -1,7 +1,29 @@
-"""Guarantees on a trained learner's risk, computed in float64 on the host."""
+"""Guarantees on a trained learner's risk, computed in float64 on the host.
+
+docs/certificates.md says which to use when.
+"""
 
 from pacjax.certificates.certificate import Certificate
+from pacjax.certificates.covers import Cover, cover_graph, cover_groups, cover_window
 from pacjax.certificates.held_out import certify
 from pacjax.certificates.mean_bounds import clopper_pearson, held_out_betting, held_out_kl
+from pacjax.certificates.new_task import certify_task
+from pacjax.certificates.planning import Plan, plan
+from pacjax.certificates.training_tasks import certify_nested, certify_queries
 
-__all__ = ["Certificate", "certify", "clopper_pearson", "held_out_betting", "held_out_kl"]
+__all__ = [
+    "Certificate",
+    "Cover",
+    "Plan",
+    "certify",
+    "certify_nested",
+    "certify_queries",
+    "certify_task",
+    "clopper_pearson",
+    "cover_graph",
+    "cover_groups",
+    "cover_window",
+    "held_out_betting",
+    "held_out_kl",
+    "plan",
+]

@@ -1,26 +1,17 @@
 """Certificates from held-out tasks, which hold for any learner."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
+from pacjax.certificates import checks, wording
 from pacjax.certificates.certificate import Certificate
-from pacjax.certificates.losses import Loss
-from pacjax.certificates.mean_bounds import (
-    clopper_pearson,
-    held_out_betting,
-    held_out_kl,
-    require_unit_losses,
-)
+from pacjax.certificates.covers import Cover
+from pacjax.certificates.losses import LossFunction
+from pacjax.certificates.mean_bounds import clopper_pearson, held_out_betting, held_out_kl
+from pacjax.certificates.scoring import episode_losses
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet, split_tasks
-from pacjax.data.checks import require_probability
-from pacjax.data.fingerprints import find_seen
-from pacjax.data.task import AnyArray
-from pacjax.evaluation.metrics import per_task
-from pacjax.evaluation.predicting import predict_tasks
 
 METHODS = ("auto", "betting", "kl", "clopper_pearson")
 # With fewer tasks than this, mixing over stakes usually costs the betting bound more than it gains.
@@ -34,11 +25,13 @@ def certify(
     tasks: TaskSet,
     shots: int | None = None,
     *,
-    loss: Callable[[Any, AnyArray], AnyArray],
+    loss: LossFunction,
     delta: float = 0.05,
     method: str = "auto",
     ordered: bool = False,
+    cover: Cover | None = None,
     assume_unseen: bool = False,
+    mesh: Mesh | None = None,
 ) -> Certificate:
     """Bound a learner's expected loss on a new task, from tasks that it has never seen.
 
@@ -49,80 +42,58 @@ def certify(
         loss: `(prediction, y) ->` a value in [0, 1] for each row; see `pacjax.losses`.
         delta: The probability that the certificate is false.
         method: "betting", "kl", or "clopper_pearson" if each task has one query row and a 0-1
-            loss. "auto" goes by the number of tasks alone: kl below 30, and betting from there.
+            loss. "auto" never looks at the losses: it is kl below 30 tasks or with a `cover`, and
+            otherwise betting.
+        cover: Of the tasks, if they depend on each other; see `cover_groups`.
         assume_unseen: State that tasks equal to training or validation tasks are a coincidence,
             as happens with small tasks of discrete values.
+        mesh: Spreads the tasks over its devices; see `predict_tasks`.
 
     Raises:
         ValueError: If the learner was trained or validated on one of the tasks, or a loss lies
             outside [0, 1].
     """
-    require_probability(delta=delta)
-    if method not in METHODS:
-        raise ValueError(f"method={method!r}; choose from {', '.join(METHODS)}.")
-    if not callable(loss):
-        raise TypeError(f"loss={loss!r} is not a function. Try pacjax.losses.tolerance(0.5).")
+    checks.require_arguments(shared, loss, delta)
+    checks.require_method(method, METHODS)
+    if cover is not None and method not in ("auto", "kl"):
+        raise ValueError(f'The {method} bound needs independent tasks. Use method="kl".')
     episodes = split_tasks(key, tasks, shots, ordered=ordered)
-    assert episodes.query is not None
+    num_left_out = len(tasks) - len(episodes)
+    chi = checks.cover_weight(cover, len(tasks), "tasks", num_left_out)
     if not assume_unseen:
-        require_unseen(tasks, shared)
-    prediction = predict_tasks(jax.random.fold_in(key, 1), learner, shared, episodes)
-    of_rows = require_unit_losses(loss(prediction, episodes.query.y))
-    if of_rows.shape not in (episodes.query.y.shape, episodes.query.y.shape[:1]):
-        raise ValueError(
-            f"The loss returned shape {of_rows.shape} for targets of shape "
-            f"{episodes.query.y.shape}. Return one value for each row, not their mean."
-        )
-    losses = per_task(of_rows, episodes.query)
+        checks.require_unseen(tasks, shared, "The model", "Certify on tasks kept out of fit")
+    losses = episode_losses(jax.random.fold_in(key, 1), learner, shared, episodes, loss, mesh)
     if method == "auto":
-        method = "betting" if len(losses) >= BETTING_FROM else "kl"
+        method = "betting" if len(losses) >= BETTING_FROM and cover is None else "kl"
     return Certificate(
-        bound=_bound(method, losses, episodes.query.largest, delta),
+        bound=_bound(method, losses, episodes, chi, delta),
         empirical_risk=float(losses.mean()),
         num_tasks=len(losses),
         delta=float(delta),
+        delta_spent={"tasks": float(delta)},
         method=f"held-out {method.replace('clopper_pearson', 'Clopper-Pearson')} bound",
-        quantity=_quantity(loss, shots, ordered, has_query=tasks.query is not None),
+        quantity=f"{wording.of_loss(loss)}, {wording.new_task(tasks, shots, ordered)},",
         assumptions=(
-            "these tasks and new ones are drawn independently from one population",
+            wording.population(cover),
             "these tasks played no part in training the model or in choosing it, the loss or the "
             "shots",
         ),
-        num_left_out=len(tasks) - len(episodes),
+        details={} if chi is None else {"chi_tasks": chi},
+        num_left_out=num_left_out,
     )
 
 
-def require_unseen(tasks: TaskSet, shared: Shared) -> None:
-    """Refuse tasks whose rows are exactly those of a training or validation task."""
-    known = getattr(shared, "seen", None)
-    seen = np.zeros(0) if known is None else find_seen(tasks, known)
-    if len(seen):
-        raise ValueError(
-            f"The model was trained or validated on {len(seen)} of these {len(tasks)} tasks (the "
-            f"first is task {seen[0]}), so they prove nothing about new ones. Certify on tasks "
-            "kept out of fit, or pass assume_unseen=True if the equal rows are a coincidence."
-        )
-
-
-def _bound(method: str, losses: np.ndarray, most_queries: int, delta: float) -> float:
+def _bound(
+    method: str, losses: np.ndarray, episodes: TaskSet, chi: float | None, delta: float
+) -> float:
     if method == "betting":
         return held_out_betting(losses, delta=delta)
     if method == "kl":
-        return held_out_kl(losses.mean(), num_tasks=len(losses), delta=delta)
-    if most_queries > 1 or not np.isin(losses, (0, 1)).all():
+        return held_out_kl(losses.mean(), num_tasks=len(losses), delta=delta, chi=chi or 1.0)
+    assert episodes.query is not None
+    if episodes.query.largest > 1 or not np.isin(losses, (0, 1)).all():
         raise ValueError(
             "Clopper-Pearson needs one query row for each task and a loss of 0 or 1. "
             'Use method="betting".'
         )
     return clopper_pearson(int(losses.sum()), num_tasks=len(losses), delta=delta)
-
-
-def _quantity(loss: object, shots: int | None, ordered: bool, has_query: bool) -> str:
-    what = loss.description if isinstance(loss, Loss) else "the expected loss"
-    if shots is None:
-        rows = (
-            "its context" if has_query else f"{'the first' if ordered else 'a random'} half of it"
-        )
-    else:
-        rows = f"its first {shots} rows" if ordered else f"{shots} of its rows"
-    return f"{what}, on a new task after adapting to {rows},"

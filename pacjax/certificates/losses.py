@@ -6,8 +6,9 @@ also say in words what they measure. With several outputs, a row's loss is their
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 
 from pacjax.core.predictions import Classification
@@ -16,13 +17,20 @@ from pacjax.data.task import AnyArray
 
 __all__ = ["Loss", "clipped_squared_error", "interval_miss", "tolerance", "zero_one"]
 
+LossFunction: TypeAlias = Callable[[Any, AnyArray], AnyArray]
+
 
 @dataclasses.dataclass(frozen=True)
 class Loss:
-    """A function `(prediction, y) -> [rows]`, with a phrase that names its expectation."""
+    """A function `(prediction, y) -> [rows]`, with a phrase that names its expectation.
 
-    function: Callable[[Any, AnyArray], AnyArray]
+    `smooth` is a differentiable stand-in to train on, if `function` is a step. It is never
+    certified.
+    """
+
+    function: LossFunction
     description: str
+    smooth: LossFunction | None = None
 
     def __call__(self, prediction: Any, y: AnyArray) -> AnyArray:
         return self.function(prediction, y)
@@ -31,8 +39,10 @@ class Loss:
 def tolerance(limit: float) -> Loss:
     """One where the predictive mean is off by more than `limit`, in the targets' units."""
     require_positive(tolerance=limit)
-    return Loss(
-        lambda prediction, y: abs(_of_numbers(prediction).mean - y) > limit,
+    return _exceeds(
+        lambda prediction, y: abs(_of_numbers(prediction).mean - y),
+        limit,
+        limit / 10,
         f"the chance that a prediction is off by more than {limit:g}",
     )
 
@@ -40,8 +50,10 @@ def tolerance(limit: float) -> Loss:
 def interval_miss(level: float = 0.95) -> Loss:
     """One where the target lies outside its central interval of probability `level`."""
     require_probability(level=level)
-    return Loss(
-        lambda prediction, y: abs(_of_numbers(prediction).cdf(y) - 0.5) > level / 2,
+    return _exceeds(
+        lambda prediction, y: abs(_of_numbers(prediction).cdf(y) - 0.5),
+        level / 2,
+        (1 - level) / 10,
         f"the chance that a target falls outside its {100 * level:g}% interval",
     )
 
@@ -57,13 +69,25 @@ def clipped_squared_error(scale: float) -> Loss:
 
 def zero_one() -> Loss:
     """One where the likeliest label is wrong."""
+    return Loss(
+        lambda prediction, y: _of_labels(prediction).label != y,
+        "the chance that a predicted label is wrong",
+        lambda prediction, y: -jnp.expm1(_of_labels(prediction).log_prob(y)),
+    )
 
-    def function(prediction: Any, y: AnyArray) -> AnyArray:
-        if not isinstance(prediction, Classification):
-            raise ValueError("zero_one needs a classifier. For numbers, use losses.tolerance(t).")
-        return prediction.label != y
 
-    return Loss(function, "the chance that a predicted label is wrong")
+def _exceeds(score: LossFunction, limit: float, softness: float, description: str) -> Loss:
+    return Loss(
+        lambda prediction, y: score(prediction, y) > limit,
+        description,
+        lambda prediction, y: jax.nn.sigmoid((score(prediction, y) - limit) / softness),
+    )
+
+
+def _of_labels(prediction: Any) -> Classification:
+    if not isinstance(prediction, Classification):
+        raise ValueError("zero_one needs a classifier. For numbers, use losses.tolerance(t).")
+    return prediction
 
 
 def _of_numbers(prediction: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Upper confidence bounds on the expected loss, from the losses of independent held-out tasks.
+"""Upper confidence bounds on an expected loss, from independent losses such as held-out tasks'.
 
 Each holds with probability 1 - delta for losses in [0, 1], if it was chosen before seeing them.
 """
@@ -7,31 +7,37 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betainccinv, logsumexp
+from scipy.special import betainccinv
 
-from pacjax.bounds import kl_inverse
+from pacjax.bounds import kl_inverse, monte_carlo_risk
+from pacjax.bounds.checks import require_cover_weight, require_delta
 from pacjax.certificates.precision import host_float64
-from pacjax.data.checks import require_count, require_probability
+from pacjax.data.checks import require_count
 
+# The share of delta that pays for measuring a randomised predictor by drawing from it.
+SAMPLING_SHARE = 0.1
 _STAKES = 0.5 ** np.arange(8)[:, None]
 
 
-def held_out_kl(mean_loss: float, *, num_tasks: int, delta: float) -> float:
-    """Chernoff's bound, `kl_inverse(mean_loss, ln(1 / delta) / num_tasks)`.
+def held_out_kl(mean_loss: float, *, num_tasks: int, delta: float, chi: float = 1.0) -> float:
+    """Chernoff's bound, `kl_inverse(mean_loss, chi ln(1 / delta) / num_tasks)`.
+
+    `chi` is the weight of a cover of dependent tasks.
 
     >>> print(f"{held_out_kl(0.05, num_tasks=100, delta=0.05):.3f}")
     0.122
     """
-    require_probability(delta=delta)
+    require_delta(delta)
     require_count(num_tasks=num_tasks)
+    require_cover_weight(chi=chi)
     require_unit_losses(mean_loss)
     with host_float64():
-        return float(kl_inverse(float(mean_loss), -math.log(delta) / num_tasks))
+        return float(kl_inverse(float(mean_loss), -math.log(delta) * chi / num_tasks))
 
 
 def clopper_pearson(errors: int, *, num_tasks: int, delta: float) -> float:
     """The exact binomial bound, for tasks whose whole loss is 0 or 1."""
-    require_probability(delta=delta)
+    require_delta(delta)
     require_count(num_tasks=num_tasks)
     require_count(0, errors=errors)
     require_unit_losses(errors / num_tasks)
@@ -46,19 +52,35 @@ def held_out_betting(losses: ArrayLike, *, delta: float) -> float:
     Each product has expectation at most 1 if u is at most the risk, so Markov's inequality applies.
     The bound tightens when tasks are about equally hard.
     """
-    require_probability(delta=delta)
-    gains = 1 - require_unit_losses(losses).ravel()
+    require_delta(delta)
+    values, counts = np.unique(require_unit_losses(losses), return_counts=True)
     low, high = 0.0, 1.0
     # The upper end is always a valid bound; 52 halvings keep the middle below 1.
     for _ in range(52):
         middle = (low + high) / 2
-        with np.errstate(divide="ignore"):
-            log_wealth = np.log(1 - _STAKES + _STAKES * gains / (1 - middle)).sum(axis=1)
-        if logsumexp(log_wealth) >= math.log(len(_STAKES) / delta):
+        if log_wealth(values, middle, counts) >= -math.log(delta):
             high = middle
         else:
             low = middle
     return high
+
+
+def log_wealth(losses: np.ndarray, risk: float, counts: np.ndarray) -> float:
+    """ln wealth(`risk`) of `held_out_betting`, if each loss occurs `counts` times."""
+    with np.errstate(divide="ignore"):
+        growth = np.log1p(_STAKES * ((risk - losses) / (1 - risk)))
+    return np.logaddexp.reduce(np.sum(growth * counts, axis=1)) - math.log(len(_STAKES))
+
+
+def sampled_mean_bound(losses: np.ndarray, *, delta: float) -> float:
+    """Bound the mean expectation of independent draws: the better of kl and betting, at delta / 2.
+
+    The draws need not share one distribution. For a fixed sum of expectations, the expected
+    wealth is greatest when they are equal.
+    """
+    with host_float64():
+        chernoff = float(monte_carlo_risk(losses.mean(), num_draws=losses.size, delta=delta / 2))
+    return min(chernoff, held_out_betting(losses, delta=delta / 2))
 
 
 def require_unit_losses(losses: ArrayLike) -> np.ndarray:
@@ -67,7 +89,8 @@ def require_unit_losses(losses: ArrayLike) -> np.ndarray:
     outside = ~((values >= 0) & (values <= 1))
     if outside.any():
         raise ValueError(
-            f"A loss is {values[outside][0]:g}, but only losses in [0, 1] can be certified. Use "
-            "one from pacjax.losses, or min(loss, M) / M with M fixed before seeing the tasks."
+            f"A loss is {values[outside][0]:g}, but only losses in [0, 1] can be "
+            "certified: no sample rules out a rare huge value of an unbounded one. Use one from "
+            "pacjax.losses, or min(loss, M) / M with M fixed before seeing the tasks."
         )
     return values

@@ -4,10 +4,29 @@ import contextlib
 from collections.abc import Iterator
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pacjax.core.learner import PyTree
 
 
 @contextlib.contextmanager
 def host_float64() -> Iterator[None]:
     """Compute in float64 on the CPU, within the block and this thread only."""
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with jax.enable_x64(True), jax.default_device(_host()):
         yield
+
+
+def to_float64(tree: PyTree) -> PyTree:
+    """A copy on the host whose floating-point leaves are float64, for use in `host_float64`."""
+
+    def convert(leaf: jax.Array) -> PyTree:
+        if jnp.issubdtype(leaf.dtype, jnp.floating):
+            return np.asarray(leaf, np.float64)
+        return jax.device_put(leaf, _host())
+
+    return jax.tree.map(convert, tree)
+
+
+def _host() -> jax.Device:
+    return jax.local_devices(backend="cpu")[0]

@@ -5,10 +5,12 @@ from pacjax.meta.bound_minimization import mlap, norm_regularizer
 from pacjax.meta.chaser import bmaml
 from pacjax.meta.gibbs import gohp, pacmaml, pacoh
 from pacjax.meta.gradient_based import implicit_maml, maml, pretraining, proximal_reptile, reptile
+from pacjax.meta.hyper_posterior import gaussian_hyper_posterior
 from pacjax.meta.recipes import mean_of, recipe
 
 __all__ = [
     "bmaml",
+    "gaussian_hyper_posterior",
     "gohp",
     "implicit_maml",
     "maml",

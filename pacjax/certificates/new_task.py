@@ -1,0 +1,80 @@
+"""A new task's own certificate, from the very rows that it adapts on."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pacjax.bounds import kl_xi
+from pacjax.certificates import checks, wording
+from pacjax.certificates.certificate import Certificate
+from pacjax.certificates.hypotheses import drawn_losses, exact_kls
+from pacjax.certificates.losses import LossFunction
+from pacjax.certificates.mean_bounds import SAMPLING_SHARE, sampled_mean_bound
+from pacjax.certificates.precision import host_float64
+from pacjax.certificates.scoring import fresh_keys
+from pacjax.core.learner import MetaLearner, PyTree, Shared
+from pacjax.data import Data, stack_tasks
+from pacjax.data.checks import require_count
+
+
+def certify_task(
+    key: jax.Array,
+    learner: MetaLearner,
+    shared: Shared,
+    data: Data,
+    *,
+    loss: LossFunction,
+    delta: float = 0.05,
+    num_draws: int = 2000,
+    posterior: PyTree = None,
+    assume_unseen: bool = False,
+) -> Certificate:
+    """Bound one task's risk on new rows, with none of its rows held out (`bounds.kl_xi`).
+
+    A meta-learned prior is independent of a new task's rows, however it was learned. The guarantee
+    is for the predictions of `learner.sample`, not for the averaged ones of `learner.predict`, and
+    says nothing about other tasks.
+
+    Args:
+        data: The task's rows, drawn independently. None of them may be part of a training task;
+            only a whole training task is recognised and refused.
+        loss, delta, assume_unseen: See `certify`.
+        num_draws: The hypotheses drawn to measure the posterior's loss on `data`. Their sampling
+            error is paid for, with a tenth of `delta`.
+        posterior: What `learner.adapt` returned for this `shared`, if you have it already. By
+            default it is `learner.adapt(key, shared, data)`.
+    """
+    checks.require_arguments(shared, loss, delta)
+    checks.require_stochastic(learner, "pacjax.certify on held-out tasks")
+    require_count(num_draws=num_draws)
+    task = stack_tasks([data])
+    if not assume_unseen:
+        checks.require_unseen(task, shared, "The prior", "Certify a task kept out of fit")
+    if posterior is None:
+        posterior = learner.adapt(key, shared, Data(*data))
+    stacked = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], posterior)
+    size = len(task.data.y)
+    rows = Data(task.data.x[None], task.data.y[None], np.ones((1, size), bool))
+    (draw_key,) = fresh_keys(key, 1)
+    losses = drawn_losses(draw_key, learner, stacked, np.arange(1), rows, loss, num_draws)
+    kl = float(exact_kls(learner, stacked)[0])
+    sampling = SAMPLING_SHARE * float(delta)
+    spent = {"rows": float(delta) - sampling, "sampling": sampling}
+    risk = sampled_mean_bound(losses, delta=sampling)
+    with host_float64():
+        bound = float(kl_xi(risk, kl, num_samples=size, delta=spent["rows"]))
+    return Certificate(
+        bound=bound,
+        empirical_risk=float(losses.mean()),
+        num_tasks=1,
+        delta=float(delta),
+        delta_spent=spent,
+        method=f"PAC-Bayes kl bound from its {size:,} rows",
+        quantity=f"{wording.of_loss(loss)}, on new rows of this task with a hypothesis drawn from "
+        "the posterior,",
+        assumptions=(
+            "these rows and new ones are drawn independently from one distribution",
+            "none of them played a part in learning or choosing the prior or the loss",
+        ),
+        details={"task_kl": kl, "task_size": size, "num_draws": num_draws, "risk_bound": risk},
+    )
