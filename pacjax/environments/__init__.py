@@ -1,5 +1,9 @@
-"""Sources of tasks."""
+"""Sources of tasks: generators, and readers of published data sets."""
 
+from pacjax.environments.intensive_care import physionet
+from pacjax.environments.laser import swissfel
+from pacjax.environments.sensors import berkeley
+from pacjax.environments.splits import Splits
 from pacjax.environments.synthetic import cauchy, sinusoid
 
-__all__ = ["cauchy", "sinusoid"]
+__all__ = ["Splits", "berkeley", "cauchy", "physionet", "sinusoid", "swissfel"]

@@ -1,0 +1,54 @@
+"""Temperatures from 46 sensors of the Intel Berkeley Research Lab (Bodik et al., 2004)."""
+
+import os
+
+import numpy as np
+import scipy.io
+
+from pacjax.data import Data, Task, stack_tasks
+from pacjax.environments.splits import Splits, require_download
+
+ADDRESS = "https://github.com/sgarg87/nostill_gp"
+ROWS_PER_DAY = 1441
+LAGS = 10
+
+
+def berkeley(path: str | os.PathLike[str], *, seed: int = 29) -> Splits:
+    """Predict a sensor's reading from its last ten, a minute apart, and the time of day.
+
+    Every tenth minute of four days is a row. The 36 training sensors give the first two days. The
+    10 test sensors give the second day as context, and the last two as query. There are no
+    validation tasks: the papers validate on the test sensors (Rothfuss et al., 2021).
+
+    Args:
+        path: `berkeley_data.mat`.
+        seed: Shuffles the sensors. The default gives the papers' split.
+    """
+    readings = _read(path)
+    readings[4278, 6] = readings[[4277, 4279], 6].mean()  # A faulty reading.
+    minutes = np.arange(ROWS_PER_DAY + LAGS, len(readings), 10)
+    time_of_day = minutes % ROWS_PER_DAY / ROWS_PER_DAY
+
+    def rows(sensor: int, start: int, end: int) -> Data:
+        lagged = readings[minutes[:, None] + np.arange(-LAGS, 0), sensor]
+        x = np.column_stack([lagged, time_of_day])
+        return Data(x[start:end], readings[minutes[start:end], sensor])
+
+    sensors = np.random.RandomState(seed).permutation(46)
+    training = stack_tasks(rows(sensor, 0, 288) for sensor in sensors[:36])
+    test = stack_tasks(Task(rows(s, 144, 288), rows(s, 288, 576)) for s in sensors[36:])
+    return Splits(training, None, test)
+
+
+def _read(path: str | os.PathLike[str]) -> np.ndarray:
+    source = require_download(path, "berkeley_data.mat", ADDRESS)
+    try:
+        readings = scipy.io.loadmat(source, simplify_cells=True)["berkeley_data"]["data"]
+        if readings.shape == (5 * ROWS_PER_DAY, 46):
+            return np.array(readings, float)
+    except (scipy.io.matlab.MatReadError, ValueError, KeyError, IndexError, OSError):
+        pass
+    raise ValueError(
+        f"{path} is not the MATLAB file with 7,205 readings of 46 sensors. "
+        f"Download berkeley_data.mat from {ADDRESS}."
+    )
