@@ -1,0 +1,82 @@
+"""Predictive distributions and scores, against SciPy and distrax."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.stats import norm, sem
+
+import pacjax
+from tests.support import KEY
+
+MEANS, STDS = np.array([[0.0, 3.0], [-1.0, -1.5]]), np.array([[1.0, 0.5], [0.1, 2.0]])
+MIXTURE = pacjax.Regression(jnp.asarray(MEANS), jnp.asarray(STDS))
+Y = np.array([1.0, -1.2])
+SHARED = pacjax.Shared({}, {})
+
+
+def fixed(predict):
+    """A learner whose posterior is the context's mean target."""
+    return pacjax.MetaLearner(*[None] * 4, lambda key, shared, data: data.average(data.y), predict)
+
+
+AVERAGE = fixed(lambda mean, x: pacjax.Regression(mean + 0 * x, jnp.ones_like(x)))
+
+
+def test_a_mixture_has_scipys_density_and_quantiles():
+    densities = norm.pdf(Y[:, None], MEANS, STDS)
+    np.testing.assert_allclose(MIXTURE.log_prob(Y), np.log(densities.mean(axis=1)), rtol=1e-5)
+    for end, level in zip(MIXTURE.interval(0.9), (0.05, 0.95), strict=True):
+        reached = norm.cdf(np.asarray(end)[:, None], MEANS, STDS).mean(axis=1)
+        np.testing.assert_allclose(reached, level, atol=1e-5)
+
+
+@pytest.mark.parametrize("components", [1, 2])
+def test_a_regression_converts_to_distrax(components):
+    prediction = pacjax.Regression(*(a[:, :components] for a in MIXTURE))
+    converted = prediction.to_distrax()
+    np.testing.assert_allclose(converted.mean(), prediction.mean, rtol=1e-5)
+    np.testing.assert_allclose(converted.stddev(), prediction.std, rtol=1e-5)
+    np.testing.assert_allclose(converted.log_prob(Y), prediction.log_prob(Y), rtol=1e-5)
+
+
+def test_a_classification_converts_to_distrax():
+    prediction = pacjax.Classification(jnp.log(jnp.array([[0.2, 0.8], [0.6, 0.4]])))
+    np.testing.assert_array_equal(prediction.to_distrax().mode(), prediction.label)
+    np.testing.assert_allclose(prediction.to_distrax().prob(np.ones(2, int)), [0.8, 0.4], 1e-5)
+
+
+def test_scores_count_each_task_once_whatever_its_size():
+    rng = np.random.default_rng(0)
+    targets = [rng.normal(size, 1.5, size) for size in (3, 40, 2, 9, 1500)]
+    tasks = pacjax.stack_tasks([(np.zeros(len(y)), y) for y in targets])
+    metrics = pacjax.evaluate(KEY, AVERAGE, SHARED, tasks, shots=2, ordered=True)
+    errors = [y[2:] - y[:2].mean() for y in targets if len(y) > 2]
+    levels = np.linspace(0.05, 0.95, 20)
+    scores = {
+        "rmse": lambda e: np.sqrt(np.mean(e**2)),
+        "log_likelihood": lambda e: norm.logpdf(e).mean(),
+        "coverage": lambda e: np.mean(abs(e) < norm.ppf(0.975)),
+        "calibration_error": lambda e: np.sqrt(
+            np.mean((np.mean(e[:, None] <= norm.ppf(levels), axis=0) - levels) ** 2)
+        ),
+    }
+    assert (metrics.num_tasks, metrics.num_left_out) == (4, 1)
+    for name, score in scores.items():
+        wanted = [score(e) for e in errors]
+        assert metrics.to_dict()[name] == pytest.approx(np.mean(wanted), rel=1e-3)
+        assert getattr(metrics, name).standard_error == pytest.approx(sem(wanted), rel=1e-3)
+
+
+def test_accuracy_and_calibration_of_labels():
+    sure = fixed(lambda _, x: pacjax.Classification(jnp.log(jnp.hstack([1 - x, x]))))
+    tasks = pacjax.stack_tasks([([0.75] * 4, [1, 1, 1, 0]), ([0.05] * 2, [0, 1])])
+    metrics = pacjax.evaluate(KEY, sure, SHARED, tasks, shots=0)
+    np.testing.assert_allclose(metrics.accuracy.per_task, [0.75, 0.5])
+    np.testing.assert_allclose(metrics.calibration_error.per_task, [0, 0.45], atol=1e-6)
+
+
+def test_a_prediction_that_is_not_finite_is_reported():
+    broken = fixed(lambda mean, x: pacjax.Regression(jnp.log(x), jnp.ones_like(x)))
+    tasks = pacjax.stack_tasks([([1.0], [0.0]), ([-1.0], [0.0])])
+    with pytest.raises(FloatingPointError, match="task 1 is not finite"):
+        pacjax.evaluate(KEY, broken, SHARED, tasks, shots=0)

@@ -1,0 +1,123 @@
+"""The Gaussian-process learner against dense formulas, and on awkward data."""
+
+import jax
+import numpy as np
+import pytest
+import scipy.stats
+from jax.test_util import check_grads
+from scipy.spatial.distance import cdist
+
+import pacjax
+from pacjax.base import kernels
+from pacjax.inference.conditioning import condition
+from tests.learners import ADAM, CASES, trained
+from tests.support import KEY, pairs
+
+LEARNER = CASES["pacoh-gp-map"].learner
+RNG = np.random.default_rng(0)
+X, NEW, Y = RNG.normal(size=(6, 2)), RNG.normal(size=(3, 2)), RNG.normal(size=(6, 1))
+
+GRAMS = [
+    (kernels.constant(variance=2.0), lambda a, b: np.full((len(a), len(b)), 2.0)),
+    (kernels.linear(variance=2.0), lambda a, b: a @ b.T),
+    (
+        kernels.squared_exponential(length_scale=2.0),
+        lambda a, b: 0.5 * np.exp(-cdist(a, b, "sqeuclidean") / 16),
+    ),
+    (kernels.exponential(), lambda a, b: 0.5 * np.exp(-cdist(a, b) / np.sqrt(2))),
+]
+
+
+def test_a_sum_of_kernels_gives_the_textbook_evidence_and_posterior(float64):
+    gp = pacjax.base.gp(None, kernels.add(*(kernel for kernel, _ in GRAMS)))
+    data = pacjax.Data(X, Y)
+
+    @jax.jit
+    def compute():
+        params = gp.init(KEY, pacjax.data.summarize(pacjax.stack_tasks([data])))
+        prediction = gp.predict(params, gp.adapt(KEY, params, data, 1.0), NEW)
+        return gp.log_partition(KEY, params, data, 1.0)[0], prediction
+
+    def gram(a, b):
+        return sum(formula(a, b) for _, formula in GRAMS)
+
+    log_evidence, prediction = compute()
+    noise = 0.301**2
+    covariance = gram(X, X) + noise * np.eye(6)
+    gain = np.linalg.solve(covariance, gram(X, NEW)).T
+    variance = np.diag(gram(NEW, NEW) - gain @ gram(X, NEW)) + noise
+    wanted = scipy.stats.multivariate_normal(cov=covariance).logpdf(Y[:, 0])
+    np.testing.assert_allclose(log_evidence, wanted)
+    np.testing.assert_allclose(prediction.mean, gain @ Y)
+    np.testing.assert_allclose(prediction.std[:, 0], np.sqrt(variance))
+
+
+@pytest.mark.parametrize("size", [4, 12])
+def test_the_log_partitions_own_gradient_matches_finite_differences(size, float64):
+    @jax.jit
+    def log_partition(root, residual, noise):
+        return condition(root @ root.T, residual, np.arange(size) != 2, noise).log_partition
+
+    arguments = RNG.normal(size=(size, size)), RNG.normal(size=size), 0.7
+    check_grads(log_partition, arguments, order=1, modes=["rev"])
+
+
+def fit_and_predict(change, learner=LEARNER, x=X):
+    """Trains on changed toy tasks, then predicts a new task from six changed rows."""
+    tasks = pacjax.stack_tasks([change(*task) for task in pairs()])
+    state, _ = pacjax.fit(KEY, learner, tasks, ADAM, 300, tasks_per_step=6)
+    context = pacjax.Data(*change(*pairs(seed=3, sizes=[6])[0]))
+    return learner.predict(learner.adapt(KEY, state.shared, context), x)
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(1e6, 1e3), (0, 1e6), (0, 1e-6), (1e-6, 1e-9)])
+def test_the_targets_units_do_not_matter(offset, unit):
+    wanted = fit_and_predict(lambda x, y: (x, y))
+    found = fit_and_predict(lambda x, y: (x, offset + unit * y))
+    np.testing.assert_allclose((np.float64(found.mean) - offset) / unit, wanted.mean, atol=0.05)
+    np.testing.assert_allclose(found.std / unit, wanted.std, rtol=0.1)
+
+
+def test_a_column_that_was_constant_may_move_later():
+    def constant(x, y):
+        return np.column_stack([x[:, 0], np.full(len(x), 0.1)]), y
+
+    still, moved = (
+        fit_and_predict(constant, x=constant(X, Y)[0] + [0, shift]) for shift in (0, 1e-3)
+    )
+    assert np.ptp(still.mean) > 0.5
+    np.testing.assert_array_equal(moved.mean, still.mean)
+
+
+def test_duplicated_inputs_train_and_predict_their_target():
+    def repeated(x, y):
+        return np.repeat(x[:1], len(x), axis=0), np.repeat(y[:1], len(y))
+
+    x, y = repeated(*pairs(seed=3, sizes=[6])[0])
+    prediction = fit_and_predict(repeated, x=x)
+    np.testing.assert_allclose(prediction.mean, y, atol=0.02)
+    assert np.all(prediction.std < 0.1)
+
+
+def test_three_outputs_keep_their_own_units():
+    units = np.array([1, -1e3, 1e-3])
+    x, y = pairs(seed=3, sizes=[6])[0]
+    prediction = fit_and_predict(lambda x, y: (x, y[:, None] * units), x=x)
+    assert prediction.mean.shape == prediction.std.shape == (6, 3)
+    np.testing.assert_allclose(prediction.mean / units, np.tile(y[:, None], 3), atol=0.5)
+
+
+def test_no_rows_give_the_prior_and_one_row_narrows_it():
+    shared, (x, y) = trained("pacoh-gp-map").shared, pairs(seed=3, sizes=[1])[0]
+    prior, posterior = (
+        LEARNER.predict(LEARNER.adapt(KEY, shared, pacjax.Data(x[:rows], y[:rows])), x)
+        for rows in (0, 1)
+    )
+    assert 0 < posterior.std < prior.std
+    assert abs(posterior.mean - y) < abs(prior.mean - y)
+
+
+def test_a_nan_in_a_new_task_is_refused_with_its_row():
+    y = np.where(np.arange(6) == 4, np.nan, 0)
+    with pytest.raises(ValueError, match="y is nan in row 4"):
+        LEARNER.adapt(KEY, trained("pacoh-gp-map").shared, pacjax.Data(X, y))

@@ -1,0 +1,78 @@
+"""The step inside a user's own transformations, early stopping and divergence."""
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import pacjax
+from tests.learners import ADAM, CASES, train
+from tests.support import KEY, assert_trees_equal, toy_tasks
+
+NAME = "pacoh-gp-map"
+LEARNER = CASES[NAME].learner
+INIT, STEP = pacjax.trainer(LEARNER, ADAM, tasks_per_step=6)
+
+
+def test_your_own_jit_traces_the_step_once_and_follows_fit():
+    traces = []
+
+    @jax.jit
+    def step(state, tasks):
+        traces.append(None)
+        return STEP(state, tasks)
+
+    state, objectives = jax.jit(INIT)(KEY, toy_tasks()), []
+    for _ in range(5):
+        state, info = step(state, toy_tasks())
+        objectives.append(info.objective)
+    assert len(traces) == 1
+    np.testing.assert_allclose(objectives, train(NAME, num_steps=5)[1].objective, rtol=1e-3)
+
+
+def test_your_own_scan_under_your_own_vmap_follows_fit():
+    def run(key):
+        return jax.lax.scan(lambda state, _: STEP(state, tasks), INIT(key, tasks), length=5)[1]
+
+    tasks, keys = toy_tasks(), jax.random.split(KEY)
+    wanted = [train(NAME, key, num_steps=5)[1].objective for key in keys]
+    np.testing.assert_allclose(jax.jit(jax.vmap(run))(keys).objective, wanted, rtol=1e-3)
+
+
+def test_early_stopping_returns_the_best_state():
+    state, history = train(NAME, num_steps=20_000, validation=toy_tasks(seed=1), patience=300)
+    best = history.validation_steps[history.validation_loss.argmin()]
+    assert state.step == best
+    assert history.validation_steps[-1] == best + 300 < 20_000
+    assert_trees_equal(state.shared.params, train(NAME, num_steps=int(best))[0].shared.params)
+
+
+def test_divergence_names_its_step_and_keeps_the_last_finite_state():
+    optimizer = optax.adam(lambda step: jax.numpy.where(step < 130, 1e-2, np.inf))
+    with pytest.raises(pacjax.DivergenceError, match=r"step 131.*Lower the learning rate") as error:
+        pacjax.fit(KEY, LEARNER, toy_tasks(), optimizer, 500)
+    assert_trees_equal(
+        error.value.state.shared, pacjax.fit(KEY, LEARNER, toy_tasks(), optimizer, 130)[0].shared
+    )
+    assert len(error.value.history.objective) == 130
+
+
+def test_the_progress_bar_goes_to_stderr(capsys):
+    train(NAME, progress=True)
+    out, err = capsys.readouterr()
+    assert not out
+    assert "300/300" in err
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"tasks_per_step": 11}, "only 10 training tasks"),
+        ({"num_steps": 1e3}, "whole number"),
+        ({"tasks": [([0.0], [0.0])]}, "stack_tasks"),
+    ],
+)
+def test_a_mistake_is_named(keywords, message):
+    arguments = {"tasks": toy_tasks(), "optimizer": ADAM, "num_steps": 1, **keywords}
+    with pytest.raises((ValueError, TypeError), match=message):
+        pacjax.fit(KEY, LEARNER, **arguments)
