@@ -14,6 +14,7 @@ from .core.predictions import Classification as Classification
 from .core.predictions import Regression as Regression
 from .data import Batch as Batch
 from .data import Data as Data
+from .data import Stream as Stream
 from .data import Task as Task
 from .data import TaskSet as TaskSet
 from .data import sample_batch as sample_batch
@@ -41,10 +42,14 @@ from .meta import recipe as recipe
 from .meta import reptile as reptile
 from .storage import load as load
 from .storage import save as save
+from .training import CheckpointWarning as CheckpointWarning
 from .training import DivergenceError as DivergenceError
 from .training import History as History
+from .training import Progress as Progress
 from .training import State as State
+from .training import Sweep as Sweep
 from .training import fit as fit
+from .training import sweep as sweep
 from .training import trainer as trainer
 
 __version__: str

@@ -5,6 +5,7 @@ from pacjax.data.episodes import split_tasks
 from pacjax.data.sampling import split_task
 from pacjax.data.scaling import Scaling
 from pacjax.data.stacking import stack_tasks
+from pacjax.data.streams import Stream
 from pacjax.data.summary import Summary, summarize
 from pacjax.data.task import Data, Task
 from pacjax.data.task_set import TaskSet
@@ -13,6 +14,7 @@ __all__ = [
     "Batch",
     "Data",
     "Scaling",
+    "Stream",
     "Summary",
     "Task",
     "TaskSet",

@@ -1,5 +1,6 @@
 """Padded batches, gathered from a flat `TaskSet` inside the compiled step."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import jax
@@ -32,6 +33,16 @@ class Batch(NamedTuple):
             lambda a: jnp.concatenate([a, jnp.repeat(a[-1:], extra, axis=0)]), (self.task, self.ids)
         )
         return Batch(task, ids, jnp.pad(self.weights, (0, extra)))
+
+    def own_share(self, axis_name: Hashable | None) -> "Batch":
+        """This device's part of a batch that every device of the mapped axis holds."""
+        if axis_name is None:
+            return self
+        count, index = jax.lax.axis_size(axis_name), jax.lax.axis_index(axis_name)
+        return jax.tree.map(
+            lambda a: a.reshape(count, len(a) // count, *a.shape[1:])[index],
+            self.pad_to_multiple(count),
+        )
 
 
 def default_row_cap(num_rows: int, num_tasks: int) -> int:
@@ -71,19 +82,28 @@ def sample_ids(key: jax.Array, num_tasks: int, tasks_per_step: int | None) -> ja
 def make_batch(key: jax.Array, tasks: TaskSet, ids: AnyArray, max_rows: int | None = None) -> Batch:
     """The batch of the tasks at positions `ids`, with rows capped as in `sample_batch`."""
     ids = jnp.asarray(ids, jnp.int32)
-    caps = [max_rows or default_row_cap(len(part.y), len(tasks)) for part in tasks.parts]
-    task = jax.vmap(lambda i: gather_task(jax.random.fold_in(key, i), tasks, i, caps))(ids)
-    return Batch(task, ids, jnp.ones(len(ids)))
+    return gather_batch(key, tasks, ids, ids, row_caps(tasks, max_rows))
 
 
-def gather_task(key: jax.Array, tasks: TaskSet, index: jax.Array, caps: list[int]) -> Task:
-    """One task, padded or subsampled to at most `caps` rows of data and of query."""
-    keys = jax.random.split(key)
-    parts, sizes = zip(
-        *(_gather_rows(keys[i], part, index, caps[i]) for i, part in enumerate(tasks.parts)),
-        strict=True,
-    )
-    return Task(parts[0], parts[1] if tasks.query else None, sum(sizes))
+def row_caps(tasks: TaskSet, max_rows: int | None) -> tuple[int, ...]:
+    """The most rows of data, and of query, that a task brings to a batch."""
+    return tuple(max_rows or default_row_cap(len(part.y), len(tasks)) for part in tasks.parts)
+
+
+def gather_batch(
+    key: jax.Array, tasks: TaskSet, places: jax.Array, ids: jax.Array, caps: tuple[int, ...]
+) -> Batch:
+    """The tasks stored at `places`, under the `ids` that decide which of their rows are drawn."""
+
+    def of_task(place: jax.Array, index: jax.Array) -> Task:
+        keys = jax.random.split(jax.random.fold_in(key, index))
+        parts, sizes = zip(
+            *(_gather_rows(keys[i], part, place, caps[i]) for i, part in enumerate(tasks.parts)),
+            strict=True,
+        )
+        return Task(parts[0], parts[1] if tasks.query else None, sum(sizes))
+
+    return Batch(jax.vmap(of_task)(places, ids), ids, jnp.ones(len(ids)))
 
 
 def _gather_rows(key: jax.Array, rows: Rows, index: jax.Array, cap: int) -> tuple[Data, jax.Array]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
@@ -67,6 +68,8 @@ class Hosts(NamedTuple):
 
     def gather(self, value: Any) -> list[Any]:
         """Every process's JSON value."""
+        if self.size == 1:
+            return [value]
         parts = self.join(np.frombuffer(json.dumps(value).encode(), np.uint8))
         return [json.loads(part.tobytes()) for part in parts]
 
@@ -78,6 +81,27 @@ class Hosts(NamedTuple):
                 raise ValueError(
                     f"Processes 0 and {rank} differ in {what}: {first} and {other}. {cure}"
                 )
+
+
+def own_shards(mesh: Mesh) -> list[int]:
+    """The places on the task axis whose devices belong to this process."""
+    owners = [{device.process_index for device in row} for row in mesh.devices]
+    if any(len(row) > 1 for row in owners):
+        raise ValueError(
+            'The "particles" axis crosses from one process to another, but a task lives on one '
+            "process only. Sort the devices by process_index, and let that axis divide "
+            "jax.local_device_count()."
+        )
+    return [place for place, row in enumerate(owners) if jax.process_index() in row]
+
+
+def arrays_of(tree: Any) -> tuple[Any, Any]:
+    """`jax.numpy` and a traced tree; or else NumPy and the tree on the host.
+
+    NumPy needs neither a compilation nor a device's memory, which a task set may exceed.
+    """
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return (jnp, tree) if traced else (np, jax.device_get(tree))
 
 
 def is_key(array: AnyArray) -> bool:
@@ -106,6 +130,20 @@ def to_devices(tree: Any, mesh: Mesh, *split: Any) -> Any:
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
     return map_arrays(put, tree)
+
+
+def from_shards(shards: list[Any], mesh: Mesh) -> Any:
+    """Stack every process's trees, one for each of its `own_shards`, along the task axis."""
+    sharding, places = NamedSharding(mesh, PartitionSpec(TASKS)), own_shards(mesh)
+
+    def put(*arrays: AnyArray) -> jax.Array:
+        def piece(index: Any) -> np.ndarray:
+            return np.asarray(arrays[places.index(index[0].start or 0)])[None]
+
+        shape = mesh.shape[TASKS], *np.shape(arrays[0])
+        return jax.make_array_from_callback(shape, sharding, piece)
+
+    return jax.tree.map(put, *shards)
 
 
 def to_host(tree: Any) -> Any:

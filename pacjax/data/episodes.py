@@ -29,11 +29,12 @@ def split_tasks(
     if shots is None and tasks.query is not None:
         return tasks
     rows = tasks.data
-    rank = rows.positions
-    if not ordered:
-        generator = np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
-        rank[np.lexsort((generator.random(len(rank)), rows.owners))] = rows.positions
-    in_support = rank < (rows.sizes[rows.owners] // 2 if shots is None else shots)
+    counts = np.broadcast_to(rows.sizes // 2 if shots is None else shots, rows.sizes.shape)
+    if ordered:
+        in_support = rows.positions < counts[rows.owners]
+    else:
+        seed = np.asarray(jax.random.bits(key, (4,), np.uint32))
+        in_support = rows.thin(np.random.default_rng(seed), counts)
     return TaskSet(rows.keep(in_support), tasks.query or rows.keep(~in_support), tasks.num_classes)
 
 

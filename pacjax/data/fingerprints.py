@@ -5,10 +5,9 @@ import itertools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from pacjax.data.devices import Hosts
+from pacjax.data.devices import Hosts, arrays_of
 from pacjax.data.task import AnyArray, Data
 from pacjax.data.task_set import Rows, TaskSet
 
@@ -19,11 +18,9 @@ def fingerprints(tasks: TaskSet) -> AnyArray:
     """A 48-bit hash of each task's rows, whatever their order and query split: `[tasks, 2]`.
 
     The halves are whole numbers stored as float32, which holds 24 bits exactly, so that a tree
-    that carries them can still be differentiated. Outside jit NumPy does the work, which needs
-    neither a compilation nor a device's memory.
+    that carries them can still be differentiated.
     """
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tasks))
-    xp, tasks = (jnp, tasks) if traced else (np, jax.device_get(tasks))
+    xp, tasks = arrays_of(tasks)
     halves = [sum(_sum_of_rows(xp, part, salt) for part in tasks.parts) for salt in (1, 2)]
     return (xp.stack(halves, axis=-1) >> 8).astype(xp.float32)
 

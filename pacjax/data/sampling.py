@@ -20,6 +20,11 @@ def sample_indices(key: jax.Array, size: AnyArray, count: int) -> jax.Array:
     return ((index + bits[-1] % size) % size).astype(jnp.int32)
 
 
+def most_in_range(size: int, count: int, width: int) -> int:
+    """The most indices that `sample_indices` can draw from any `width` neighbours."""
+    return min(width, count, -(-(width - 1) // (size // count)) + 1)
+
+
 def split_task(
     key: jax.Array, task: Task, support_size: int | None = None, *, min_query: int = 1
 ) -> tuple[Data, Data]:

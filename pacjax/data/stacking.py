@@ -26,7 +26,7 @@ def stack_tasks(tasks: Iterable[Sequence[AnyArray]]) -> TaskSet:
     >>> len(tasks), tasks.sizes.tolist()
     (2, [2, 1])
     """
-    items = [_as_task(task, i) for i, task in enumerate(tasks)]
+    items = [as_task(task, i) for i, task in enumerate(tasks)]
     if not items:
         raise ValueError("There are no tasks. Pass a list of (x, y) pairs, one for each task.")
     data = [_checked(task.data, f"Task {i}") for i, task in enumerate(items)]
@@ -50,7 +50,8 @@ def stack_tasks(tasks: Iterable[Sequence[AnyArray]]) -> TaskSet:
     return TaskSet(parts[0], parts[1] if query else None, int(y.max()) + 1 if are_labels else None)
 
 
-def _as_task(task: Sequence[AnyArray], index: int) -> Task:
+def as_task(task: Sequence[AnyArray], index: int) -> Task:
+    """A `Task` from one, from `Data` or from an `(x, y)` pair."""
     if isinstance(task, Task):
         return task
     if isinstance(task, Data) or (isinstance(task, tuple | list) and len(task) == 2):

@@ -3,9 +3,11 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
-from pacjax.data.task_set import TaskSet
+from pacjax.data.devices import Hosts, arrays_of
+from pacjax.data.task import AnyArray
+from pacjax.data.task_set import TaskSet, most_classes
 
 
 @jax.tree_util.register_dataclass
@@ -35,28 +37,43 @@ class Summary:
     num_classes: int | None = dataclasses.field(metadata={"static": True})
 
 
-def summarize(tasks: TaskSet) -> Summary:
-    """The `Summary` of a task set. Works under jit and vmap."""
-    x = jnp.concatenate([part.x for part in tasks.parts])
-    y = jnp.concatenate([part.y for part in tasks.parts])
-    sizes = jnp.asarray(tasks.sizes, float)
-    return Summary(
-        *_moments(x.reshape(-1, x.shape[-1])),
-        *_moments(y),
-        min_size=sizes.min(),
-        harmonic_size=1 / jnp.mean(1 / sizes),
-        x_shape=x.shape[1:],
-        x_dtype=x.dtype.name,
-        num_tasks=len(tasks),
-        num_classes=tasks.num_classes,
+def summarize(tasks: TaskSet, hosts: Hosts = Hosts()) -> Summary:
+    """The `Summary` of a task set, or of the sets of all `hosts`. Works under jit and vmap."""
+    xp, tasks = arrays_of(tasks)
+    dtype = jax.dtypes.canonicalize_dtype(float)
+
+    def pooled(value: AnyArray) -> AnyArray:
+        return value[None] if hosts.size == 1 else np.concatenate(hosts.join(value[None]))
+
+    def mean(values: AnyArray) -> AnyArray:
+        total = pooled(values.sum(axis=0, dtype=float)).sum(axis=0)
+        return (total / pooled(np.float64(len(values))).sum()).astype(dtype)
+
+    def moments(parts: list[AnyArray]) -> tuple[AnyArray, AnyArray]:
+        # Mapping to [0, 1] first keeps float32 sums accurate at any offset and any scale.
+        values = xp.concatenate(parts, dtype=dtype)
+        low = pooled(values.min(axis=0)).min(axis=0)
+        spread = pooled(values.max(axis=0)).max(axis=0) - low
+        varies = spread > 2 * np.finfo(dtype).eps * abs(low)
+        values -= low
+        values /= xp.where(varies, spread, 1)
+        centre = mean(values)
+        values -= centre
+        values *= values
+        return low + spread * centre, xp.where(varies, spread * xp.sqrt(mean(values)), 0)
+
+    x, sizes = tasks.data.x, xp.asarray(tasks.sizes, dtype)
+    arrays = (
+        *moments([part.x.reshape(-1, x.shape[-1]) for part in tasks.parts]),
+        *moments([part.y for part in tasks.parts]),
+        pooled(sizes.min()).min(),
+        1 / mean(1 / sizes),
     )
-
-
-def _moments(values: jax.Array) -> tuple[jax.Array, jax.Array]:
-    # Mapping to [0, 1] first keeps float32 sums accurate at any offset and any scale.
-    values = values.astype(float)
-    low = values.min(axis=0)
-    spread = values.max(axis=0) - low
-    varies = spread > 2 * jnp.finfo(values.dtype).eps * jnp.abs(low)
-    unit = (values - low) / jnp.where(varies, spread, 1)
-    return low + spread * unit.mean(axis=0), jnp.where(varies, spread * unit.std(axis=0), 0)
+    counts, classes = zip(*hosts.gather([len(tasks), tasks.num_classes]), strict=True)
+    return Summary(  # type: ignore[misc]
+        *(xp.asarray(array, dtype) for array in arrays),
+        x_shape=x.shape[1:],
+        x_dtype=jax.dtypes.canonicalize_dtype(x.dtype).name,
+        num_tasks=sum(counts),
+        num_classes=most_classes(classes),
+    )

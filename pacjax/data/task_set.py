@@ -1,7 +1,7 @@
 """Ragged sets of tasks, stored flat so that memory is linear in the number of rows."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import overload
 
 import jax
@@ -54,6 +54,20 @@ class Rows:
         sizes = offsets[ids + 1] - offsets[ids]
         index = np.arange(sizes.sum()) + np.repeat(offsets[ids] - (np.cumsum(sizes) - sizes), sizes)
         return Rows.from_sizes(np.asarray(self.x)[index], np.asarray(self.y)[index], sizes)
+
+    def thin(self, generator: np.random.Generator, counts: AnyArray) -> np.ndarray:
+        """Marks `counts` random rows of each task, or all of a smaller one. Host only."""
+        rank, owners = self.positions, self.owners
+        rank[np.lexsort((generator.random(len(rank)), owners))] = self.positions
+        return rank < np.broadcast_to(counts, self.sizes.shape)[owners]
+
+    def window(self, ids: np.ndarray, width: int, skips: AnyArray = 0) -> tuple[Data, np.ndarray]:
+        """Each task's next `width` rows after `skips`, padded, and their indices. Host only."""
+        index = (self.offsets[ids] + skips)[..., None] + np.arange(width)
+        mask = index < self.offsets[ids + 1][..., None]
+        x, y = (np.zeros((*mask.shape, *a.shape[1:]), a.dtype) for a in (self.x, self.y))
+        x[mask], y[mask] = self.x[index[mask]], self.y[index[mask]]
+        return Data(x, y, mask), index
 
 
 @jax.tree_util.register_dataclass
@@ -108,6 +122,36 @@ class TaskSet:
 
     def __iter__(self) -> Iterator[Task]:
         return (self[i] for i in range(len(self)))
+
+
+def row_format(tasks: TaskSet) -> str:
+    """In words, what sets of tasks must have in common to be trained on together."""
+    x, y = tasks.data.x, tasks.data.y
+    return f"x {x.shape[1:]} and y {y.shape[1:]}, {'with' if tasks.query else 'without'} a query"
+
+
+def join_tasks(sets: Sequence[TaskSet]) -> TaskSet:
+    """The tasks of several sets, in order. Host only."""
+    formats = list(dict.fromkeys(map(row_format, sets)))
+    if len(formats) > 1:
+        raise ValueError(
+            f"Some tasks have rows of {formats[0]}, and others of {formats[1]}. Make them alike."
+        )
+    parts = [
+        Rows.from_sizes(
+            np.concatenate([part.x for part in same]),
+            np.concatenate([part.y for part in same]),
+            np.concatenate([part.sizes for part in same]),
+        )
+        for same in zip(*jax.device_get([tasks.parts for tasks in sets]), strict=True)
+    ]
+    classes = most_classes([tasks.num_classes for tasks in sets])
+    return TaskSet(parts[0], parts[1] if sets[0].query else None, classes)
+
+
+def most_classes(counts: Sequence[int | None]) -> int | None:
+    """The `num_classes` of several sets together."""
+    return None if None in counts else max(count or 0 for count in counts)
 
 
 def require_task_set(tasks: object, name: str = "tasks") -> None:

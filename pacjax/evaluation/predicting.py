@@ -70,8 +70,8 @@ def predict_tasks(
         per_call = num_devices * min(max(CALL_BUDGET // cost, 1), MAX_BLOCKS_PER_CALL, share)
         for start in range(0, len(owners), per_call):
             chosen = np.minimum(np.arange(start, start + per_call), len(owners) - 1)
-            data, _ = _window(context, owners[chosen], 0, width)
-            new, index = _window(query, owners[chosen], skips[chosen], block)
+            data, _ = context.window(owners[chosen], width)
+            new, index = query.window(owners[chosen], block, skips[chosen])
             blocks = owners[chosen], data, new.x
             blocks = blocks if mesh is None else to_devices(blocks, mesh, AXES)
             prediction = to_host(_predict_blocks(learner, mesh, common, blocks))
@@ -109,15 +109,6 @@ def _predict_blocks(learner: MetaLearner, mesh: Mesh | None, common: Any, blocks
         return learner.predict(learner.adapt(jax.random.fold_in(key, index), shared, data), x)
 
     return jax.vmap(of_block)(*blocks)
-
-
-def _window(rows: Rows, ids: np.ndarray, skips: Any, width: int) -> tuple[Data, np.ndarray]:
-    """Up to `width` rows of each task after its first `skips`, padded, and where they came from."""
-    index = (rows.offsets[ids] + skips)[:, None] + np.arange(width)
-    mask = index < rows.offsets[ids + 1][:, None]
-    x, y = (np.zeros((*mask.shape, *a.shape[1:]), a.dtype) for a in (rows.x, rows.y))
-    x[mask], y[mask] = rows.x[index[mask]], rows.y[index[mask]]
-    return Data(x, y, mask), index
 
 
 def _power_of_two(size: float) -> int:

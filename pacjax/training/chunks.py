@@ -1,38 +1,94 @@
 """Many steps in one compiled call."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh, PartitionSpec
 
-from pacjax.core.learner import PyTree
-from pacjax.training.step import Info, State
+from pacjax.core.learner import MetaLearner, PyTree
+from pacjax.data.devices import PARTICLES, TASKS
+from pacjax.training.feeds import Draw, Inputs
+from pacjax.training.gradients import Axes, Info
+from pacjax.training.step import State, update
 
-CHUNK_STEPS = 100
+MAX_CHUNK_STEPS = 10_000
+CHUNK_SECONDS = 1.0
+
+# The state reached, the steps' info, and whether all of it is finite.
+Outcome = tuple[State, Info, jax.Array]
 
 
-def scan_steps(
-    step: Callable[[State, PyTree], tuple[State, Info]],
+def take_steps(
+    step: Callable[[State, jax.Array], tuple[State, Info]],
     state: State,
-    tasks: PyTree,
     count: jax.Array,
-) -> tuple[State, Info]:
-    """Take `count` steps, at most `CHUNK_STEPS`. Entries of the stacked info past them are zero.
+    most: int = MAX_CHUNK_STEPS,
+) -> Outcome:
+    """Call `step(state, index)` `count` times. The info is padded with zeros to `most` steps.
 
-    `count` is traced, so one compilation serves a run of any length.
+    `count` is traced, so one compilation serves any length, and how a run is cut into chunks
+    changes no bit of it.
     """
     # Traced once, though it is used twice below.
     step = jax.jit(step)
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state, tasks)[1])
+    count = jnp.asarray(count, jnp.int32)
+    shapes = jax.eval_shape(step, state, count)[1]
 
-    def body(state: State, index: jax.Array) -> tuple[State, Info]:
-        return jax.lax.cond(index < count, step, lambda state, _: (state, blank), state, tasks)
+    def body(index: jax.Array, carry: tuple[State, Info]) -> tuple[State, Info]:
+        state, info = step(carry[0], index)
+        write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
+        return state, jax.tree.map(write, carry[1], info)
 
-    return jax.lax.scan(body, state, jnp.arange(CHUNK_STEPS))
+    blank = jax.tree.map(lambda a: jnp.zeros((most, *a.shape), a.dtype), shapes)
+    state, infos = jax.lax.fori_loop(jnp.int32(0), count, body, (state, blank))
+    leaves = jax.tree.leaves((state.shared.params, state.local, infos.objective))
+    return state, infos, functools.reduce(jnp.logical_and, (jnp.isfinite(a).all() for a in leaves))
 
 
-def all_finite(tree: PyTree) -> jax.Array:
-    """Whether no leaf holds a NaN or an infinity."""
-    checks = (jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
-    return functools.reduce(jnp.logical_and, checks, jnp.asarray(True))
+@functools.lru_cache(maxsize=16)
+def compile_chunk(
+    learner: MetaLearner, optimizer: optax.GradientTransformation, draw: Draw, mesh: Mesh | None
+) -> Callable[[State, Inputs, int], Outcome]:
+    """`chunk(state, inputs, count)`, which steps on the batches that `draw` makes of `inputs`."""
+    axes = Axes()
+    if mesh is not None:
+        axes = Axes(TASKS, PARTICLES if mesh.shape[PARTICLES] > 1 else None)
+
+    def chunk(state: State, inputs: Inputs, count: jax.Array) -> Outcome:
+        if mesh is not None:
+            inputs = inputs._replace(split=jax.tree.map(lambda a: a[0], inputs.split))
+
+        def step(state: State, index: jax.Array) -> tuple[State, Info]:
+            return update(learner, optimizer, state, *draw(state, inputs, index, axes.tasks), axes)
+
+        state, infos, finite = take_steps(step, state, count)
+        return state, infos, finite if mesh is None else jax.lax.psum(~finite, TASKS) == 0
+
+    if mesh is None:
+        return jax.jit(chunk)
+    whole, split = PartitionSpec(), PartitionSpec(TASKS)
+    specs: PyTree = [whole] * len(State._fields)
+    layout = State(*specs).map_per_task(lambda _: (split, split))
+    ins, outs = (layout, Inputs(split, whole), whole), (layout, whole, whole)
+    return jax.jit(jax.shard_map(chunk, mesh=mesh, in_specs=ins, out_specs=outs, check_vma=False))
+
+
+class Pace:
+    """Sizes chunks to about a second: the host then costs little, and a signal is heard soon."""
+
+    def __init__(self, most: int = MAX_CHUNK_STEPS) -> None:
+        self.steps, self._most, self._quickest, self._compiled = 1, most, math.inf, False
+
+    def observe(self, steps: int, seconds: float) -> None:
+        """Learn from a chunk that was timed."""
+        wanted = CHUNK_SECONDS
+        if self._compiled:
+            # A call has a fixed cost, which grows with per-task state and must stay a small share.
+            self._quickest = min(self._quickest, seconds)
+            wanted = max(wanted, 5 * self._quickest)
+        self._compiled = True
+        self.steps = min(math.ceil(steps * wanted / max(seconds, 1e-6)), self._most)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pacjax.core.learner import Shared
 from pacjax.training.step import State
 
 
@@ -21,6 +22,21 @@ class History(NamedTuple):
     terms: dict[str, np.ndarray]
     validation_steps: np.ndarray
     validation_loss: np.ndarray
+
+
+class Progress(NamedTuple):
+    """What a callback is told.
+
+    Attributes:
+        step: The number of steps taken.
+        shared: What has been learned so far.
+        scalars: The "objective" and the learner's task terms, averaged over the steps since the
+            last call, and the "validation_loss" if there are validation tasks.
+    """
+
+    step: int
+    shared: Shared
+    scalars: dict[str, float]
 
 
 class DivergenceError(FloatingPointError):

@@ -1,33 +1,41 @@
-"""The training loop."""
+"""`fit`: from a learner and tasks to a trained state."""
 
+import contextlib
 import functools
-import math
-from collections.abc import Callable
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 import optax
-from threadpoolctl import threadpool_limits
-from tqdm import tqdm
+from jax.sharding import Mesh
 
-from pacjax.core.learner import MetaLearner
-from pacjax.data import TaskSet
+from pacjax.core.learner import MetaLearner, Shared
+from pacjax.data import Stream, TaskSet
 from pacjax.data.checks import require_count
-from pacjax.data.fingerprints import fingerprints
+from pacjax.data.devices import standard_mesh
+from pacjax.data.fingerprints import as_numbers, digest, fingerprints
+from pacjax.data.streams import Sampler
 from pacjax.data.task_set import require_task_set
-from pacjax.training.chunks import CHUNK_STEPS, all_finite, scan_steps
-from pacjax.training.history import DivergenceError, History
-from pacjax.training.step import Info, State, trainer
-from pacjax.training.validation import Best, validation_episodes, validation_loss
+from pacjax.training.checkpoints import Checkpoints
+from pacjax.training.feeds import Feed, FunctionFeed, SetFeed, ShardFeed
+from pacjax.training.history import DivergenceError, History, Progress
+from pacjax.training.prefetch import IteratorFeed
+from pacjax.training.record import Record, named, shapes
+from pacjax.training.run import Diverged, Run, training
+from pacjax.training.starting import fresh_state, hyper_parameters, warm_state
+from pacjax.training.step import State, with_seen
+from pacjax.training.validation import validation_episodes, validation_loss
 
-# (state, count) -> state, the steps' info, whether all of it is finite
-Advance = Callable[[State, int], tuple[State, Info, bool]]
+Tasks = TaskSet | Stream | Sampler | Iterator[Any]
 
 
 def fit(
     key: jax.Array,
     learner: MetaLearner,
-    tasks: TaskSet,
+    tasks: Tasks,
     optimizer: optax.GradientTransformation,
     num_steps: int,
     *,
@@ -35,107 +43,158 @@ def fit(
     max_rows: int | None = None,
     validation: TaskSet | None = None,
     patience: int | None = 1000,
+    start: State | Shared | None = None,
+    mesh: Mesh | None = None,
+    checkpoint_dir: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float = 30.0,
+    callback: Callable[[Progress], Any] | None = None,
     progress: bool | None = None,
 ) -> tuple[State, History]:
-    """Meta-train `learner` on `tasks`, in compiled chunks of 100 steps.
+    """Meta-train `learner` on `tasks`, in compiled chunks of steps.
 
     Args:
         key: Decides the initialisation and every draw.
         learner: The algorithm, such as `pacjax.pacoh(pacjax.base.gp())`.
-        tasks: From `stack_tasks` or `pacjax.environments`.
+        tasks: From `stack_tasks` or `pacjax.environments`, or a source of them; see `Stream`.
         optimizer: Any optax optimiser.
         num_steps: The most steps to take. Zero gives the learner without meta-training.
         tasks_per_step, max_rows: The size of a batch; see `sample_batch`.
-        validation: Other tasks, scored by log-likelihood after each chunk. The best state is
+        validation: Other tasks, scored by log-likelihood every 100 steps. The best state is
             returned. Each is split in half, unless it has a query (see `split_tasks`).
         patience: Stop after this many steps without a better validation score; None never does.
+        start: A `Shared` whose parameters and scaling to begin with, or a `State` to take
+            `num_steps` further, with its own key. Hyper-parameters are those of `learner`.
+        mesh: Devices with the axis "tasks", "particles" or both. If it spans several processes,
+            each passes its own training tasks, and otherwise the same arguments.
+        checkpoint_dir: A folder to resume from. The run is saved there every
+            `checkpoint_seconds`, at its end, and on SIGTERM, after which the process exits.
+        callback: Called with a `Progress` every 100 steps and at the end, on the first process
+            only. Returning True stops the run.
         progress: Whether to draw a bar on stderr. By default, only on a terminal.
 
     Raises:
         DivergenceError: On a NaN or infinity, carrying the last finite state.
     """
-    require_task_set(tasks)
     require_count(0, num_steps=num_steps)
-    require_count(patience=patience)
-    init, chunk = _compile(learner, optimizer, tasks_per_step, max_rows)
-    on_device = jax.device_put(tasks)
-    state = init(key, on_device)
-
-    def advance(state: State, count: int) -> tuple[State, Info, bool]:
-        state, info, finite = chunk(state, on_device, count)
-        return state, jax.tree.map(lambda a: np.asarray(a)[:count], info), bool(finite)
-
-    infos: list[Info] = []
-    scores: dict[int, float] = {}
-    best, earlier = Best(state), state
-    validation_key = jax.random.fold_in(key, 2)
-    episodes = None if validation is None else validation_episodes(validation_key, validation)
-    bar = tqdm(total=num_steps, unit="step", disable=None if progress is None else not progress)
-    # XLA already spreads work over the cores; BLAS threads on top slow Cholesky factors tenfold.
-    with bar, threadpool_limits(1, "blas"):
-        for start in range(0, num_steps, CHUNK_STEPS):
-            done = min(start + CHUNK_STEPS, num_steps)
-            reached, info, finite = advance(state, done - start)
-            infos.append(info)
-            if not finite:
-                step, last = _find_divergence(advance, earlier, done)
-                last = _remember(last, validation)
-                raise DivergenceError(step, last, _history(infos, scores, int(last.step)))
-            earlier, state = state, reached
-            shown = {"objective": float(info.objective.mean())}
-            if episodes is not None:
-                scores[done] = validation_loss(validation_key, learner, state.shared, episodes)
-                best = best.update(state, scores[done])
-                shown["validation"] = scores[done]
-            bar.set_postfix(shown, refresh=False)
-            bar.update(done - start)
-            if scores and done - int(best.state.step) >= (patience or math.inf):
-                break
-    if scores and best.loss == math.inf:
-        raise FloatingPointError(
-            "The validation loss was never finite. Check that the validation tasks have the units "
-            "and classes of the training tasks, and lower any inner learning rate."
+    require_count(patience=patience, tasks_per_step=tasks_per_step, max_rows=max_rows)
+    if not checkpoint_seconds >= 0:
+        raise ValueError(f"checkpoint_seconds={checkpoint_seconds!r}, but it cannot be negative.")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback={callback!r} is not a function. Try callback=print.")
+    mesh = None if mesh is None else standard_mesh(mesh)
+    validate = episodes = None
+    if validation is not None:
+        validation_key = jax.random.fold_in(key, 2)
+        episodes = validation_episodes(validation_key, validation)
+        validate = functools.partial(
+            validation_loss, validation_key, learner, episodes=episodes, mesh=mesh
         )
-    return _remember(best.state if scores else state, validation), _history(infos, scores)
+    with contextlib.ExitStack() as stack:
+        feed = _feed(key, tasks, num_steps, tasks_per_step, max_rows, mesh)
+        stack.callback(feed.close)
+        state = fresh_state(key, learner, optimizer, feed.summary, mesh)
+        if state.local is not None and not isinstance(tasks, TaskSet):
+            raise ValueError(
+                "This learner keeps state for each training task, and a stream's tasks never "
+                "return. Pass a TaskSet, or choose a learner without such state."
+            )
+        state = state if start is None else warm_state(state, start, feed.seen())
+        record = checkpoints = None
+        if checkpoint_dir is not None or feed.hosts.size > 1:
+            run = _describe(learner, state, feed, start, validation)
+            run |= {"tasks_per_step": tasks_per_step, "max_rows": max_rows}
+            course = [num_steps, patience, callback is None, checkpoint_dir is None]
+            _require_agreement(feed, run, course)
+        if checkpoint_dir is not None:
+            checkpoints = Checkpoints(checkpoint_dir, checkpoint_seconds, feed, run)
+            record = checkpoints.resume(state, num_steps)
+            stack.enter_context(checkpoints.catching_sigterm())
+        record = record or Record(feed.place(state))
+        del state
+
+        def finish(state: State) -> State:
+            if mesh is not None:
+                whole = feed.collect(state)
+                state = jax.device_put(whole.map_per_task(lambda _: (None, None)))
+                state = state.map_per_task(lambda _: (whole.local, whole.local_optimizer_state))
+            return with_seen(state, _seen(feed, validation, start))
+
+        bar = stack.enter_context(training(num_steps, record.done, progress, feed.hosts))
+        loop = Run(learner, optimizer, feed, record, validate, callback, checkpoints, bar)
+        try:
+            loop.train(num_steps, patience)
+        except Diverged as error:
+            step, last, end = error.args
+            raise DivergenceError(step, finish(last), record.history(end)) from None
+        if record.losses and record.best is None:
+            raise FloatingPointError(
+                "The validation loss was never finite. Check that the validation tasks have the "
+                "units and classes of the training tasks, and lower any inner learning rate."
+            )
+        return finish(record.best or record.state), record.history()
 
 
-@functools.lru_cache(maxsize=16)
-def _compile(
-    learner: MetaLearner,
-    optimizer: optax.GradientTransformation,
+def _feed(
+    key: jax.Array,
+    tasks: Tasks,
+    num_steps: int,
     tasks_per_step: int | None,
     max_rows: int | None,
-) -> tuple[Callable[..., State], Callable[..., tuple[State, Info, jax.Array]]]:
-    init, step = trainer(learner, optimizer, tasks_per_step=tasks_per_step, max_rows=max_rows)
-
-    def chunk(state: State, tasks: TaskSet, count: jax.Array) -> tuple[State, Info, jax.Array]:
-        state, info = scan_steps(step, state, tasks, count)
-        return state, info, all_finite((state.shared.params, state.local, info.objective))
-
-    return jax.jit(init), jax.jit(chunk)
-
-
-def _find_divergence(advance: Advance, state: State, end: int) -> tuple[int, State]:
-    """Replay single steps from a sound state, which spares healthy runs a check in each step."""
-    sound = state
-    for step in range(int(state.step), end):
-        reached, info, finite = advance(state, 1)
-        if not np.isfinite(info.objective).all():
-            return step, sound
-        if not finite:
-            return step + 1, state
-        sound, state = state, reached
-    return end, sound
+    mesh: Mesh | None,
+) -> Feed:
+    if callable(tasks) or isinstance(tasks, Iterator):
+        tasks = Stream(tasks)
+    if not isinstance(tasks, Stream):
+        require_task_set(tasks)
+        if mesh is None:
+            return SetFeed(tasks, tasks_per_step, max_rows)
+        return ShardFeed(tasks, tasks_per_step, max_rows, mesh)
+    key = jax.random.fold_in(key, 3)
+    if callable(tasks.source):
+        return FunctionFeed(key, tasks, tasks_per_step, max_rows, mesh)
+    if tasks_per_step is not None:
+        raise ValueError("Each item of an iterator is one step's batch. Omit tasks_per_step.")
+    return IteratorFeed(key, tasks, num_steps, max_rows, mesh)
 
 
-def _remember(state: State, validation: TaskSet | None) -> State:
-    if validation is None:
-        return state
-    seen = jax.numpy.concatenate([state.shared.seen, fingerprints(validation)])  # type: ignore
-    return state._replace(shared=state.shared._replace(seen=seen))
+def _describe(
+    learner: MetaLearner,
+    state: State,
+    feed: Feed,
+    start: State | Shared | None,
+    validation: TaskSet | None,
+) -> dict[str, Any]:
+    """What makes two calls the same run, as JSON values."""
+    origin = None
+    if start is not None:
+        arrays = named(state.shared.params).values()
+        origin = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+    return {
+        "learner": learner.config,
+        "hyper-parameters": {name: float(a) for name, a in hyper_parameters(state.shared).items()},
+        "tasks": feed.identity(),
+        "the checksum of the validation tasks": validation and digest(validation),
+        "the checksum of start": origin,
+        "the key": np.asarray(state.key).tobytes().hex()[:16],
+        "state": shapes(state),
+    }
 
 
-def _history(infos: list[Info], scores: dict[int, float], end: int | None = None) -> History:
-    parts = [tuple(info) for info in infos] or [(np.zeros(0), {})]
-    objective, terms = jax.tree.map(lambda *a: np.concatenate(a)[:end], *parts)
-    return History(objective, terms, np.array(list(scores), int), np.array(list(scores.values())))
+def _require_agreement(feed: Feed, run: dict[str, Any], course: list[Any]) -> None:
+    cure = "Apart from the training tasks, pass the same arguments on every process."
+    for name, value in run.items():
+        feed.hosts.require_same(value, name, cure)
+    what = "num_steps, patience, or whether they have a callback and a checkpoint_dir"
+    feed.hosts.require_same(course, what, cure)
+
+
+def _seen(feed: Feed, validation: TaskSet | None, start: State | Shared | None) -> jax.Array:
+    """The training tasks' fingerprints in order, then those of all others that had a say."""
+    seen = feed.seen()
+    if validation is not None:
+        seen = np.concatenate([seen, fingerprints(validation)])
+    earlier = (start.shared if isinstance(start, State) else start) if start else None
+    if earlier is not None and earlier.seen is not None:
+        known = np.isin(as_numbers(earlier.seen), as_numbers(seen))
+        seen = np.concatenate([seen, np.asarray(earlier.seen)[~known]])
+    return jax.device_put(seen)

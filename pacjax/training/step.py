@@ -1,4 +1,4 @@
-"""The pure training step. Batching over tasks and particles happens here and nowhere else."""
+"""The pure training step."""
 
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
+from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Batch, Summary, TaskSet, make_batch, summarize
 from pacjax.data.batch import sample_ids
 from pacjax.data.checks import require_count
+from pacjax.data.devices import map_arrays
 from pacjax.data.fingerprints import fingerprints
 from pacjax.data.task_set import require_task_set
+from pacjax.training.gradients import Axes, Info, gradients
 
 
 class State(NamedTuple):
@@ -35,12 +37,10 @@ class State(NamedTuple):
     local_optimizer_state: PyTree
     summary: Summary
 
-
-class Info(NamedTuple):
-    """A step's objective and task terms before its update, averaged over tasks and particles."""
-
-    objective: jax.Array
-    terms: Terms
+    def map_per_task(self, function: Callable[[PyTree], PyTree]) -> "State":
+        """The state with `function` applied to its parts that have a row for each task."""
+        local, optimizer_state = function((self.local, self.local_optimizer_state))
+        return self._replace(local=local, local_optimizer_state=optimizer_state)
 
 
 class Trainer(NamedTuple):
@@ -69,66 +69,83 @@ def trainer(
             only when that task is in the batch.
         tasks_per_step, max_rows: How to draw from a `TaskSet`; see `sample_batch`.
         axis_name: The mapped axis over which a `Batch` is split, with the state replicated.
+            Of a `TaskSet`, which is replicated too, each device takes its share of the draw.
     """
     require_count(tasks_per_step=tasks_per_step, max_rows=max_rows)
-    chained = optax.chain(learner.precondition, optimizer)
 
     def init(key: jax.Array, tasks: TaskSet) -> State:
         require_task_set(tasks)
-        learner_key, step_key = jax.random.split(key)
-        summary = summarize(tasks)
-        shared, local = learner.init(learner_key, summary)
-        return State(
-            step=jnp.zeros((), jnp.int32),
-            key=jax.random.bits(step_key, (3, 2), jnp.uint32),
-            shared=shared._replace(seen=fingerprints(tasks)),
-            local=local,
-            optimizer_state=chained.init(shared.params),
-            local_optimizer_state=None if local is None else jax.vmap(optimizer.init)(local),
-            summary=summary,
-        )
+        return with_seen(begin(learner, optimizer, key, summarize(tasks)), fingerprints(tasks))
 
     def step(state: State, batch: Batch | TaskSet) -> tuple[State, Info]:
-        ids_key, rows_key, task_key = step_keys(state)
         if isinstance(batch, TaskSet):
             _require_training_tasks(state, batch)
-            ids = sample_ids(ids_key, len(batch), tasks_per_step)
-            batch = _own_share(make_batch(rows_key, batch, ids, max_rows), axis_name)
+            batch = step_batch(state, batch, tasks_per_step, max_rows).own_share(axis_name)
         elif not isinstance(batch, Batch):
             raise TypeError(
                 f"step got a {type(batch).__name__}. Pass the TaskSet from pacjax.stack_tasks, "
                 "or a Batch from pacjax.sample_batch."
             )
-        ids = batch.ids
-        per_task = state.local, state.local_optimizer_state
-        local, local_state = jax.tree.map(lambda a: a[ids], per_task)
-        gradient, local_gradient, info = _gradients(
-            task_key, learner, state, local, batch, axis_name
-        )
-        updates, optimizer_state = chained.update(
-            gradient, state.optimizer_state, state.shared.params
-        )
-        shared = state.shared._replace(params=optax.apply_updates(state.shared.params, updates))
-        if local is not None:
-            updates, local_state = jax.vmap(optimizer.update)(local_gradient, local_state, local)
-            rows = optax.apply_updates(local, updates), local_state
-            # Tasks that only pad the batch point past the end, where writes are dropped.
-            targets = jnp.where(batch.weights > 0, ids, state.summary.num_tasks)
-            targets, rows = _from_all_devices((targets, rows), axis_name)
-            per_task = jax.tree.map(
-                lambda a, new: a.at[targets].set(new, mode="drop"), per_task, rows
-            )
-        return State(
-            state.step + 1,
-            state.key,
-            shared,
-            per_task[0],
-            optimizer_state,
-            per_task[1],
-            state.summary,
-        ), info
+        return update(learner, optimizer, state, batch, axes=Axes(axis_name))
 
     return Trainer(init, step)
+
+
+def begin(
+    learner: MetaLearner, optimizer: optax.GradientTransformation, key: jax.Array, summary: Summary
+) -> State:
+    """The state before the first step."""
+    learner_key, step_key = jax.random.split(key)
+    shared, local = learner.init(learner_key, summary)
+    state = State(
+        step=jnp.zeros((), jnp.int32),
+        key=jax.random.bits(step_key, (3, 2), jnp.uint32),
+        shared=shared,
+        local=local,
+        optimizer_state=optax.chain(learner.precondition, optimizer).init(shared.params),
+        local_optimizer_state=None if local is None else jax.vmap(optimizer.init)(local),
+        summary=summary,
+    )
+    # A weak type would change in the first step, or in a checkpoint, and compile the step again.
+    return map_arrays(lambda a: jnp.asarray(a, jnp.result_type(a)), state)
+
+
+def update(
+    learner: MetaLearner,
+    optimizer: optax.GradientTransformation,
+    state: State,
+    batch: Batch,
+    slots: jax.Array | None = None,
+    axes: Axes = Axes(),
+) -> tuple[State, Info]:
+    """One step on this device's share of a batch.
+
+    Args:
+        slots: Where this device keeps those tasks' state. By default every device has all of it.
+    """
+    places = batch.ids if slots is None else slots
+    state = state.map_per_task(lambda rows: jax.tree.map(jnp.asarray, rows))
+    own = state.map_per_task(lambda rows: jax.tree.map(lambda a: a[places], rows))
+    gradient, local_gradient, info = gradients(
+        step_keys(state)[2], learner, state.shared, own.local, batch, state.summary, axes
+    )
+    updates, optimizer_state = optax.chain(learner.precondition, optimizer).update(
+        gradient, state.optimizer_state, state.shared.params
+    )
+    shared = state.shared._replace(params=optax.apply_updates(state.shared.params, updates))
+    if state.local is not None:
+        updates, local_state = jax.vmap(optimizer.update)(
+            local_gradient, own.local_optimizer_state, own.local
+        )
+        new = optax.apply_updates(own.local, updates), local_state
+        # Tasks that only pad the batch point past the end, where writes are dropped.
+        places = jnp.where(batch.weights > 0, places, state.summary.num_tasks)
+        if slots is None and axes.tasks is not None:
+            places, new = map_arrays(lambda a: _replicate(a, axes.tasks), (places, new))
+        state = state.map_per_task(
+            lambda rows: jax.tree.map(lambda a, b: a.at[places].set(b, mode="drop"), rows, new)
+        )
+    return state._replace(step=state.step + 1, shared=shared, optimizer_state=optimizer_state), info
 
 
 def step_keys(state: State) -> jax.Array:
@@ -138,56 +155,24 @@ def step_keys(state: State) -> jax.Array:
     return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
-def _gradients(
-    key: jax.Array,
-    learner: MetaLearner,
-    state: State,
-    local: PyTree,
-    batch: Batch,
-    axis_name: Hashable | None,
-) -> tuple[PyTree, PyTree, Info]:
-    """Each particle's gradient of its own objective, and their mean gradient for `local`."""
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, batch.ids)
-    weights = _from_all_devices(batch.weights, axis_name)
-
-    def of_particle(params: PyTree, local: PyTree) -> tuple[jax.Array, Terms]:
-        particle = Shared(params, state.shared.frozen)
-        terms = jax.vmap(learner.task_terms, (0, None, 0, 0))(keys, particle, local, batch.task)
-        # The objective need not be a mean over tasks, so every device sees all of the terms.
-        terms = _from_all_devices(terms, axis_name)
-        return learner.objective(particle, terms, weights, state.summary), terms
-
-    def total(params: PyTree, local: PyTree) -> tuple[jax.Array, tuple[jax.Array, Terms]]:
-        values, terms = jax.vmap(of_particle, (0, None))(params, local)
-        return values.sum(), (values, terms)
-
-    params = state.shared.params
-    if axis_name is not None:
-        # Under shard_map, any gradient with respect to a replicated value, an inner loop's too, is
-        # silently summed over devices. Depending on the device's index makes the copies distinct.
-        always = jax.lax.axis_index(axis_name) >= 0
-        params = jax.tree.map(lambda leaf: jnp.where(always, leaf, 0), params)
-    (gradient, local_gradient), (values, terms) = jax.grad(total, (0, 1), has_aux=True)(
-        params, local
-    )
-    info = Info(values.mean(), jax.tree.map(lambda term: task_mean(term, weights).mean(), terms))
-    copies = len(values)
-    if axis_name is not None:
-        gradient, info = jax.lax.pmean((gradient, info), axis_name)
-        copies *= jax.lax.axis_size(axis_name)
-    return gradient, jax.tree.map(lambda leaf: leaf / copies, local_gradient), info
+def step_batch(
+    state: State, tasks: TaskSet, tasks_per_step: int | None, max_rows: int | None
+) -> Batch:
+    """The batch that this step draws from a task set."""
+    ids_key, rows_key, _ = step_keys(state)
+    return make_batch(rows_key, tasks, sample_ids(ids_key, len(tasks), tasks_per_step), max_rows)
 
 
-def _from_all_devices(tree: PyTree, axis_name: Hashable | None) -> PyTree:
-    return tree if axis_name is None else jax.lax.all_gather(tree, axis_name, tiled=True)
+def with_seen(state: State, seen: PyTree) -> State:
+    """The state with other fingerprints of seen tasks."""
+    return state._replace(shared=state.shared._replace(seen=seen))
 
 
-def _own_share(batch: Batch, axis_name: Hashable | None) -> Batch:
-    if axis_name is None:
-        return batch
-    count, index = jax.lax.axis_size(axis_name), jax.lax.axis_index(axis_name)
-    padded = batch.pad_to_multiple(count)
-    return jax.tree.map(lambda a: a.reshape(count, len(a) // count, *a.shape[1:])[index], padded)
+def _replicate(rows: jax.Array, axis_name: Hashable) -> jax.Array:
+    # An all-gather, written as a sum so that shard_map knows the result to be replicated.
+    blank = jnp.zeros((jax.lax.axis_size(axis_name), *rows.shape), rows.dtype)
+    stacked = jax.lax.psum(blank.at[jax.lax.axis_index(axis_name)].set(rows), axis_name)
+    return jax.lax.collapse(stacked, 0, 2).astype(rows.dtype)
 
 
 def _require_training_tasks(state: State, tasks: TaskSet) -> None:

@@ -1,30 +1,18 @@
-"""Early stopping on validation tasks."""
+"""Scores on validation tasks, for stopping early and for choosing settings."""
 
 import math
-from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.task_set import require_task_set
 from pacjax.evaluation.metrics import log_likelihood
 from pacjax.evaluation.predicting import predict_tasks
-from pacjax.training.step import State
 
 MAX_CONTEXT_ROWS = 128
-
-
-class Best(NamedTuple):
-    """The state with the lowest validation loss so far."""
-
-    state: State
-    loss: float = math.inf
-
-    def update(self, state: State, loss: float) -> "Best":
-        """The better of the two."""
-        return Best(state, loss) if loss < self.loss else self
 
 
 def validation_episodes(key: jax.Array, tasks: TaskSet) -> TaskSet:
@@ -41,12 +29,16 @@ def validation_episodes(key: jax.Array, tasks: TaskSet) -> TaskSet:
 
 
 def validation_loss(
-    key: jax.Array, learner: MetaLearner, shared: Shared, episodes: TaskSet
+    key: jax.Array,
+    learner: MetaLearner,
+    shared: Shared,
+    episodes: TaskSet,
+    mesh: Mesh | None = None,
 ) -> float:
     """The mean over tasks of the query rows' negative log-likelihood; infinite if it fails."""
     assert episodes.query is not None
     try:
-        prediction = predict_tasks(key, learner, shared, episodes)
+        prediction = predict_tasks(key, learner, shared, episodes, mesh=mesh)
     except FloatingPointError:
         return math.inf
     return -log_likelihood(prediction, episodes.query).mean

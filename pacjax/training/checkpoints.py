@@ -1,0 +1,116 @@
+"""When a run is saved, and whether a checkpoint belongs to the run that finds it."""
+
+import contextlib
+import json
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from pacjax.training.checkpoint_files import Folder
+from pacjax.training.feeds import Feed
+from pacjax.training.record import Record
+from pacjax.training.step import State
+
+
+class Checkpoints:
+    """The checkpoints of one run. All processes read them, and the first one writes.
+
+    Attributes:
+        terminated: Whether this process has received SIGTERM.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], seconds: float, feed: Feed, run: dict[str, Any]
+    ) -> None:
+        self.terminated = False
+        self._folder, self._seconds, self._feed = Folder(path), seconds, feed
+        self._run = json.loads(json.dumps(run))
+        self._saved_step, self._saved_at = 0, time.monotonic()
+
+    @property
+    def due(self) -> bool:
+        """Whether it is time to save."""
+        return time.monotonic() - self._saved_at >= self._seconds
+
+    def resume(self, like: State, num_steps: int) -> Record | None:
+        """The newest whole checkpoint, if there is one and this run can continue it."""
+        header, arrays = self._folder.read_newest() or ({"step": 0}, {})
+        step, hosts = header["step"], self._feed.hosts
+        cure = "Use a checkpoint_dir that all of them can read."
+        hosts.require_same(step, "the step of their newest checkpoint", cure)
+        if not arrays:
+            return None
+        self._require_same(header["run"], self._run, "")
+        self._require_same(header["run"]["state"], self._run["state"], "state", strict=True)
+        if step > num_steps:
+            raise ValueError(
+                f"The checkpoint in {self._folder.path} is at step {step}, past num_steps="
+                f"{num_steps}. Raise num_steps, or pass another checkpoint_dir."
+            )
+        where = f"the checksum of the stream's first {step} items"
+        self._require_same(header["position"], self._feed.position(step), where)
+        if hosts.rank == 0:
+            self._folder.set_aside_after(step)
+        self._saved_step = step
+        return Record.from_arrays(arrays, like, self._feed.place)
+
+    def save(self, record: Record) -> None:
+        """Write the run so far, unless that has been done."""
+        if record.done > self._saved_step:
+            position, arrays = (
+                self._feed.position(record.done),
+                record.to_arrays(self._feed.collect),
+            )
+            header = {"step": record.done, "run": self._run, "position": position}
+            if self._feed.hosts.rank == 0:
+                self._folder.write(record.done, header, arrays)
+            # No process may exit, and so end the job, before the first has finished writing.
+            self._feed.hosts.largest(0)
+        self._saved_step, self._saved_at = record.done, time.monotonic()
+
+    @contextlib.contextmanager
+    def catching_sigterm(self) -> Iterator[None]:
+        """Note SIGTERM in `terminated`. Only the main thread can."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        earlier = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL if earlier is None else earlier)
+
+    def _require_same(self, saved: Any, given: Any, where: str, strict: bool = False) -> None:
+        if difference := first_difference(saved, given, where, strict):
+            where, saved, given = difference
+            raise ValueError(
+                f"The checkpoint in {self._folder.path} is of another run: {where} is {given!r} "
+                f"here, and {saved!r} there. Pass what that run was given, or another "
+                "checkpoint_dir."
+            )
+
+
+def first_difference(
+    saved: Any, given: Any, where: str, strict: bool
+) -> tuple[str, Any, Any] | None:
+    """The path and values where two JSON values first differ.
+
+    Args:
+        strict: Whether to count names that only `given` has. Among settings, these are newer than
+            the checkpoint.
+    """
+    if isinstance(saved, dict) and isinstance(given, dict):
+        for name in saved | given if strict else saved:
+            inner = where if name == "arguments" else f"{where}.{name}".lstrip(".")
+            if difference := first_difference(saved.get(name), given.get(name), inner, strict):
+                return difference
+        return None
+    if isinstance(saved, float) and isinstance(given, float):
+        same = math.isclose(saved, given, rel_tol=1e-4)
+    else:
+        same = saved == given
+    return None if same else (where, saved, given)

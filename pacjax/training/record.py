@@ -1,0 +1,106 @@
+"""A run so far: all that a checkpoint must hold for the run to go on as if unbroken."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from pacjax.core.learner import PyTree
+from pacjax.data.devices import is_key, map_arrays
+from pacjax.training.gradients import Info
+from pacjax.training.history import History
+from pacjax.training.step import State
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass
+class Record:
+    """The state after `done` steps, their info, the validation losses and the best state."""
+
+    state: State
+    done: int = 0
+    infos: list[Info] = dataclasses.field(default_factory=list)
+    losses: dict[int, float] = dataclasses.field(default_factory=dict)
+    best: State | None = None
+    best_step: int = 0
+
+    def extend(self, state: State, info: Info) -> None:
+        """Add a chunk."""
+        self.state, self.done = state, self.done + len(info.objective)
+        self.infos.append(info)
+
+    def score(self, loss: float) -> None:
+        """Add the validation loss of the present state."""
+        if loss < self.losses.get(self.best_step, math.inf):
+            self.best, self.best_step = self.state, self.done
+        self.losses[self.done] = loss
+
+    def stalled(self, patience: int | None) -> bool:
+        """Whether validation has found nothing better for `patience` steps."""
+        return next(reversed(self.losses), 0) - self.best_step >= (patience or math.inf)
+
+    def means(self, count: int) -> dict[str, float]:
+        """The objective and terms, averaged over the last `count` steps."""
+        parts: list[Info] = []
+        for info in reversed(self.infos):
+            if sum(len(part.objective) for part in parts) >= count:
+                break
+            parts.insert(0, info)
+        objective, terms = jax.tree.map(lambda *a: float(np.concatenate(a)[-count:].mean()), *parts)
+        return {**terms, "objective": objective}
+
+    def history(self, end: int | None = None) -> History:
+        """The run, up to step `end`."""
+        parts = [tuple(info) for info in self.infos] or [(np.zeros(0), {})]
+        objective, terms = jax.tree.map(lambda *a: np.concatenate(a)[:end], *parts)
+        steps, losses = np.array(list(self.losses), int), np.array(list(self.losses.values()))
+        return History(objective, terms, steps, losses)
+
+    def to_arrays(self, collect: Callable[[State], State]) -> Arrays:
+        """Everything by name, with states in the layout of one device."""
+        best = None if self.best is None else collect(self.best)
+        return named({"state": collect(self.state), "best": best, "history": self.history()})
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, like: State, place: Callable[[State], State]) -> "Record":
+        """Undo `to_arrays`, for a state with the structure of `like`."""
+
+        def state_at(prefix: str) -> State:
+            def fill(path: PyTree, leaf: jax.Array) -> PyTree:
+                return map_arrays(lambda _: arrays[f"{prefix}/{_name(path)}"], leaf)
+
+            return place(jax.tree.map_with_path(fill, like))
+
+        record, objective = cls(state_at("state")), arrays["history/objective"]
+        terms = {
+            name.removeprefix("history/terms/"): array
+            for name, array in arrays.items()
+            if name.startswith("history/terms/")
+        }
+        record.extend(record.state, Info(objective, terms))  # type: ignore[arg-type]
+        steps, losses = arrays["history/validation_steps"], arrays["history/validation_loss"]
+        record.losses = dict(zip(steps.tolist(), losses.tolist(), strict=True))
+        if "best/step" in arrays:
+            record.best, record.best_step = state_at("best"), int(steps[np.nanargmin(losses)])
+        return record
+
+
+def named(tree: PyTree) -> Arrays:
+    """A tree's arrays by their paths."""
+    return {
+        _name(path): np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def shapes(tree: PyTree) -> dict[str, str]:
+    """The type and shape of each of a tree's arrays, by path."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {_name(path): f"{leaf.dtype}{list(leaf.shape)}" for path, leaf in leaves}
+
+
+def _name(path: PyTree) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")

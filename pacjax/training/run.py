@@ -1,0 +1,134 @@
+"""The host's side of training: what happens between compiled chunks."""
+
+import contextlib
+import dataclasses
+import math
+import signal
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from pacjax.core.learner import MetaLearner, Shared
+from pacjax.data.devices import Hosts, to_host
+from pacjax.training.checkpoints import Checkpoints
+from pacjax.training.chunks import Pace, compile_chunk
+from pacjax.training.feeds import Feed
+from pacjax.training.gradients import Info
+from pacjax.training.history import Progress
+from pacjax.training.record import Record
+from pacjax.training.step import State
+
+REVIEW_STEPS = 100
+
+
+@contextlib.contextmanager
+def training(num_steps: int, done: int, progress: bool | None, hosts: Hosts) -> Iterator[tqdm]:
+    """A progress bar on the first process, and one BLAS thread, for the length of a run."""
+    hidden = True if hosts.rank else None if progress is None else not progress
+    bar = tqdm(total=num_steps, initial=done, unit="step", disable=hidden)
+    # XLA already spreads work over the cores; BLAS threads on top slow Cholesky factors tenfold.
+    with bar, threadpool_limits(1, "blas"):
+        yield bar
+
+
+class Diverged(Exception):
+    """Its arguments are the step of a NaN or infinity, the last sound state and that one's step."""
+
+
+@dataclasses.dataclass
+class Run:
+    """Drives `record` forward. With several processes, all take each decision together."""
+
+    learner: MetaLearner
+    optimizer: optax.GradientTransformation
+    feed: Feed
+    record: Record
+    validate: Callable[[Shared], float] | None
+    callback: Callable[[Progress], Any] | None
+    checkpoints: Checkpoints | None
+    bar: tqdm
+
+    def train(self, num_steps: int, patience: int | None) -> None:
+        """Go on until `num_steps`, or until validation, the callback or the stream ends the run."""
+        record, hosts, checkpoints, pace = self.record, self.feed.hosts, self.checkpoints, Pace()
+        earlier, stop = (record.state, record.done), False
+        while record.done < num_steps and not record.stalled(patience):
+            wanted = min(pace.steps, num_steps - record.done, self.feed.inputs(record.done)[1])
+            if self.validate or self.callback:
+                wanted = min(wanted, REVIEW_STEPS - record.done % REVIEW_STEPS)
+            flags = (checkpoints.due, checkpoints.terminated) if checkpoints else (False, False)
+            fewest, stopped, due, terminated = hosts.largest(-wanted, stop, *flags)
+            if checkpoints and (due or terminated):
+                checkpoints.save(record)
+            if terminated:
+                raise SystemExit(128 + signal.SIGTERM)
+            if stopped:
+                break
+            if not fewest:
+                message = f"The stream ended after {record.done} of {num_steps} steps."
+                warnings.warn(f"{message} Make it repeat, or lower num_steps.", stacklevel=3)
+                break
+            began, start = time.perf_counter(), (record.state, record.done)
+            state, info, finite = self._advance(*start, -fewest)
+            pace.observe(-fewest, time.perf_counter() - began)
+            record.extend(state, info)
+            if not finite:
+                raise self._find_divergence(earlier, start, info)
+            earlier, stop = start, self._review(record.done % REVIEW_STEPS == 0)
+        if checkpoints:
+            checkpoints.save(record)
+            if hosts.largest(checkpoints.terminated)[0]:
+                raise SystemExit(128 + signal.SIGTERM)
+        # After the checkpoint, so that a run that is extended later equals one that never paused.
+        if record.done % REVIEW_STEPS:
+            self._review(True)
+
+    def _advance(self, state: State, done: int, count: int) -> tuple[State, Info, bool]:
+        chunk = compile_chunk(self.learner, self.optimizer, self.feed.draw, self.feed.mesh)
+        state, info, finite = chunk(state, self.feed.inputs(done)[0], count)
+        return state, jax.tree.map(lambda a: np.asarray(a)[:count].copy(), info), bool(finite)
+
+    def _review(self, in_full: bool) -> bool:
+        """Report on the run. True if the callback asks to stop."""
+        record = self.record
+        if in_full and self.validate:
+            record.score(self.validate(record.state.shared))
+        call = in_full and self.feed.hosts.rank == 0 and self.callback
+        if self.bar.disable and not call:
+            return False
+        scalars = record.means(record.done % REVIEW_STEPS or REVIEW_STEPS)
+        shown = {"objective": scalars["objective"]}
+        if record.losses:
+            shown["validation"] = next(reversed(record.losses.values()), math.nan)
+            scalars["validation_loss"] = shown["validation"]
+        self.bar.set_postfix(shown, refresh=False)
+        self.bar.update(record.done - self.bar.n)
+        if not call:
+            return False
+        shared = record.state.shared
+        shared = shared if self.feed.mesh is None else jax.device_put(to_host(shared))
+        answer = call(Progress(record.done, shared, scalars))
+        return isinstance(answer, bool | np.bool_) and bool(answer)
+
+    def _find_divergence(
+        self, earlier: tuple[State, int], start: tuple[State, int], info: Info
+    ) -> Diverged:
+        """Bisect the chunk, which spares healthy runs a check in each step."""
+        (state, low), high = start, self.record.done
+        while high - low > 1:
+            middle = (low + high) // 2
+            reached, _, finite = self._advance(state, low, middle - low)
+            state, low, high = (reached, middle, high) if finite else (state, low, middle)
+        if np.isfinite(info.objective[low - start[1]]):
+            return Diverged(high, state, low)
+        # The state at `low` is finite, but its objective is not.
+        state, done = start if low > start[1] else earlier
+        count = max(low - 1 - done, 0)
+        return Diverged(low, self._advance(state, done, count)[0], done + count)

@@ -1,0 +1,72 @@
+"""The state that a run starts from."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import numpy as np
+import optax
+from jax.sharding import Mesh
+
+from pacjax.core.learner import MetaLearner, PyTree, Shared
+from pacjax.data import Summary
+from pacjax.data.devices import to_host
+from pacjax.training.checkpoints import first_difference
+from pacjax.training.record import shapes
+from pacjax.training.step import State, begin, with_seen
+
+
+def fresh_state(
+    key: jax.Array,
+    learner: MetaLearner,
+    optimizer: optax.GradientTransformation,
+    summary: Summary,
+    mesh: Mesh | None,
+) -> State:
+    """The state before the first step, whole."""
+    if mesh is None:
+        return _compile(learner, optimizer)(key, summary)
+    # In the host's memory, because the state of all tasks may not fit on one accelerator.
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        return _compile(learner, optimizer)(to_host(key), summary)
+
+
+@functools.lru_cache(maxsize=16)
+def _compile(learner: MetaLearner, optimizer: optax.GradientTransformation) -> Callable[..., State]:
+    return jax.jit(functools.partial(begin, learner, optimizer))
+
+
+def hyper_parameters(shared: Shared) -> dict[str, PyTree]:
+    """The entries of `frozen` that are single numbers."""
+    return {name: a for name, a in shared.frozen.items() if getattr(a, "shape", None) == ()}
+
+
+def warm_state(fresh: State, start: State | Shared, seen: np.ndarray) -> State:
+    """`fresh` with what `start` has learned, and its scaling, but its own hyper-parameters.
+
+    Args:
+        seen: The fingerprints of the training tasks.
+    """
+    if isinstance(start, Shared):
+        if fresh.local is not None:
+            raise ValueError(
+                "This learner keeps state for each task, which belongs with its shared "
+                "parameters. Pass the whole state as `start`."
+            )
+        start = fresh._replace(shared=start)
+    elif not isinstance(start, State):
+        raise TypeError(f"`start` is a {type(start).__name__}. Pass a state, or state.shared.")
+    known = seen if start.shared.seen is None else start.shared.seen[: len(seen)]
+    if start.local is not None and not np.array_equal(known, seen):
+        raise ValueError(
+            "`start` holds state for each of its own training tasks, and these are others. "
+            "Pass the same tasks, in the same order."
+        )
+    frozen = start.shared.frozen | hyper_parameters(fresh.shared)
+    warm = start._replace(shared=Shared(start.shared.params, frozen), summary=fresh.summary)
+    if difference := first_difference(shapes(warm), shapes(fresh), "", strict=True):
+        raise ValueError(
+            "`start` does not fit this learner, optimiser and data: its {} is {}, and they need "
+            "{}. With another optimiser, pass state.shared.".format(*difference)
+        )
+    return with_seen(to_host(warm), None)

@@ -1,0 +1,170 @@
+"""Resuming within one process. `test_processes` kills real ones."""
+
+import shutil
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import pacjax
+from pacjax.training import checkpoint_files
+from tests.learners import GP
+from tests.linear import SGD, WITH_STATE, linear
+from tests.support import DATA, KEY, assert_trees_close, assert_trees_equal, pairs, toy_tasks
+
+TASKS, VALIDATION = toy_tasks(), toy_tasks(seed=1)
+
+
+def fit(num_steps, folder=None, **changes):
+    arguments = {"key": KEY, "learner": WITH_STATE, "tasks": TASKS, "optimizer": SGD}
+    arguments |= {"tasks_per_step": 6} | changes
+    return pacjax.fit(num_steps=num_steps, checkpoint_dir=folder, **arguments)
+
+
+def resume(num_steps, folder, **changes):
+    """Fails if it would start afresh."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pacjax.training.loop.Record", None)
+        return fit(num_steps, folder, **changes)
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+@pytest.fixture
+def saved(tmp_path):
+    for num_steps in (10, 20):
+        fit(num_steps, tmp_path)
+    return tmp_path
+
+
+def test_validation_and_early_stopping_resume_too(tmp_path):
+    keywords = {"validation": VALIDATION, "patience": 300}
+    wanted = fit(5000, **keywords)
+    assert int(wanted[0].step) + 300 == len(wanted[1].objective) < 5000
+    fit(int(wanted[0].step) + 150, tmp_path, **keywords)
+    assert_trees_equal(resume(5000, tmp_path, **keywords), wanted)
+    assert_trees_equal(resume(5000, tmp_path, **keywords), wanted)
+
+
+def test_a_run_moves_between_device_counts(tmp_path):
+    fit(10, tmp_path, mesh=jax.make_mesh((4,), ("tasks",)))
+    resume(20, tmp_path)
+    found = resume(30, tmp_path, mesh=jax.make_mesh((3,), ("tasks",)))
+    assert_trees_close(found, fit(30))
+
+
+def test_keys_half_precision_and_empty_arrays_survive(tmp_path):
+    empty = optax.GradientTransformation(lambda _: np.zeros((0, 2)), lambda g, s, p=None: (g, s))
+    noise = optax.add_noise(0.01, 0.5, jax.random.key(1))
+    optimizer = optax.chain(empty, noise, optax.adam(0.01, mu_dtype="bfloat16"))
+    fit(10, tmp_path, optimizer=optimizer)
+    found, wanted = resume(20, tmp_path, optimizer=optimizer), fit(20, optimizer=optimizer)
+    assert_trees_equal((found[0].shared, found[1]), (wanted[0].shared, wanted[1]))
+
+
+def test_three_checkpoints_are_kept_and_other_files_left_alone(tmp_path):
+    (tmp_path / "step-notes.txt").write_text("mine")
+    fit(450, tmp_path, checkpoint_seconds=0, callback=lambda _: None)
+    assert names(tmp_path) == [*(f"step-000000{n}" for n in (300, 400, 450)), "step-notes.txt"]
+
+
+def test_the_learning_rate_may_change(saved):
+    _, history = resume(30, saved, optimizer=optax.sgd(0.001, momentum=0.5))
+    wanted = fit(30)[1].objective
+    np.testing.assert_array_equal(history.objective[:21], wanted[:21])
+    assert (history.objective[21:] != wanted[21:]).all()
+
+
+def one_value_changed():
+    changed = pairs()
+    changed[4][1][2] += 1e-3
+    return pacjax.stack_tasks(changed)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"learner": linear(with_state=True, shrinkage=0.5)}, "shrinkage is 0.5 here, and 0.0099"),
+        ({"learner": linear()}, r"state\.local is None here, and 'float32\[10\]' there"),
+        ({"optimizer": optax.adam(0.1)}, r"state\.optimizer_state/"),
+        ({"tasks": TASKS[:9]}, r"tasks\.number is 9 here, and 10 there"),
+        ({"tasks": TASKS[::-1]}, r"tasks\.checksum"),
+        ({"tasks": one_value_changed()}, r"tasks\.checksum"),
+        ({"validation": VALIDATION}, "the validation tasks"),
+        ({"key": jax.random.key(1)}, "the key"),
+        ({"tasks_per_step": 5}, "tasks_per_step is 5 here, and 6 there"),
+    ],
+)
+def test_a_checkpoint_of_another_run_is_refused(saved, changes, message):
+    with pytest.raises(ValueError, match=message):
+        fit(30, saved, **changes)
+    assert names(saved) == ["step-000000010", "step-000000020"]
+
+
+def test_a_setting_of_a_named_learner_is_named(tmp_path):
+    stand_in = WITH_STATE._replace(config=pacjax.pacoh(GP).config)
+    fit(1, tmp_path, learner=stand_in)
+    for other, message in (
+        (pacjax.pacoh(GP, num_particles=4), r"learner\.num_particles is 4 here, and 1 there"),
+        (pacjax.gohp(GP), "is 'gohp' here, and 'pacoh' there"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            fit(2, tmp_path, learner=stand_in._replace(config=other.config))
+
+
+def test_a_checkpoint_past_the_end_is_refused(saved):
+    with pytest.raises(ValueError, match="at step 20, past num_steps=15"):
+        fit(15, saved)
+
+
+def flip(path):
+    data = np.frombuffer(path.read_bytes(), np.uint8).copy()
+    data[len(data) // 2 :: 16] ^= 1
+    path.write_bytes(data.tobytes())
+
+
+DAMAGE = {
+    "flipped bits": flip,
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:20]),
+    "deleted": lambda path: path.unlink(),
+}
+
+
+# After one read fails, Orbax leaves the others to finish with nobody waiting.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("pattern", ["**/d/*", "_METADATA", "manifest.ocdbt"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(saved, damage, pattern):
+    for path in (saved / "step-000000020").glob(pattern):
+        DAMAGE[damage](path)
+    with pytest.warns(pacjax.CheckpointWarning, match="20 is damaged .* from step 10 instead"):
+        assert_trees_equal(resume(20, saved), fit(20))
+    damaged, *whole = names(saved)
+    assert damaged.startswith("damaged-step-000000020")
+    assert whole == ["step-000000010", "step-000000020"]
+
+
+def test_damage_that_orbax_misses_is_caught_by_the_checksum(saved, monkeypatch):
+    monkeypatch.setattr(checkpoint_files, "_checksum", lambda *_: np.zeros(32, np.uint8))
+    with pytest.raises(ValueError, match=r"checksum does not match.* No whole checkpoint is left"):
+        fit(30, saved)
+    assert names(saved) == ["step-000000010", "step-000000020"]
+
+
+def test_a_newer_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint_files, "FORMAT_VERSION", 99)
+        fit(10, tmp_path)
+    with pytest.raises(ValueError, match=r"format version 99.* Upgrade"):
+        fit(20, tmp_path)
+
+
+def test_a_checkpoint_of_version_1_resumes(tmp_path):
+    # Written by `fit(110, folder, validation=VALIDATION)`.
+    shutil.copytree(DATA / "checkpoint-v1", tmp_path, dirs_exist_ok=True)
+    assert_trees_close(
+        resume(130, tmp_path, validation=VALIDATION), fit(130, validation=VALIDATION)
+    )
