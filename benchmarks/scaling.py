@@ -1,0 +1,168 @@
+"""How training scales with tasks, devices and runs: `python -m benchmarks.scaling`.
+
+Every measurement has a fresh process without a compilation cache, so that its peak memory and its
+compile time are its own.
+"""
+
+import argparse
+import math
+import multiprocessing
+import os
+import re
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+import pacjax
+from benchmarks.report import Row, write_report
+
+TASKS_PER_STEP, ROWS, COLUMNS = 8, 20, 10
+LEARNERS: dict[str, Callable[[], pacjax.MetaLearner]] = {
+    "PACOH-GP": lambda: pacjax.pacoh(pacjax.base.gp()),
+    "PACOH-GP, 10 particles": lambda: pacjax.pacoh(pacjax.base.gp(), num_particles=10),
+    "MLAP": lambda: pacjax.mlap(pacjax.base.mean_field(pacjax.networks.MLP((8,)))),
+}
+Figures = dict[str, float]
+
+
+def step_time(method: str, num_tasks: int, num_steps: int) -> Figures:
+    """The time of a step, as the difference between a long `fit` and a short one."""
+    tasks, learner, optimizer = _tasks(num_tasks), LEARNERS[method](), optax.adam(1e-3)
+
+    def fit(count: int) -> pacjax.State:
+        key = jax.random.key(0)
+        return pacjax.fit(key, learner, tasks, optimizer, count, tasks_per_step=TASKS_PER_STEP)[0]
+
+    held = _bytes(tasks) + _bytes(fit(1))
+    short, long = (min(_seconds(fit, n * num_steps) for _ in range(2)) for n in (1, 3))
+    return {
+        "step_us": 1e6 * (long - short) / (2 * num_steps),
+        "data_and_state_mb": held / 1e6,
+        "peak_mb": _peak_mb(),
+    }
+
+
+def skewed_memory(num_steps: int) -> Figures:
+    """Training on all of 1,000 small tasks and a huge one in every step, then scoring them."""
+    rng, key, learner = np.random.default_rng(0), jax.random.key(0), LEARNERS["PACOH-GP"]()
+    inputs = (rng.normal(size=(size, COLUMNS)) for size in [10] * 1000 + [5000])
+    tasks = pacjax.stack_tasks((x, np.sin(x[:, 0])) for x in inputs)
+    state, _ = pacjax.fit(key, learner, tasks, optax.adam(1e-3), num_steps)
+    pacjax.evaluate(key, learner, state.shared, tasks)
+    return {"peak_mb": _peak_mb()}
+
+
+def traffic(method: str, num_tasks: int, shape: tuple[int, int]) -> Figures:
+    """The bytes that one of four virtual devices receives, read from the compiled program."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["XLA_FLAGS"] = f"--xla_dump_to={folder} --xla_dump_hlo_module_re=chunk"
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_num_cpu_devices", math.prod(shape))
+        state, _ = pacjax.fit(
+            jax.random.key(0),
+            LEARNERS[method](),
+            _tasks(num_tasks),
+            optax.adam(1e-3),
+            1,
+            tasks_per_step=TASKS_PER_STEP,
+            mesh=jax.make_mesh(shape, ("tasks", "particles")),
+        )
+        (program,) = Path(folder).glob("*after_optimizations.txt")
+        kinds = "all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute"
+        results = " ".join(re.findall(rf"= (.*) (?:{kinds})\(", program.read_text()))
+    sizes = (
+        int(bits) // 8 * math.prod(map(int, re.findall(r"\d+", dimensions)))
+        for bits, dimensions in re.findall(r"[a-z](\d+)\[([\d,]*)\]", results)
+    )
+    return {"bytes_per_step": sum(sizes), "parameter_bytes": _bytes(state.shared.params)}
+
+
+def many_runs(how: str, num_values: int, num_seeds: int, num_steps: int) -> Figures:
+    """The time to train PACOH-GP on sinusoids for each hyper-prior and seed, compiling included."""
+    key, values = jax.random.key(0), np.geomspace(0.3, 10, num_values).tolist()
+    tasks, optimizer = pacjax.environments.sinusoid(key), optax.adam(3e-3)
+    common: dict[str, Any] = {"num_steps": num_steps, "tasks_per_step": 5}
+
+    def swept() -> None:
+        learner, grid = LEARNERS["PACOH-GP"](), {"hyper_prior_std": values}
+        pacjax.sweep(key, learner, tasks, optimizer, grid=grid, num_seeds=num_seeds, **common)
+
+    def separately() -> None:
+        for value in values:
+            for seed in jax.random.split(key, num_seeds):
+                learner = pacjax.pacoh(pacjax.base.gp(), hyper_prior_std=value)
+                pacjax.fit(seed, learner, tasks, optimizer, **common)
+
+    return {"seconds": _seconds(swept if how == "sweep" else separately)}
+
+
+def _tasks(num_tasks: int) -> pacjax.TaskSet:
+    x = np.random.default_rng(0).standard_normal((num_tasks, ROWS, COLUMNS), np.float32)
+    return pacjax.TaskSet.from_arrays(x, np.sin(x[..., 0]))
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
+
+
+def _seconds(function: Callable[..., Any], *arguments: Any) -> float:
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def _peak_mb() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def main() -> None:
+    """Measure, print and write the report."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="few sizes and runs, as a check")
+    parser.add_argument("--out", help="the JSON report")
+    arguments = parser.parse_args()
+    quick, rows = arguments.quick, list[Row]()
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+
+    def measure(function: Callable[..., Figures], *settings: Any) -> Figures:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+            return child.submit(function, *settings).result()
+
+    def report(setting: str, method: str, figures: Figures) -> None:
+        for metric, value in figures.items():
+            rows.append({"setting": setting, "method": method, "metric": metric, "value": value})
+
+    for method in ["PACOH-GP"] if quick else ["PACOH-GP", "MLAP"]:
+        sizes = [100, 10_000] if quick else [100, 1000, 10_000, 100_000]
+        found = [measure(step_time, method, size, 200 if quick else 1500) for size in sizes]
+        for size, figures in zip(sizes, found, strict=True):
+            ratio = figures["step_us"] / found[0]["step_us"]
+            report(f"{size:,} tasks", method, figures | {"step_ratio": ratio})
+    report("1,000 tasks of 10 rows and one of 5,000", "PACOH-GP", measure(skewed_memory, 2))
+
+    meshes = [("MLAP", 100, (4, 1)), ("MLAP", 10_000, (4, 1))]
+    meshes += [("PACOH-GP, 10 particles", 100, shape) for shape in [(4, 1), (2, 2)]]
+    for method, size, shape in meshes[:1] if quick else meshes:
+        setting = f"{size:,} tasks, mesh {shape[0]} x {shape[1]}"
+        report(setting, method, measure(traffic, method, size, shape))
+
+    runs = (2, 1, 100) if quick else (8, 5, 300)
+    apart, together = (measure(many_runs, how, *runs) for how in ("fit", "sweep"))
+    setting = f"{runs[0] * runs[1]} runs of {runs[2]} steps"
+    report(setting, "fit, compiled for each run", apart | {"speed_up": 1.0})
+    report(setting, "sweep", together | {"speed_up": apart["seconds"] / together["seconds"]})
+    write_report("benchmarks.scaling", rows, arguments.out)
+
+
+if __name__ == "__main__":
+    main()
