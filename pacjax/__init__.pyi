@@ -5,6 +5,7 @@ from . import data as data
 from . import environments as environments
 from . import inference as inference
 from . import networks as networks
+from .auto import fit_auto as fit_auto
 from .certificates import Certificate as Certificate
 from .certificates import certify as certify
 from .certificates import losses as losses

@@ -34,7 +34,8 @@ def parser() -> argparse.ArgumentParser:
     add("--features", type=_names, metavar="A,B", help="default: all other columns")
     add("--categorical", type=_names, default=(), metavar="A,B", help="read these as categories")
     add("--order-by", metavar="COL", help="the time column, if later rows follow from earlier ones")
-    add("--method", choices=METHODS, default="auto", metavar="NAME", help=", ".join(METHODS))
+    methods = ["auto", *METHODS]
+    add("--method", choices=methods, default="auto", metavar="NAME", help=", ".join(methods))
     add("--steps", type=_count, metavar="N", help="the most training steps")
     add("--learning-rate", type=_positive, metavar="R", help="Adam's rate")
     add("--out", required=True, metavar="MODEL")

@@ -9,7 +9,6 @@ from pacjax.cli.demo import demo
 from pacjax.cli.outputs import plotting, require_output, require_plot
 from pacjax.evaluation.plots import plot_calibration
 from pacjax.tables.fitting import TableDivergenceError, fit_table
-from pacjax.tables.methods import METHODS
 from pacjax.tables.model import TableModel
 from pacjax.tables.reading import read_table
 from pacjax.tables.schema import infer_schema
@@ -29,9 +28,9 @@ def fit(args: Namespace) -> None:
         categorical=args.categorical,
     )
     given = {"num_steps": args.steps, "learning_rate": args.learning_rate}
-    method = METHODS[args.method]._replace(**{k: v for k, v in given.items() if v is not None})
+    settings = {name: value for name, value in given.items() if value is not None}
     try:
-        model = fit_table(jax.random.key(args.seed), table, schema, method)
+        model = fit_table(jax.random.key(args.seed), table, schema, args.method, **settings)
     except TableDivergenceError as error:
         kept = f"{args.out}.last-finite"
         error.model.save(kept)

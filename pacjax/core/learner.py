@@ -36,8 +36,9 @@ class MetaLearner(NamedTuple):
     Attributes:
         init: `(key, summary) -> shared, local`. `local` is trained state with one row for each
             task, or None.
-        task_terms: `(key, particle, local_i, task) -> terms`, named scalars for one task and one
-            particle.
+        task_terms: `(key, particle, local_i, task) -> terms`, named arrays for one task and one
+            particle. The history keeps the scalar ones. `particle.frozen["step_key"]` is a key
+            that all tasks of a step share.
         objective: `(particle, terms, weights, summary) -> scalar` to minimise, from the terms of
             a whole batch. It need not be a mean over tasks, and must ignore tasks of weight zero.
         precondition: Transforms the gradients of all particles ahead of the optimiser.

@@ -11,6 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+import pacjax.auto
 import pacjax.base
 import pacjax.bounds
 import pacjax.meta
@@ -166,7 +167,8 @@ def _template(
 def _factories() -> dict[str, Callable[..., Any]]:
     """The only things that a file can ask to have called."""
     modules = pacjax.bounds, pacjax.networks, pacjax.base.kernels, pacjax.base, pacjax.meta
-    return {name: getattr(module, name) for module in modules for name in module.__all__}
+    named = {name: getattr(module, name) for module in modules for name in module.__all__}
+    return named | {f.__name__: f for f in (pacjax.auto.mixed_model, pacjax.auto.mixed_forecaster)}
 
 
 def _name(path: Any) -> str:

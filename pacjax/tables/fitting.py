@@ -1,14 +1,18 @@
 """Meta-training on a table."""
 
 import logging
+import math
+from typing import Any
 
 import jax
 import numpy as np
 import optax
 
+from pacjax.auto import fit_auto
+from pacjax.core.learner import MetaLearner
 from pacjax.data import TaskSet, split_tasks
 from pacjax.storage.model_file import row_format
-from pacjax.tables.methods import Method
+from pacjax.tables.methods import METHODS, Method
 from pacjax.tables.model import TableModel
 from pacjax.tables.reading import Table
 from pacjax.tables.schema import Schema
@@ -32,10 +36,12 @@ class TableDivergenceError(FloatingPointError):
         self.model = model
 
 
-def fit_table(key: jax.Array, table: Table, schema: Schema, method: Method) -> TableModel:
-    """Train on most of a table's tasks, and stop early on the others."""
+def fit_table(
+    key: jax.Array, table: Table, schema: Schema, method: str = "auto", **settings: Any
+) -> TableModel:
+    """Train a named method on a table's tasks. `settings` are `num_steps` and `learning_rate`."""
     grouped = schema.group(table)
-    tasks = TaskSet(grouped.rows)
+    tasks, ordered = TaskSet(grouped.rows), schema.order_by is not None
     if len(tasks) < 2:
         raise ValueError(
             f"Column {schema.task!r} names only one task, and a prior is learned from several. "
@@ -44,33 +50,45 @@ def fit_table(key: jax.Array, table: Table, schema: Schema, method: Method) -> T
     log.info(f"{table.source}: {len(table.cells):,} rows in {len(tasks):,} tasks.")
     for column in schema.features:
         log.info(f"  {column}")
-    split_key, fit_key = jax.random.split(key)
-    training, validation = _hold_out(split_key, tasks, ordered=schema.order_by is not None)
-    learner = method.learner()
 
-    def model(state: State) -> TableModel:
+    def model(learner: MetaLearner, state: State) -> TableModel:
         rows = row_format(state.summary)
         return TableModel(learner, state.shared, rows, schema, Seen.of(grouped))
 
     try:
-        state, _ = fit(
-            fit_key,
-            learner,
-            training,
-            optax.adam(method.learning_rate),
-            method.num_steps,
-            tasks_per_step=min(method.tasks_per_step, len(training)),
-            max_rows=method.max_rows,
-            validation=validation,
-        )
+        if method == "auto":
+            return model(*fit_auto(key, tasks, ordered=ordered, **settings))
+        return model(*_fit_method(key, tasks, ordered, METHODS[method]._replace(**settings)))
     except DivergenceError as error:
-        raise TableDivergenceError(error.step, model(error.state)) from None
+        assert error.learner is not None
+        raise TableDivergenceError(error.step, model(error.learner, error.state)) from None
+
+
+def _fit_method(
+    key: jax.Array, tasks: TaskSet, ordered: bool, method: Method
+) -> tuple[MetaLearner, State]:
+    """Train on most of the tasks, and stop early on the others."""
+    choice_key, split_key, fit_key = jax.random.split(key, 3)
+    if ordered:
+        tasks = split_tasks(split_key, tasks, None, ordered=True)
+    training, validation = _hold_out(choice_key, tasks)
+    learner = method.learner()
+    state, _ = fit(
+        fit_key,
+        learner,
+        training,
+        optax.adam(method.learning_rate),
+        method.num_steps,
+        tasks_per_step=min(method.tasks_per_step, len(training)),
+        max_rows=math.ceil(method.max_rows / len(tasks.parts)),
+        validation=validation,
+    )
     chosen = f", the best on {len(validation)} validation tasks" if validation else ""
     log.info(f"Trained on {len(training):,} tasks. Kept step {int(state.step):,}{chosen}.")
-    return model(state)
+    return learner, state
 
 
-def _hold_out(key: jax.Array, tasks: TaskSet, ordered: bool) -> tuple[TaskSet, TaskSet | None]:
+def _hold_out(key: jax.Array, tasks: TaskSet) -> tuple[TaskSet, TaskSet | None]:
     """A fifth of the tasks that can be split become validation tasks."""
     candidates = np.flatnonzero(tasks.sizes > 1)
     if len(candidates) < MIN_TASKS_TO_VALIDATE:
@@ -79,10 +97,7 @@ def _hold_out(key: jax.Array, tasks: TaskSet, ordered: bool) -> tuple[TaskSet, T
             "stop training early. Intervals may be too narrow: check them with `pacjax evaluate`."
         )
         return tasks, None
-    choice_key, split_key = jax.random.split(key)
     count = min(round(len(candidates) / 5), MAX_VALIDATION_TASKS)
-    generator = np.random.default_rng(np.asarray(jax.random.key_data(choice_key)))
+    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     held = np.isin(np.arange(len(tasks)), generator.choice(candidates, count, replace=False))
-    if ordered:
-        return tasks[~held], split_tasks(split_key, tasks[held], None, ordered=True)
     return tasks[~held], tasks[held]

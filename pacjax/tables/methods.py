@@ -16,19 +16,7 @@ class Method(NamedTuple):
     max_rows: int = 48
 
 
-def _auto() -> "pacjax.MetaLearner":
-    kernels = pacjax.base.kernels
-    kernel = kernels.add(
-        kernels.constant(variance=0.1),
-        kernels.linear(variance=0.1),
-        kernels.squared_exponential(variance=0.1),
-        kernels.exponential(variance=0.1),
-    )
-    return pacjax.pacoh(pacjax.base.gp(kernel=kernel))
-
-
 METHODS = {
-    "auto": Method(_auto, learning_rate=1e-2),
     "pacoh-gp": Method(lambda: pacjax.pacoh(pacjax.base.gp(), num_particles=5)),
     "pacmaml-gp": Method(lambda: pacjax.pacmaml(pacjax.base.gp(), num_particles=5)),
     "maml": Method(lambda: pacjax.maml(pacjax.base.point())),

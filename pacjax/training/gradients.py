@@ -60,7 +60,8 @@ def gradients(
     (gradient, local_gradient), (values, terms) = jax.grad(total, (0, 1), has_aux=True)(
         params, local
     )
-    result = gradient, Info(values, jax.tree.map(lambda term: task_mean(term, weights), terms))
+    scalars = {name: task_mean(term, weights) for name, term in terms.items() if term.ndim == 2}
+    result = gradient, Info(values, scalars)
     copies = num_particles
     if axes.tasks is not None:
         # Every device differentiates the whole objective, so each task is counted once for each.

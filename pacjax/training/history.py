@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacjax.core.learner import Shared
+from pacjax.core.learner import MetaLearner, Shared
 from pacjax.training.step import State
 
 
@@ -46,9 +46,12 @@ class DivergenceError(FloatingPointError):
         step: The number of steps after which it appeared.
         state: The last state that was finite and had a finite objective, or else the initial one.
         history: The run up to that state.
+        learner: Whose state it is. It does not cross to another process.
     """
 
-    def __init__(self, step: int, state: State, history: History) -> None:
+    def __init__(
+        self, step: int, state: State, history: History, learner: MetaLearner | None = None
+    ) -> None:
         advice = (
             "Lower the learning rate (the inner one too, if the method has one), or clip gradients "
             "with optax.clip_by_global_norm. The last finite state is in this error's `state`."
@@ -57,7 +60,7 @@ class DivergenceError(FloatingPointError):
             "network of your own, rather than the optimiser."
         )
         super().__init__(f"Training diverged at step {step}: a value is not finite. {advice}")
-        self.step, self.state, self.history = step, state, history
+        self.step, self.state, self.history, self.learner = step, state, history, learner
 
     def __reduce__(self) -> tuple[type, tuple[int, State, History]]:
         # Lets the error cross from a worker process to its parent.

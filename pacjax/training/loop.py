@@ -125,7 +125,7 @@ def fit(
             loop.train(num_steps, patience)
         except Diverged as error:
             step, last, end = error.args
-            raise DivergenceError(step, finish(last), record.history(end)) from None
+            raise DivergenceError(step, finish(last), record.history(end), learner) from None
         if record.losses and record.best is None:
             raise FloatingPointError(
                 "The validation loss was never finite. Check that the validation tasks have the "
