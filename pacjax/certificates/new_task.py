@@ -62,7 +62,7 @@ def certify_task(
     spent = {"rows": float(delta) - sampling, "sampling": sampling}
     risk = sampled_mean_bound(losses, delta=sampling)
     with host_float64():
-        bound = float(kl_xi(risk, kl, num_samples=size, delta=spent["rows"]))
+        bound = float(jax.jit(kl_xi)(risk, kl, num_samples=size, delta=spent["rows"]))
     return Certificate(
         bound=bound,
         empirical_risk=float(losses.mean()),

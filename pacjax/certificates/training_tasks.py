@@ -87,7 +87,7 @@ def certify_queries(
         risk = sampled_mean_bound(losses, delta=sampling)
         spent = {"tasks": delta - sampling, "sampling": sampling}
     with host_float64():
-        formula = bounds.query_kl(
+        formula = jax.jit(bounds.query_kl)(
             risk, hyper_kl=hyper_kl, num_tasks=n, delta=spent["tasks"], chi_tasks=chi
         )
         bound = min(float(formula.value), 1.0)
@@ -166,7 +166,7 @@ def certify_nested(
     formula, name = NESTED[method]
     with host_float64():
         observed = bounds.Observed(empirical_risk=risk, num_tasks=n, **inputs)
-        bound = min(float(formula(observed, delta=delta - sampling, **chis).value), 1.0)
+        bound = min(float(jax.jit(formula)(observed, delta=delta - sampling, **chis).value), 1.0)
     per_level = (delta - sampling) / 2
     how = wording.new_task(tasks, shots, ordered=False)
     if shots is None and tasks.query is None:
