@@ -216,7 +216,9 @@ def nested_bounds(nested: pacjax.Certificate) -> dict[str, float]:
         "Theorem 4": bounds.guan_lu_catoni,
     }
     with jax.enable_x64(True):
-        others = {name: float(jax.jit(f)(observed, delta=delta).value) for name, f in formulas.items()}
+        others = {
+            name: float(jax.jit(f)(observed, delta=delta).value) for name, f in formulas.items()
+        }
     return {"nested kl": nested.bound} | {name: min(value, 1.0) for name, value in others.items()}
 
 
@@ -260,7 +262,10 @@ def main() -> None:
     fresh = episodes(jax.random.key(0), preset.fresh_tasks)
     with threadpool_limits(1, "blas"):
         rows = [
-            r for n in preset.draws for name in preset.learners for r in rows_of(name, n, preset, fresh)
+            r
+            for n in preset.draws
+            for name in preset.learners
+            for r in rows_of(name, n, preset, fresh)
         ]
     write_report("experiments.certificates", rows, args.out)
 
