@@ -9,7 +9,9 @@ draws, which share no task with the reported ones.
 import argparse
 import collections
 import functools
+import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -108,15 +110,10 @@ class Study:
         errors = [abs(prediction.mean - validation.query.y) for prediction in predictions]
         self.tolerance = round(float(np.quantile(errors, 1 - AIMED_RISK)), 2)
         self.loss = pacjax.losses.tolerance(self.tolerance)
-        # Only `init` depends on the centre and the deviation, so one wrapper serves every draw.
+        # Only `init` depends on the centre and the deviation, so one wrapper, compiled once,
+        # serves every draw from that draw's own start.
         tasks, centre = pilots[0]
         self.wrapper = self.wrap(centre, preset.stds[0])
-        step = self.trainer(self.wrapper).step
-        self.train = jax.jit(
-            lambda state, tasks: jax.lax.fori_loop(
-                0, preset.hyper_steps, lambda _, state: step(state, tasks)[0], state
-            )
-        )
 
         def pilot_bound(std: float) -> float:
             shared = self.fit_hyper_posterior(key, tasks, centre, std)
@@ -137,15 +134,13 @@ class Study:
             self.learner, centre, loss=self.loss, shots=SHOTS, std=std, num_tasks=num_tasks
         )
 
-    def trainer(self, wrapper: pacjax.MetaLearner) -> Any:
-        optimizer = adam(1e-2, self.preset.hyper_steps)
-        return pacjax.trainer(wrapper, optimizer, tasks_per_step=8, max_rows=50)
-
     def fit_hyper_posterior(
         self, key: jax.Array, tasks: pacjax.TaskSet, centre: pacjax.Shared, std: float
     ) -> pacjax.Shared:
-        state = self.trainer(self.wrap(centre, std)).init(key, tasks)
-        return self.train(state, tasks).shared
+        start, _ = self.wrap(centre, std).init(key, pacjax.data.summarize(tasks))
+        steps = self.preset.hyper_steps
+        settings: dict[str, Any] = {"tasks_per_step": 8, "max_rows": 50, "start": start}
+        return pacjax.fit(key, self.wrapper, tasks, adam(1e-2, steps), steps, **settings)[0].shared
 
     def certify(
         self, route: Callable[..., Any], key: jax.Array, *subject: Any, **keywords: Any
@@ -260,14 +255,20 @@ def main() -> None:
     # The quick run is nearly all compilation.
     jax.config.update("jax_disable_most_optimizations", args.preset == "quick")
     fresh = episodes(jax.random.key(0), preset.fresh_tasks)
-    with threadpool_limits(1, "blas"):
-        rows = [
-            r
-            for n in preset.draws
-            for name in preset.learners
-            for r in rows_of(name, n, preset, fresh)
-        ]
+    # Finished studies are kept beside the report, so that an interrupted run resumes.
+    partial = args.out and Path(f"{args.out}.{args.preset}.partial")
+    done = json.loads(partial.read_text()) if partial and partial.exists() else {}
+    studies = {f"{name} {n}": (name, n) for n in preset.draws for name in preset.learners}
+    for label, (name, num_tasks) in reversed(studies.items()):
+        if label not in done:
+            with threadpool_limits(1, "blas"):
+                done[label] = rows_of(name, num_tasks, preset, fresh)
+            if partial:
+                partial.write_text(json.dumps(done))
+    rows = [row for label in studies for row in done[label]]
     write_report("experiments.certificates", rows, args.out)
+    if partial:
+        partial.unlink()
 
 
 if __name__ == "__main__":
