@@ -111,7 +111,8 @@ def test_local_reparameterisation_has_the_risk_of_drawn_weights():
     network = MLP((4,), activation="relu")
     init, apply, *_ = pacjax.networks.as_network(network)
     local, drawn = (
-        base.mean_field(n, initial_log_var=-1.0) for n in (network, Network(init, apply))
+        base.mean_field(n, base.squared_error(), initial_log_var=-1.0)
+        for n in (network, Network(init, apply))
     )
     (x, y), *_ = pairs(sizes=[3])
 
@@ -142,12 +143,12 @@ def test_a_variance_that_shrinks_for_long_gives_no_nan():
     def run(log_var):
         state = init(KEY, tasks)
         local = state.local._replace(log_var=optax.tree.full_like(state.local.log_var, log_var))
-        return jax.lax.scan(lambda s, _: step(s, tasks), state._replace(local=local), length=5000)
+        return jax.lax.scan(lambda s, _: step(s, tasks), state._replace(local=local), length=2000)
 
-    # The second start is where a far longer run would end: the variances have underflowed.
-    for log_var in (-6.0, -200.0):
+    # Offsets from the prior. At the second, the variances have underflowed.
+    for log_var in (0.0, -200.0):
         state, info = jax.device_get(run(log_var))
-        assert state.local.log_var["head"]["kernel"].mean() < min(log_var + 1, -10)
+        assert state.local.log_var["head"]["kernel"].mean() < min(log_var + 1, -2)
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state.local, info)))
 
 

@@ -13,6 +13,7 @@ from pacjax.core.learner import PyTree
 from pacjax.core.predictions import Classification, Prediction, Regression
 from pacjax.data import Summary
 from pacjax.data.checks import require_count, require_probability
+from pacjax.inference.surrogates import gradient_only
 
 
 class Likelihood(NamedTuple):
@@ -84,7 +85,7 @@ def custom_loss(
         if not params:
             return values
         misfit = predictions.loss(params, jax.lax.stop_gradient(outputs), y)
-        return values + (misfit - jax.lax.stop_gradient(misfit))
+        return values + gradient_only(misfit)
 
     return predictions._replace(loss=with_misfit)
 

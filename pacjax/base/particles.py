@@ -10,15 +10,16 @@ import jax.numpy as jnp
 import optax
 
 from pacjax.base.interface import GibbsLearner
-from pacjax.base.likelihoods import Likelihood, gaussian, squared_error
+from pacjax.base.likelihoods import Likelihood, gaussian
 from pacjax.base.point_estimate import point
 from pacjax.core.config import recorded
 from pacjax.core.learner import PyTree, Terms
 from pacjax.core.predictions import Prediction
-from pacjax.data import Data, Summary
+from pacjax.data import Data, Summary, Task, split_task
 from pacjax.data.checks import require_count, require_positive
 from pacjax.inference import effective_sample_size, log_partition_estimate, transport
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
+from pacjax.inference.surrogates import gradient_only, only
 from pacjax.networks import MLP
 from pacjax.networks.adapter import AnyNetwork
 from pacjax.networks.masks import Mask
@@ -119,10 +120,10 @@ def bnn(
 @recorded
 def first_order(
     network: AnyNetwork = MLP(),
-    likelihood: Likelihood = squared_error(),
+    likelihood: Likelihood = gaussian(),
     *,
     adapted: Mask = None,
-    prior_std: float = 0.3,
+    prior_std: float = 0.1,
     num_samples: int = 1,
     inner_steps: int = 10,
     inner_rate: float = 0.03,
@@ -140,6 +141,9 @@ def first_order(
 
     averaged over samples. These surrogates, not ln Z and W2, are what the history shows. The first
     has the gradient of W1 if the samples are exact; the second is biased even then.
+
+    A few samples cannot tell what a task's rows leave uncertain. So the likelihood's noise is
+    fitted apart, on rows that were not adapted on: those outside S', or a random half for PACOH.
 
     Args:
         network, likelihood, adapted: See `point`.
@@ -166,18 +170,29 @@ def first_order(
             start = optax.tree.add_scale(start, prior_std, normal_like(key, centre, (num_samples,)))
         return transport(energy, start, inner_optimizer(inner_rate), steps)
 
-    def follow(key: jax.Array, params: PyTree, data: Data, beta: jax.Array) -> PyTree:
-        """Posterior samples that move with p."""
-        fixed, beta = jax.lax.stop_gradient((params, beta))
-        zero = optax.tree.sub(single.start(params), single.start(fixed))
-        return optax.tree.add(draw(key, fixed, data, beta, inner_steps), zero)
+    def samples(key: jax.Array, params: PyTree, data: Data, temperature: jax.Array) -> PyTree:
+        fixed, temperature = jax.lax.stop_gradient((params, temperature))
+        return draw(key, fixed, data, temperature * data.size, inner_steps)
+
+    def risk(params: PyTree, weights: PyTree, data: Data) -> jax.Array:
+        """The mean loss of samples that move with p."""
+        params = only(params, "weights")
+        moving = optax.tree.add(weights, gradient_only(single.start(params)))
+        return jax.vmap(single.loss_on(params, data))(moving).mean()
+
+    def misfit(params: PyTree, weights: PyTree, data: Data) -> jax.Array:
+        """The same, with a gradient for the likelihood's noise alone."""
+        return jax.vmap(single.loss_on(only(params, "likelihood"), data))(weights).mean()
 
     def log_partition(
         key: jax.Array, params: PyTree, data: Data, temperature: jax.Array
     ) -> tuple[jax.Array, Terms]:
-        beta = temperature * data.size
-        losses = jax.vmap(single.loss_on(params, data))(follow(key, params, data, beta))
-        return -beta * losses.mean(), {}
+        key, split_key = jax.random.split(key)
+        value = risk(params, samples(key, params, data, temperature), data)
+        if jax.tree.leaves(params["likelihood"]):
+            half, rest = split_task(split_key, Task(data))
+            value += gradient_only(misfit(params, samples(key, params, half, temperature), rest))
+        return -temperature * data.size * value, {}
 
     def support_objective(
         key: jax.Array,
@@ -187,12 +202,14 @@ def first_order(
         support_temperature: jax.Array,
         temperature: jax.Array,
     ) -> jax.Array:
-        alpha, beta = support_temperature * support.size, temperature * data.size
         # One key for both, so that the noise of the samples cancels in the difference.
-        of_support, of_all = follow(key, params, support, alpha), follow(key, params, data, beta)
-        on_support, on_all = (jax.vmap(single.loss_on(params, rows)) for rows in (support, data))
-        correction = on_support(of_all) - on_support(of_support)
-        return jnp.mean(on_all(of_support) + alpha / beta * correction)
+        u = samples(key, params, support, support_temperature)
+        v = samples(key, params, data, temperature)
+        ratio = support_temperature * support.size / (temperature * data.size)
+        correction = risk(params, v, support) - risk(params, u, support)
+        share = jnp.where(support.size < data.size, support.size / data.size, 0)
+        outside_support = misfit(params, u, data) - share * misfit(params, u, support)
+        return risk(params, u, data) + ratio * correction + gradient_only(outside_support)
 
     def adapt(key: jax.Array, params: PyTree, data: Data, temperature: jax.Array) -> PyTree:
         return draw(key, params, data, temperature * data.size, new_task_steps or inner_steps)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-from pacjax.base.likelihoods import Likelihood, squared_error
+from pacjax.base.likelihoods import Likelihood, gaussian
 from pacjax.base.point_estimate import point
 from pacjax.bounds import kl_diagonal
 from pacjax.core.config import Config, recorded
@@ -66,9 +66,9 @@ class MeanFieldLearner(NamedTuple):
 @recorded
 def mean_field(
     network: AnyNetwork = MLP(),
-    likelihood: Likelihood = squared_error(),
+    likelihood: Likelihood = gaussian(),
     *,
-    initial_log_var: float = -6.0,
+    initial_log_var: float = -7.0,
     num_samples: int | None = 16,
 ) -> MeanFieldLearner:
     """A network whose prior and posteriors are diagonal Gaussians.

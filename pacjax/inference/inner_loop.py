@@ -50,6 +50,18 @@ def minimize(
     return params
 
 
+def lbfgs(learning_rate: Any = 1.0) -> optax.GradientTransformation:
+    """L-BFGS with a short backtracking search, for problems solved many at once.
+
+    Under vmap every task waits for the longest search. That of `optax.lbfgs` runs to its limit
+    once a task has converged, where this one accepts a step that changes only rounding errors.
+    """
+    search = optax.scale_by_backtracking_linesearch(
+        max_backtracking_steps=6, decrease_factor=0.2, increase_factor=5.0, rtol=1e-5, atol=1e-7
+    )
+    return optax.lbfgs(learning_rate, linesearch=search)
+
+
 def require_optimizer_of_rate(inner_optimizer: object) -> None:
     """Refuse an optimiser whose learning rate is already set."""
     if not callable(inner_optimizer):

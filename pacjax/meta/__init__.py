@@ -1,5 +1,6 @@
 """The named meta-learning algorithms, each a short recipe for the one training loop."""
 
+from pacjax.inference import lbfgs
 from pacjax.meta.baselines import marginal_likelihood, plain_bnn
 from pacjax.meta.bound_minimization import mlap, norm_regularizer
 from pacjax.meta.chaser import bmaml
@@ -13,6 +14,7 @@ __all__ = [
     "gaussian_hyper_posterior",
     "gohp",
     "implicit_maml",
+    "lbfgs",
     "maml",
     "marginal_likelihood",
     "mean_of",

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from pacjax.base.interface import require_base
 from pacjax.base.variational import Diagonal, MeanFieldLearner, MeanFieldPosterior
-from pacjax.bounds import Observed, guan_lu_kl, kl_isotropic
+from pacjax.bounds import Observed, guan_lu_catoni, kl_isotropic
 from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, Shared, Terms
 from pacjax.data import Data, Summary, Task
@@ -33,7 +33,7 @@ def norm_regularizer(
 @recorded
 def mlap(
     base: MeanFieldLearner,
-    objective: Callable[..., Any] = guan_lu_kl,
+    objective: Callable[..., Any] = guan_lu_catoni,
     *,
     delta: float = 0.1,
     hyper_kl: Callable[..., jax.Array] = kl_isotropic,
@@ -46,9 +46,12 @@ def mlap(
 ) -> MetaLearner:
     """Bound minimisation: Guan & Lu's (2022) Algorithm 1, after Amit & Meir (2018).
 
-    Each training task keeps its own posterior, trained together with the prior. A new task starts
-    at the prior, and minimises the same objective as if it were the only task and the prior were
-    given. For each published bound, that is its matching single-task bound.
+    Each training task keeps its own posterior, trained together with the prior. `state.local`
+    holds it as an offset from the prior: what all tasks need is then learned directly, and does
+    not have to seep through their KL terms.
+
+    A new task starts at the prior, and minimises the same objective as if it were the only task
+    and the prior were given. For each published bound, that is its matching single-task bound.
 
     The training value is an objective, not a certificate: the posteriors are not those that a new
     task would get, the risks are estimates, and the loss may be unbounded.
@@ -76,9 +79,11 @@ def mlap(
         return getattr(result, "value", result)
 
     def task_terms(key: jax.Array, particle: Shared, local: Diagonal, task: Task) -> Terms:
+        prior = particle.params["prior"]
+        posterior = optax.tree.add(prior, local)
         return {
-            "empirical_risk": base.risk(key, particle.params, local, task.rows),
-            "task_kl": local.kl(particle.params["prior"], particle.frozen["hyper_posterior_std"]),
+            "empirical_risk": base.risk(key, particle.params, posterior, task.rows),
+            "task_kl": posterior.kl(prior, particle.frozen["hyper_posterior_std"]),
             "task_size": jnp.asarray(task.size, float),
         }
 
@@ -116,7 +121,7 @@ def mlap(
             hyper_posterior_std=hyper_posterior_std,
             inner_rate=inner_rate,
         ),
-        init_local=lambda params: params["prior"],
+        init_local=lambda params: optax.tree.zeros_like(params["prior"]),
     )
 
 

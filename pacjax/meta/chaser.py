@@ -13,10 +13,11 @@ from pacjax.base.point_estimate import PointLearner
 from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms
 from pacjax.data import Data, Summary, Task, split_task
-from pacjax.data.checks import require_count
+from pacjax.data.checks import require_count, require_positive
 from pacjax.inference import transport
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
-from pacjax.meta.recipes import mean_of, only, positive, recipe
+from pacjax.inference.surrogates import gradient_only, only
+from pacjax.meta.recipes import mean_of, positive, recipe
 from pacjax.networks.masks import merge
 from pacjax.networks.noise import normal_like
 
@@ -35,9 +36,10 @@ def bmaml(
     base: PointLearner,
     *,
     num_particles: int = 5,
+    spread: float = 0.05,
     support_size: int | None = None,
-    temperature: float = 10.0,
-    prior_std: float = 1.0,
+    temperature: float = 100.0,
+    prior_std: float = 3.0,
     inner_steps: int = 3,
     leader_steps: int = 1,
     inner_rate: float = 0.1,
@@ -53,26 +55,27 @@ def bmaml(
 
     Args:
         num_particles: The networks of the ensemble, whose predictions are mixed equally.
+        spread: The deviation of the noise by which they differ at the start.
         temperature, prior_std: The posterior of m rows is N(0, prior_std^2 I) exp(-beta L), with
             beta = temperature * m. Directions are divided by beta, so one rate suits any size.
     """
     require_base(base, PointLearner, "BMAML", "point")
     require_count(num_particles=num_particles, support_size=support_size)
     require_count(inner_steps=inner_steps, leader_steps=leader_steps, new_task_steps=new_task_steps)
+    require_positive(spread=spread)
     require_optimizer_of_rate(inner_optimizer)
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
         key, noise_key = jax.random.split(key)
-        several = jax.vmap(lambda key: base.init(key, summary))(
-            jax.random.split(key, num_particles)
+        params = base.init(key, summary)
+        # SVGD shares gradients between networks, which helps only if their units correspond.
+        start = base.start(params)
+        starts = optax.tree.add_scale(
+            start, spread, normal_like(noise_key, start, (num_particles,))
         )
-        first = jax.tree.map(lambda leaf: leaf[0], several)
-        # Networks that start out equal, as pretrained ones do, would never part.
-        noise = normal_like(noise_key, base.start(several))
-        starts = optax.tree.add_scale(base.start(several), 1e-3, noise)
         # All networks share the weights that do not adapt. Those that do are held in `starts`.
-        empty = jax.tree.map(lambda leaf: jnp.zeros(()), base.start(first))
-        return {**first, "weights": merge(empty, first["weights"]), "starts": starts}
+        empty = jax.tree.map(lambda leaf: jnp.zeros(()), start)
+        return {**params, "weights": merge(empty, params["weights"]), "starts": starts}
 
     def move(particle: Shared, start: PyTree, data: Data, num_steps: int) -> PyTree:
         hyper, loss = particle.frozen, base.loss_on(particle.params, data)
@@ -94,7 +97,7 @@ def bmaml(
         # Of value zero: it fits the likelihood's noise, if there is one, on the query set.
         query_loss = base.loss_on(only(particle.params, "likelihood"), query)
         misfit = jax.vmap(query_loss)(stop_gradient(chaser)).mean()
-        return {"distance": distance + (misfit - stop_gradient(misfit)), "query_loss": misfit}
+        return {"distance": distance + gradient_only(misfit), "query_loss": misfit}
 
     def adapt(key: jax.Array, particle: Shared, data: Data) -> PyTree:
         return move(particle, particle.params["starts"], data, new_task_steps or inner_steps)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 from jax.lax import stop_gradient
 
 from pacjax.base.interface import require_base
@@ -13,9 +14,10 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms
 from pacjax.data import Data, Task, split_task
 from pacjax.data.checks import require_count
-from pacjax.inference import as_minimizer, minimize
+from pacjax.inference import as_minimizer, lbfgs, minimize
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
-from pacjax.meta.recipes import mean_of, only, positive, recipe
+from pacjax.inference.surrogates import gradient_only, only
+from pacjax.meta.recipes import mean_of, positive, recipe
 
 # (key, particle, data) -> the task's own weights
 Adapt = Callable[[jax.Array, Shared, Data], PyTree]
@@ -52,9 +54,8 @@ def maml(
     descend = _descent(base, inner_optimizer, inner_steps, remat)
 
     def descend_first_order(key: jax.Array, particle: Shared, data: Data) -> PyTree:
-        fixed = stop_gradient(particle)
-        zero = optax.tree.sub(base.start(particle.params), base.start(fixed.params))
-        return optax.tree.add(descend(key, fixed, data), zero)
+        found = descend(key, stop_gradient(particle), data)
+        return optax.tree.add(found, gradient_only(base.start(particle.params)))
 
     inner = descend_first_order if first_order else descend
     return recipe(
@@ -73,9 +74,9 @@ def implicit_maml(
     support_size: int | None = None,
     score_support: bool = False,
     strength: float = 10.0,
-    inner_steps: int = 20,
+    inner_steps: int = 10,
     inner_rate: float = 1.0,
-    inner_optimizer: OptimizerOfRate = optax.lbfgs,
+    inner_optimizer: OptimizerOfRate = lbfgs,
     solver_steps: int = 5,
 ) -> MetaLearner:
     """Implicit MAML (Rajeswaran et al., 2019), whose memory does not grow with `inner_steps`.
@@ -124,7 +125,7 @@ def proximal_reptile(
     strength: float = 10.0,
     inner_steps: int = 10,
     inner_rate: float = 1.0,
-    inner_optimizer: OptimizerOfRate = optax.lbfgs,
+    inner_optimizer: OptimizerOfRate = lbfgs,
 ) -> MetaLearner:
     """Reptile as Ding et al. (2021) derive it: PACOH with point masses for posteriors.
 
@@ -177,17 +178,22 @@ def _proximal(
     require_count(inner_steps=num_steps, solver_steps=solver_steps)
     require_optimizer_of_rate(optimizer)
 
-    def objective_on(particle: Shared, data: Data) -> Callable[[PyTree], jax.Array]:
-        start, loss = base.start(particle.params), base.loss_on(particle.params, data)
-        return lambda w: loss(w) + particle.frozen["strength"] * _half_squared_distance(w, start)
+    def problem(particle: Shared, data: Data) -> tuple[PyTree, jax.Array, PyTree]:
+        # As one vector, since L-BFGS and conjugate gradients make many small passes over it.
+        start, unflatten = ravel_pytree(base.start(particle.params))
+        loss, strength = base.loss_on(particle.params, data), particle.frozen["strength"]
+
+        def objective(flat: jax.Array) -> jax.Array:
+            return loss(unflatten(flat)) + strength * _half_squared_distance(flat, start)
+
+        return objective, start, unflatten
 
     def adapt(key: jax.Array, particle: Shared, data: Data) -> PyTree:
         fixed, rows = stop_gradient((particle, data))
-        objective, inner = objective_on(fixed, rows), optimizer(fixed.frozen["inner_rate"])
-        found = minimize(
-            key, lambda key, w: objective(w), base.start(fixed.params), inner, num_steps
-        )
-        return as_minimizer(objective_on(particle, data), found, solver_steps)
+        objective, start, unflatten = problem(fixed, rows)
+        inner = optimizer(fixed.frozen["inner_rate"])
+        found = minimize(key, lambda key, flat: objective(flat), start, inner, num_steps)
+        return unflatten(as_minimizer(problem(particle, data)[0], found, solver_steps))
 
     return adapt
 
@@ -233,7 +239,7 @@ def _on_whole_tasks(
             support, query = split_task(key, task)
             found = adapt(key, stop_gradient(particle), support)
             misfit = base.loss(only(particle.params, "likelihood"), found, query)
-            value += misfit - stop_gradient(misfit)
+            value += gradient_only(misfit)
         return {"loss": value}
 
     return recipe(base, task_terms=task_terms, objective=mean_of("loss"), adapt=adapt, hyper=hyper)

@@ -127,11 +127,6 @@ def positive(**settings: float) -> dict[str, float]:
     return settings
 
 
-def only(params: PyTree, *names: str) -> PyTree:
-    """`params`, with gradients reaching only the named entries."""
-    return {**jax.lax.stop_gradient(params), **{name: params[name] for name in names}}
-
-
 def _checked(values: AnyArray, name: str, mask: AnyArray = None) -> jax.Array:
     require_finite(values, name, mask)
     return jnp.asarray(values)
