@@ -30,12 +30,14 @@ class Pooled(NamedTuple):
     Attributes:
         pilot: An earlier estimate of the mean, on whose patterns tasks have their own gains.
         weights, root: The weights' posterior mean, and a square root of their covariance.
+        widening: A factor on predictive deviations, for the parameters that were fitted as points.
     """
 
     frame: Frame
     pilot: mean.Curve
     weights: jax.Array
     root: jax.Array
+    widening: jax.Array
 
 
 class Posterior(NamedTuple):
@@ -81,7 +83,7 @@ def mixed_model() -> MetaLearner:
         (width,), params = summary.x_shape, jax.tree.map(lambda a: a[0], shared.params)
         zeros = jnp.zeros(mean.num_weights(width))
         pilot = mean.Curve(params["mean"], zeros)
-        pooled = Pooled(Frame.blank(width), pilot, zeros, jnp.eye(len(zeros)))
+        pooled = Pooled(Frame.blank(width), pilot, zeros, jnp.eye(len(zeros)), jnp.ones(()))
         return shared._replace(frozen={**shared.frozen, "pooled": pooled}), None
 
     return learner._replace(init=init)
@@ -119,7 +121,7 @@ def predict(params: PyTree, posterior: Posterior, x: jax.Array) -> tuple[jax.Arr
     shift, features = _prior(params, pooled, x)
     cross = deviation.covariance(params["task"], context, features) / context.noise[:, None]
     own, variance = conditioned.marginals(cross, deviation.variance(params["task"], features))
-    frame, std = pooled.frame, jnp.sqrt(variance + features.noise**2)
+    frame, std = pooled.frame, pooled.widening * jnp.sqrt(variance + features.noise**2)
     return frame.line(x) + frame.unit * (shift + own), frame.unit * std
 
 

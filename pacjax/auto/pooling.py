@@ -33,7 +33,19 @@ def pool(shared: Shared, rows: Rows) -> Shared:
     factor = np.linalg.cholesky(products[:-1, :-1] + identity)
     root = scipy.linalg.solve_triangular(factor, identity, lower=True).T
     weights = root @ (root.T @ (products[:-1, -1] + np.asarray(centre)))
-    return model.with_pooled(shared, weights=weights, root=root)
+    widening = _widening(params, len(rows.y))
+    return model.with_pooled(shared, weights=weights, root=root, widening=widening)
+
+
+def _widening(params: PyTree, num_rows: int) -> np.ndarray:
+    """Akaike's final prediction error, over the error in training.
+
+    Under a standard normal prior, the squared norm estimates how many parameters the data decided.
+    It misses those that were decided to stay near zero, for which a few are added.
+    """
+    decided = 5 + sum(np.sum(leaf**2) for leaf in jax.tree.leaves(params))
+    share = min(decided / num_rows, 0.5)
+    return np.sqrt((1 + share) / (1 - share), dtype=float)
 
 
 @jax.jit

@@ -43,15 +43,26 @@ def demo(args: Namespace) -> None:
     )
     print(f"\n{textwrap.fill(f'Certificate: {certificate}', 88)}\n")
 
-    x, y, _ = new[0].data
-    context = pacjax.Data(x[:SHOTS], y[:SHOTS])
-    grid = np.linspace(-5, 5, 200)[:, None]
-    with plotting(args.plot, panels=2) as panels:
-        for axes, (name, shared) in zip(panels, priors.items(), strict=True):
-            prediction = learner.predict(learner.adapt(key, shared, context), grid)
-            pacjax.plots.plot_prediction(axes, grid, prediction, context)
-            axes.scatter(x[SHOTS:], y[SHOTS:], s=6, color="grey", label="rows not seen")
-            axes.set(title=f"A new task, {name}", xlabel="x")
-        panels[0].set(ylabel="y")
-        panels[1].legend()
+    _plot(args.plot, key, learner, priors, new[:3])
     print(f"Saved a plot to {args.plot}.")
+
+
+def _plot(
+    path: str,
+    key: jax.Array,
+    learner: pacjax.MetaLearner,
+    priors: dict[str, pacjax.Shared],
+    tasks: pacjax.TaskSet,
+) -> None:
+    grid = np.linspace(-5, 5, 200)[:, None]
+    with plotting(path, rows=len(priors), columns=len(tasks)) as panels:
+        for row, (name, shared) in zip(panels, priors.items(), strict=True):
+            for i, (axes, task) in enumerate(zip(row, tasks, strict=True)):
+                x, y, _ = task.data
+                context = pacjax.Data(x[:SHOTS], y[:SHOTS])
+                prediction = learner.predict(learner.adapt(key, shared, context), grid)
+                pacjax.plots.plot_prediction(axes, grid, prediction, context)
+                axes.scatter(x[SHOTS:], y[SHOTS:], s=6, color="grey", label="rows not seen")
+                axes.set(title=f"New task {i + 1}, {name}", xlabel="x")
+            row[0].set(ylabel="y")
+        panels[0, 0].legend(loc="upper left")

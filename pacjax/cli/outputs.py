@@ -30,12 +30,12 @@ def require_plot(path: str, *inputs: str | None) -> None:
 
 
 @contextlib.contextmanager
-def plotting(path: str, panels: int = 1) -> Iterator[Any]:
-    """Give axes side by side, and save them afterwards."""
+def plotting(path: str, rows: int = 1, columns: int = 1) -> Iterator[Any]:
+    """Give one axes or a grid of them, and save the figure afterwards."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(4.6 * panels, 4), layout="constrained")
-    yield figure.subplots(1, panels, sharey=True)
+    figure = Figure(figsize=(1 + 3.6 * columns, 1 + 3 * rows), layout="constrained")
+    yield figure.subplots(rows, columns, sharey=True)
     picture = io.BytesIO()
     figure.savefig(picture, format=_format(path), dpi=120)
     write_atomically(path, picture.getvalue())

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -60,8 +60,8 @@ def fit_table(
             return model(*fit_auto(key, tasks, ordered=ordered, **settings))
         return model(*_fit_method(key, tasks, ordered, METHODS[method]._replace(**settings)))
     except DivergenceError as error:
-        assert error.learner is not None
-        raise TableDivergenceError(error.step, model(error.learner, error.state)) from None
+        last = model(cast(MetaLearner, error.learner), error.state)
+        raise TableDivergenceError(error.step, last) from None
 
 
 def _fit_method(

@@ -5,8 +5,8 @@ import dataclasses
 import difflib
 import itertools
 import os
-from collections.abc import Iterable, Sequence
-from typing import TextIO
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -67,7 +67,8 @@ def read_table(path: str | os.PathLike[str], expected: Sequence[str]) -> Table:
         raise ValueError(f"{source} is over the limit of 1 GB. Keep fewer rows or columns.")
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
-            return _parse(file, source, expected)
+            # An accent can be stored in two ways, which would make two categories of one.
+            return _parse((unicodedata.normalize("NFC", line) for line in file), source, expected)
     except UnicodeDecodeError:
         raise ValueError(f'{source} is not UTF-8 text. Save it as "CSV UTF-8".') from None
 
@@ -84,7 +85,7 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(repr(name[:40]) for name in names[:most]) + more
 
 
-def _parse(file: TextIO, source: str, expected: Sequence[str]) -> Table:
+def _parse(file: Iterator[str], source: str, expected: Sequence[str]) -> Table:
     top = list(itertools.islice(file, MAX_TITLE_LINES))
     if not "".join(top).strip():
         raise ValueError(f"{source} is empty. It needs a header and at least one row.")

@@ -1,0 +1,73 @@
+"""Saved models: old ones open, and bad ones are named."""
+
+import os
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import pacjax
+from pacjax.storage import model_file
+from tests.learners import CASES, trained
+from tests.support import DATA, KEY, pairs, toy_tasks
+
+SAVED = DATA / "arrays-v1.safetensors"
+
+
+def test_there_is_a_fixture_of_every_version():
+    for version in range(1, model_file.FORMAT_VERSION + 1):
+        assert (DATA / f"arrays-v{version}.safetensors").exists()
+        assert (DATA / f"table-v{version}.safetensors").exists()
+
+
+def test_version_1_opens_whole_and_predicts_as_it_did():
+    learner, shared = pacjax.load(SAVED)
+    assert len(jax.tree.leaves(shared)) == len(safetensors.numpy.load_file(SAVED))
+    x, y = pairs(seed=3, sizes=[6])[0]
+    prediction = learner.predict(learner.adapt(KEY, shared, pacjax.Data(x[:4], y[:4])), x[4:])
+    wanted = np.loadtxt(SAVED.with_suffix(".csv"), delimiter=",")
+    np.testing.assert_allclose([prediction.mean, prediction.std], wanted, rtol=1e-3)
+    with pytest.raises(ValueError, match="trained or validated on 10 of these 10"):
+        pacjax.certify(KEY, learner, shared, toy_tasks(), 2, loss=pacjax.losses.tolerance(1))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda content: content[:-9], "not a whole pacjax model"),
+        (lambda content: b"", "not a whole pacjax model"),
+        (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "is damaged"),
+        (lambda content: content.replace(b'version":"1"', b'version":"9"'), "Upgrade"),
+        (lambda content: safetensors.numpy.save({"w": np.ones(1)}), "but not a pacjax model"),
+    ],
+)
+def test_a_bad_file_is_named(spoil, message, tmp_path):
+    (tmp_path / "model").write_bytes(spoil(SAVED.read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        pacjax.load(tmp_path / "model")
+
+
+def test_a_file_can_call_nothing_but_our_factories(tmp_path):
+    contents = model_file.read(SAVED)
+    contents.header["learner"] = {"call": "print", "arguments": {}}
+    model_file.write(tmp_path / "model", contents)
+    with pytest.raises(ValueError, match="has no `print`"):
+        pacjax.load(tmp_path / "model")
+
+
+def test_another_learner_is_refused_with_the_difference():
+    with pytest.raises(ValueError, match=r"learner.call is 'maml'.*saved with 'pacoh'"):
+        pacjax.load(SAVED, CASES["maml"].learner)
+
+
+def test_a_failed_save_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    state = trained("pacoh-gp-map")
+    (tmp_path / "model").write_bytes(b"earlier")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*model"):
+        pacjax.save(tmp_path / "model", CASES["pacoh-gp-map"].learner, state)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
