@@ -1,5 +1,7 @@
 """The Gaussian-process learner against dense formulas, and on awkward data."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from scipy.spatial.distance import cdist
 import pacjax
 from pacjax.base import kernels
 from pacjax.inference.conditioning import condition
+from pacjax.inference.factoring import TINY, whitener
 from tests.learners import ADAM, CASES, trained
 from tests.support import KEY, pairs
 
@@ -53,13 +56,25 @@ def test_a_sum_of_kernels_gives_the_textbook_evidence_and_posterior(float64):
 
 
 @pytest.mark.parametrize("size", [4, 12])
-def test_the_log_partitions_own_gradient_matches_finite_differences(size, float64):
+def test_the_custom_gradients_match_finite_differences(size, float64):
     @jax.jit
-    def log_partition(root, residual, noise):
-        return condition(root @ root.T, residual, np.arange(size) != 2, noise).log_partition
+    def outputs(root, residual, noise):
+        conditioned = condition(root @ root.T, residual, np.arange(size) != 2, noise)
+        return conditioned.log_partition, conditioned.whitened
 
     arguments = RNG.normal(size=(size, size)), RNG.normal(size=size), 0.7
-    check_grads(log_partition, arguments, order=1, modes=["rev"])
+    check_grads(outputs, arguments, order=1, modes=["rev"])
+
+
+@pytest.mark.parametrize("size", [4, 12])
+def test_a_batch_is_whitened_without_the_batched_lapack_calls_that_can_deadlock(size):
+    rows = RNG.normal(size=(2, 3, size, 20))
+    matrices, whiten = rows @ rows.mT, jax.vmap(jax.vmap(whitener))
+    wanted = np.linalg.inv(np.linalg.cholesky(matrices))
+    np.testing.assert_allclose(jax.jit(whiten)(matrices), wanted, atol=1e-5)
+    text = jax.jit(jax.grad(lambda a: whiten(a).sum())).lower(matrices).as_text()
+    batch_dims = re.findall(r'lapack_.*num_batch_dims = "(\d)"', text)
+    assert set(batch_dims) == (set() if size <= TINY else {"0"})
 
 
 def fit_and_predict(change, learner=LEARNER, x=X):

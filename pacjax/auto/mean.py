@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
 from pacjax.auto import parts
 from pacjax.auto.frame import NUM_CENTRES, Frame
 from pacjax.core.learner import PyTree
+from pacjax.inference.factoring import whitener
 
 NUM_UNITS = 32
 
@@ -52,11 +52,10 @@ def basis(params: PyTree, frame: Frame, x: jax.Array) -> jax.Array:
     plain, relevance = x * frame.emphasis, parts.per_column(params["relevance"])
     centres, identity = frame.centres * relevance, jnp.eye(NUM_CENTRES)
     among = 1 / (1 + parts.squared_distances(centres, centres) / 2) + 3e-4 * identity
-    root = solve_triangular(jnp.linalg.cholesky(among), identity, lower=True)
     distances = parts.squared_distances(plain * relevance, centres)
     # The amplitude varies, so that a sharp feature in one region does not make the rest wiggle.
     local = jnp.exp(jnp.exp(-distances / 2) @ params["local_amplitude"] / 4)
-    process = (1 / (1 + distances / 2)) @ root.T * local[:, None]
+    process = (1 / (1 + distances / 2)) @ whitener(among).T * local[:, None]
     blocks = (
         jnp.full((len(x), 1), 3.0),
         x @ frame.whitening * _slope_deviations(params, frame),

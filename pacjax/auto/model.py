@@ -12,7 +12,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from pacjax.auto import deviation, mean, parts
 from pacjax.auto.frame import Frame
@@ -21,6 +20,7 @@ from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms
 from pacjax.core.predictions import Regression
 from pacjax.data import Data, Scaling, Summary, Task
 from pacjax.inference.conditioning import Conditioned, condition
+from pacjax.inference.factoring import whitener
 from pacjax.meta.recipes import recipe
 
 
@@ -98,12 +98,10 @@ def whitened_rows(params: PyTree, pooled: Pooled, data: Data) -> tuple[jax.Array
     """
     features = _features(params, pooled, data.x)
     residual = _residual(pooled.frame, data)
-    factor, _, _, scale, _ = _condition(params, features, residual, data.mask)
+    root, _, _, scale, _ = _condition(params, features, residual, data.mask)
     rows = jnp.column_stack([mean.basis(params["mean"], pooled.frame, data.x), residual])
-    noise = features.noise * jnp.sqrt(scale)
-    # A product with the inverse is several times faster than solving for so many columns.
-    inverse = solve_triangular(factor, jnp.diag(data.mask / noise), lower=True)
-    return inverse @ rows, jnp.sum(jnp.log(jnp.diagonal(factor) * jnp.where(data.mask, noise, 1)))
+    root *= data.mask / (features.noise * jnp.sqrt(scale))
+    return root @ rows, -jnp.sum(jnp.log(jnp.where(data.mask, jnp.diagonal(root), 1)))
 
 
 @parts.precise
@@ -148,11 +146,11 @@ def _energy(particle: Shared, terms: Terms, weights: jax.Array, summary: Summary
     centre = mean.prior_weights(particle.params["mean"], particle.frozen["pooled"].frame)
     products = basis.T @ basis
     # The share of the diagonal outweighs rounding, which would break the factor on exact data.
-    factor = jnp.linalg.cholesky(products + jnp.diag(1 + 4e-6 * jnp.diagonal(products)))
+    root = whitener(products + jnp.diag(1 + 4e-6 * jnp.diagonal(products)))
     # The misfit is least at these weights, so its gradient does not depend on theirs.
-    best = jax.lax.stop_gradient(cho_solve((factor, True), residual @ basis + centre))
+    best = jax.lax.stop_gradient(root @ (residual @ basis + centre) @ root)
     misfit = jnp.sum((residual - basis @ best) ** 2) + jnp.sum((best - centre) ** 2)
-    log_det = weights @ terms["log_det"] + jnp.sum(jnp.log(jnp.diagonal(factor)))
+    log_det = weights @ terms["log_det"] - jnp.sum(jnp.log(jnp.diagonal(root)))
     # A batch that is a share of all rows bears that share of the hyper-prior.
     drawn, available = weights @ terms["sizes"]
     share = drawn / available * weights.sum() / summary.num_tasks

@@ -10,15 +10,16 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
+
+from pacjax.inference.factoring import product, whitener
 
 
 class Conditioned(NamedTuple):
-    """A posterior, through the factor L L' = G / s^2, which is the identity on padded rows."""
+    """A posterior, through the whitener W of G / s^2, which is the identity on padded rows."""
 
-    factor: jax.Array
-    whitened: jax.Array  # inv(L) e / s
+    root: jax.Array  # W
+    whitened: jax.Array  # W e / s
     mask: jax.Array
     noise_variance: jax.Array
     log_partition: jax.Array  # ln Z = -e' inv(G) e / 2 - ln det(G / s^2) / 2
@@ -26,9 +27,8 @@ class Conditioned(NamedTuple):
     @property
     def kl(self) -> jax.Array:
         """KL(posterior || prior): minus ln Z, less the posterior's expected summed loss."""
-        inverse = _invert(self.factor)
-        misfit = jnp.sum(jnp.matmul(self.whitened, inverse, precision="highest") ** 2)
-        spread = jnp.sum(1 - jnp.sum(inverse**2, axis=0))
+        misfit = jnp.sum(_times(self.root.T, self.whitened) ** 2)
+        spread = jnp.sum(1 - jnp.sum(self.root**2, axis=0))
         return jnp.maximum(-self.log_partition - 0.5 * (misfit + spread), 0)
 
     def marginals(self, cross: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -39,7 +39,7 @@ class Conditioned(NamedTuple):
             variance: The prior variance at the new rows.
         """
         scaled = jnp.where(self.mask[:, None], cross, 0) * self.noise_variance**-0.5
-        projected = solve_triangular(self.factor, scaled, lower=True)
+        projected = product(self.root, scaled)
         shift = jnp.matmul(self.whitened, projected, precision="highest")
         return shift, jnp.maximum(variance - jnp.sum(projected**2, axis=0), 0)
 
@@ -56,38 +56,27 @@ def condition(
     variance = jnp.maximum(noise_variance, floor)
     scaled = gram / variance + jnp.eye(len(mask), dtype=gram.dtype)
     residual = jnp.where(mask, residual, 0) * variance**-0.5
-    factor = jax.lax.linalg.cholesky(scaled, symmetrize_input=False)
-    whitened = solve_triangular(factor, residual, lower=True)
-    return Conditioned(factor, whitened, mask, variance, _log_partition(scaled, residual, factor))
+    root = whitener(scaled)
+    log_partition = _log_partition(scaled, residual, root)
+    return Conditioned(root, _times(root, residual), mask, variance, log_partition)
 
 
 @jax.custom_jvp
-def _log_partition(matrix: jax.Array, residual: jax.Array, factor: jax.Array) -> jax.Array:
-    """-r' inv(A) r / 2 - ln det(A) / 2, given the Cholesky factor of A."""
-    whitened = solve_triangular(factor, residual, lower=True)
-    return -0.5 * jnp.sum(whitened**2) - jnp.sum(jnp.log(jnp.diagonal(factor)))
+def _log_partition(matrix: jax.Array, residual: jax.Array, root: jax.Array) -> jax.Array:
+    """-r' inv(A) r / 2 - ln det(A) / 2, given the whitener of A."""
+    return -0.5 * jnp.sum(_times(root, residual) ** 2) + jnp.sum(jnp.log(jnp.diagonal(root)))
 
 
 @_log_partition.defjvp
 def _log_partition_jvp(
     primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
 ) -> tuple[jax.Array, jax.Array]:
-    # The closed form takes one triangular solve, where differentiating the factor takes four.
-    _, residual, factor = primals
-    inverse = _invert(factor)
-    whitened = jnp.sum(inverse * residual, axis=1)
-    weights = jnp.sum(inverse * whitened[:, None], axis=0)
-    slope = 0.5 * (weights[:, None] * weights - _gram(inverse))
-    value = -0.5 * jnp.sum(whitened**2) - jnp.sum(jnp.log(jnp.diagonal(factor)))
-    return value, jnp.sum(slope * tangents[0]) - jnp.sum(weights * tangents[1])
+    # The closed form takes one matrix product, where differentiating the whitener takes three.
+    _, residual, root = primals
+    weights = _times(root.T, _times(root, residual))
+    slope = 0.5 * (weights[:, None] * weights - product(root.T, root))
+    return _log_partition(*primals), jnp.sum(slope * tangents[0]) - jnp.sum(weights * tangents[1])
 
 
-def _invert(factor: jax.Array) -> jax.Array:
-    return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
-
-
-def _gram(matrix: jax.Array) -> jax.Array:
-    # On tiny matrices, a fused loop costs less than a call of the matrix-product library.
-    if len(matrix) <= 8:
-        return jnp.sum(matrix[:, :, None] * matrix[:, None], axis=0)
-    return jnp.matmul(matrix.T, matrix, precision="highest")
+def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
+    return jnp.sum(matrix * vector, axis=1)

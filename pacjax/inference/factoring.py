@@ -1,0 +1,57 @@
+"""The one matrix factorisation in pacjax.
+
+On a CPU, jaxlib 0.10 runs a batched LAPACK call by blocking one of XLA's threads until the others
+have done the work. As many such calls at once as there are threads wait for ever, and on two cores
+that takes only two. So on a CPU, this never passes LAPACK a batch, and its derivative needs nothing
+but matrix products.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+
+# Up to this size, a fused loop costs less than a call of a linear-algebra library.
+TINY = 8
+
+
+@jax.custom_jvp
+def whitener(matrix: jax.Array) -> jax.Array:
+    """The inverse W of a positive definite matrix's Cholesky factor, so that W matrix W' = I."""
+    if len(matrix) <= TINY:
+        return _by_elimination(matrix)
+    one_at_a_time = jax.custom_batching.sequential_vmap(_by_library)
+    return jax.lax.platform_dependent(matrix, cpu=one_at_a_time, default=_by_library)
+
+
+def product(a: jax.Array, b: jax.Array) -> jax.Array:
+    """`a @ b` for a square `a`, at the full precision that accelerators otherwise do not give."""
+    if len(a) <= TINY:
+        return jnp.sum(a[:, :, None] * b, axis=1)
+    return jnp.matmul(a, b, precision="highest")
+
+
+@whitener.defjvp
+def _whitener_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    root = whitener(*primals)
+    lower = jnp.tri(len(root), dtype=root.dtype) - jnp.eye(len(root), dtype=root.dtype) / 2
+    return root, -product(lower * product(product(root, tangents[0]), root.T), root)
+
+
+def _by_library(matrix: jax.Array) -> jax.Array:
+    factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return solve_triangular(factor, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
+
+
+def _by_elimination(matrix: jax.Array) -> jax.Array:
+    """The row operations that turn the matrix into L' turn the identity into inv(L)."""
+    size = len(matrix)
+    index = jnp.arange(size)[:, None]
+
+    def eliminate(j: int, both: jax.Array) -> jax.Array:
+        row = both[j] * jax.lax.rsqrt(both[j, j])
+        return jnp.where(index == j, row, both - jnp.where(index > j, row[:size, None], 0) * row)
+
+    both = jnp.hstack([matrix, jnp.eye(size, dtype=matrix.dtype)])
+    return jax.lax.fori_loop(0, size, eliminate, both)[:, size:]
