@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +105,11 @@ def many_runs(how: str, num_values: int, num_seeds: int, num_steps: int) -> Figu
     return {"seconds": _seconds(swept if how == "sweep" else separately)}
 
 
+def _measure(function: Callable[..., Figures], *settings: Any) -> Figures:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+        return child.submit(function, *settings).result()
+
+
 def _tasks(num_tasks: int) -> pacjax.TaskSet:
     x = np.random.default_rng(0).standard_normal((num_tasks, ROWS, COLUMNS), np.float32)
     return pacjax.TaskSet.from_arrays(x, np.sin(x[..., 0]))
@@ -134,30 +139,29 @@ def main() -> None:
     quick, rows = arguments.quick, list[Row]()
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 
-    def measure(function: Callable[..., Figures], *settings: Any) -> Figures:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-            return child.submit(function, *settings).result()
-
     def report(setting: str, method: str, figures: Figures) -> None:
         for metric, value in figures.items():
             rows.append({"setting": setting, "method": method, "metric": metric, "value": value})
 
-    for method in ["PACOH-GP"] if quick else ["PACOH-GP", "MLAP"]:
-        sizes = [100, 10_000] if quick else [100, 1000, 10_000, 100_000]
-        found = [measure(step_time, method, size, 200 if quick else 1500) for size in sizes]
+    timed = {"PACOH-GP": [100, 1000, 10_000, 100_000], "MLAP": [100, 100_000]}
+    for method, sizes in ({"PACOH-GP": [100, 10_000]} if quick else timed).items():
+        found = [_measure(step_time, method, size, 200 if quick else 1500) for size in sizes]
         for size, figures in zip(sizes, found, strict=True):
             ratio = figures["step_us"] / found[0]["step_us"]
             report(f"{size:,} tasks", method, figures | {"step_ratio": ratio})
-    report("1,000 tasks of 10 rows and one of 5,000", "PACOH-GP", measure(skewed_memory, 2))
 
     meshes = [("MLAP", 100, (4, 1)), ("MLAP", 10_000, (4, 1))]
-    meshes += [("PACOH-GP, 10 particles", 100, shape) for shape in [(4, 1), (2, 2)]]
-    for method, size, shape in meshes[:1] if quick else meshes:
-        setting = f"{size:,} tasks, mesh {shape[0]} x {shape[1]}"
-        report(setting, method, measure(traffic, method, size, shape))
+    meshes = meshes[:1] if quick else [*meshes, ("PACOH-GP, 10 particles", 100, (2, 2))]
+    # These are not timed, so they may share the machine.
+    with ThreadPoolExecutor(2) as pool:
+        skewed = pool.submit(_measure, skewed_memory, 2)
+        sent = list(pool.map(lambda mesh: _measure(traffic, *mesh), meshes))
+    report("1,000 tasks of 10 rows and one of 5,000", "PACOH-GP", skewed.result())
+    for (method, size, shape), figures in zip(meshes, sent, strict=True):
+        report(f"{size:,} tasks, mesh {shape[0]} x {shape[1]}", method, figures)
 
     runs = (2, 1, 100) if quick else (8, 5, 300)
-    apart, together = (measure(many_runs, how, *runs) for how in ("fit", "sweep"))
+    apart, together = (_measure(many_runs, how, *runs) for how in ("fit", "sweep"))
     setting = f"{runs[0] * runs[1]} runs of {runs[2]} steps"
     report(setting, "fit, compiled for each run", apart | {"speed_up": 1.0})
     report(setting, "sweep", together | {"speed_up": apart["seconds"] / together["seconds"]})

@@ -10,6 +10,7 @@ import pacjax
 from pacjax.data.fingerprints import find_seen
 from pacjax.training.chunks import Pace
 from tests.linear import LINEAR, SGD, WITH_STATE, linear
+from tests.meshes import mesh_of
 from tests.support import KEY, assert_trees_close, assert_trees_equal, toy_tasks
 
 TASKS, OTHERS = toy_tasks(), toy_tasks(seed=1)
@@ -91,7 +92,7 @@ def test_chunks_settle_at_a_length_that_is_short_but_worth_a_call(fixed, per_ste
 
 
 def test_a_second_run_on_a_mesh_compiles_nothing(caplog):
-    mesh = jax.make_mesh((4,), ("tasks",))
+    mesh = mesh_of(tasks=4)
     fit(3, mesh=mesh)
     with jax.log_compiles():
         fit(150, tasks=OTHERS, mesh=mesh)

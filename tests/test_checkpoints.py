@@ -11,6 +11,7 @@ import pacjax
 from pacjax.training import checkpoint_files
 from tests.learners import GP
 from tests.linear import SGD, WITH_STATE, linear
+from tests.meshes import mesh_of
 from tests.support import DATA, KEY, assert_trees_close, assert_trees_equal, pairs, toy_tasks
 
 TASKS, VALIDATION = toy_tasks(), toy_tasks(seed=1)
@@ -50,9 +51,9 @@ def test_validation_and_early_stopping_resume_too(tmp_path):
 
 
 def test_a_run_moves_between_device_counts(tmp_path):
-    fit(10, tmp_path, mesh=jax.make_mesh((4,), ("tasks",)))
+    fit(10, tmp_path, mesh=mesh_of(tasks=4))
     resume(20, tmp_path)
-    found = resume(30, tmp_path, mesh=jax.make_mesh((3,), ("tasks",)))
+    found = resume(30, tmp_path, mesh=mesh_of(tasks=3))
     assert_trees_close(found, fit(30))
 
 

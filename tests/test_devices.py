@@ -17,10 +17,11 @@ from pacjax.data.sampling import most_in_range, sample_indices
 from pacjax.training.chunks import compile_chunk
 from pacjax.training.feeds import ShardFeed
 from tests.linear import SGD, WITH_STATE
+from tests.meshes import DEVICES, mesh_of
 from tests.support import KEY, assert_trees_close, toy_tasks
 
 TASKS = toy_tasks()
-MESH = jax.make_mesh((4,), ("tasks",))
+MESH = mesh_of(tasks=4)
 
 
 def fit(tasks=TASKS, optimizer=SGD, **keywords):
@@ -36,7 +37,7 @@ def on_one_device():
     "axes", [{"tasks": 4}, {"tasks": 1}, {"particles": 2, "tasks": 2}, {"particles": 4}], ids=str
 )
 def test_any_mesh_gives_the_run_of_one_device(axes):
-    mesh = jax.make_mesh(tuple(axes.values()), tuple(axes))
+    mesh = mesh_of(**axes)
     assert_trees_close(fit(tasks_per_step=6, mesh=mesh), on_one_device())
 
 
@@ -56,7 +57,7 @@ def test_awkward_task_sets_give_the_run_of_one_device(tasks, keywords):
 def test_an_optimiser_may_couple_the_particles_and_keep_a_key():
     noise = optax.add_noise(0.01, 0.5, jax.random.key(1))
     optimizer = optax.chain(optax.clip_by_global_norm(0.5), noise, SGD)
-    mesh = Mesh(np.reshape(jax.devices(), (2, 2)), ("tasks", "particles"))
+    mesh = Mesh(np.reshape(DEVICES, (2, 2)), ("tasks", "particles"))
     alone, spread = (fit(optimizer=optimizer, mesh=m)[0] for m in (None, mesh))
     assert_trees_close((spread.shared, spread.local), (alone.shared, alone.local))
 
@@ -88,14 +89,15 @@ def test_the_step_is_right_inside_your_own_map(how):
     if how.startswith("shard_map"):
         mapped = jax.shard_map(
             step,
-            mesh=Mesh(jax.devices(), ("tasks",)),
+            mesh=Mesh(DEVICES, ("tasks",)),
             in_specs=(PartitionSpec(), PartitionSpec("tasks")),
             out_specs=PartitionSpec(),
             check_vma=how == "shard_map",
         )
         found = jax.jit(mapped)(state, padded)
     else:
-        mapped = getattr(jax, how)(step, axis_name="tasks", in_axes=(None, 0))
+        transform = functools.partial(jax.pmap, devices=DEVICES) if how == "pmap" else jax.vmap
+        mapped = transform(step, axis_name="tasks", in_axes=(None, 0))
         split = jax.tree.map(lambda a: a.reshape(4, 2, *a.shape[1:]), padded)
         copies = (jax.jit(mapped) if how == "vmap" else mapped)(state, split)
         found = jax.tree.map(lambda a: np.asarray(a)[2], copies)

@@ -12,6 +12,7 @@ import pytest
 
 import pacjax
 from tests.learners import CASES
+from tests.meshes import DEVICES, mesh_of
 from tests.support import KEY, assert_trees_equal
 
 SGD = optax.sgd(1e-3, momentum=0.5)
@@ -47,7 +48,7 @@ def assert_same_steps(name, state, objective):
 
 class Suite:
     def test_a_mesh_takes_the_steps_of_one_device(self, name):
-        state, history = fit(name, mesh=jax.make_mesh((4,), ("tasks",)))
+        state, history = fit(name, mesh=mesh_of(tasks=4))
         assert_same_steps(name, state, history.objective)
 
     def test_pmap_takes_the_steps_of_one_device(self, name):
@@ -55,7 +56,7 @@ class Suite:
         _, step = pacjax.trainer(
             case.learner, SGD, tasks_per_step=TASKS_PER_STEP, axis_name="tasks"
         )
-        mapped = jax.pmap(step, "tasks", in_axes=(0, None))
+        mapped = jax.pmap(step, "tasks", in_axes=(0, None), devices=DEVICES)
         state, objective = jax.tree.map(lambda a: np.stack([a] * 4), start), []
         for _ in range(STEPS):
             state, info = jax.device_get(mapped(state, case.tasks))

@@ -7,6 +7,7 @@ import pytest
 import pacjax
 from pacjax.data import summarize
 from tests.learners import CASES
+from tests.meshes import mesh_of
 from tests.support import KEY, assert_trees_close, toy_tasks
 
 LEARNER = CASES["maml"].learner
@@ -20,7 +21,7 @@ def shared():
 @pytest.mark.parametrize("axes", [{"tasks": 4}, {"particles": 2, "tasks": 2}])
 def test_a_mesh_changes_no_score(shared, axes):
     # MAML, because a gradient of its inner loop could be summed over devices.
-    mesh = jax.make_mesh(tuple(axes.values()), tuple(axes))
+    mesh = mesh_of(**axes)
     alone, spread = (
         pacjax.evaluate(KEY, LEARNER, shared, toy_tasks(), shots=3, mesh=m) for m in (None, mesh)
     )
@@ -43,4 +44,4 @@ def test_ten_thousand_ragged_tasks_need_few_compilations(shared, caplog):
 
 def test_a_mesh_with_other_axes_is_refused(shared):
     with pytest.raises(ValueError, match='knows only "tasks" and "particles"'):
-        pacjax.evaluate(KEY, LEARNER, shared, toy_tasks(), mesh=jax.make_mesh((4,), ("data",)))
+        pacjax.evaluate(KEY, LEARNER, shared, toy_tasks(), mesh=mesh_of(data=4))

@@ -11,6 +11,7 @@ import pacjax
 from pacjax.data.fingerprints import find_seen
 from pacjax.training.sweep_plans import plan_draws
 from tests.linear import LINEAR, SGD, WITH_STATE, linear
+from tests.meshes import mesh_of
 from tests.support import KEY, assert_trees_close, toy_tasks
 
 DRAWS = [toy_tasks(), toy_tasks(seed=1, sizes=[3, 7] * 5)]
@@ -53,7 +54,7 @@ def test_the_step_compiles_once_and_other_values_need_no_more(caplog):
 
 def test_a_mesh_that_does_not_divide_the_runs_changes_nothing():
     grid = {"learning_rate": [0.01, 0.02, 0.03]}
-    mesh = jax.make_mesh((2, 2), ("tasks", "particles"))
+    mesh = mesh_of(tasks=2, particles=2)
     alone, spread = (sweep(grid=grid, validation=VALIDATION, mesh=m) for m in (None, mesh))
     assert spread.loss.shape == (3, 2, 1)
     assert_trees_close((spread.states, spread.loss), (alone.states, alone.loss))
