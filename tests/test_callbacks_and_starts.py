@@ -82,13 +82,13 @@ def test_divergence_is_traced_to_its_step_however_the_run_is_cut(size):
         assert len(caught.value.history.objective) == 99
 
 
-@pytest.mark.parametrize(("fixed", "per_step"), [(1e-3, 1e-3), (1e-3, 0.4), (3.0, 0.01)])
+@pytest.mark.parametrize(("fixed", "per_step"), [(1e-3, 1e-3), (1e-3, 0.4), (0.2, 1e-3), (3.0, 0.01)])
 def test_chunks_settle_at_a_length_that_is_short_but_worth_a_call(fixed, per_step):
     pace = Pace()
     pace.observe(1, 20.0)
     for _ in range(10):
         pace.observe(pace.steps, fixed + pace.steps * per_step)
-    assert 3 * fixed < pace.steps * per_step < 7 * max(fixed, per_step, 0.2)
+    assert 3 * fixed < pace.steps * per_step < 6 * max(fixed, per_step, 1)
 
 
 def test_a_second_run_on_a_mesh_compiles_nothing(caplog):

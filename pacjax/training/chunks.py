@@ -78,7 +78,7 @@ def compile_chunk(
 
 
 class Pace:
-    """Sizes chunks to about a second: the host then costs little, and a signal is heard soon."""
+    """Sizes chunks to a few seconds: the host then costs little, and a signal is heard soon."""
 
     def __init__(self, most: int = MAX_CHUNK_STEPS) -> None:
         self.steps, self._most, self._quickest, self._compiled = 1, most, math.inf, False
@@ -89,6 +89,6 @@ class Pace:
         if self._compiled:
             # A call has a fixed cost, which grows with per-task state and must stay a small share.
             self._quickest = min(self._quickest, seconds)
-            wanted = max(wanted, 5 * self._quickest)
+            wanted = max(wanted, min(20 * self._quickest, 5 * CHUNK_SECONDS), 5 * self._quickest)
         self._compiled = True
         self.steps = min(math.ceil(steps * wanted / max(seconds, 1e-6)), self._most)
