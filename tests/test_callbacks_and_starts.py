@@ -25,7 +25,7 @@ def test_a_callback_hears_of_every_hundred_steps_and_the_end():
     state, history = fit(250, callback=reports.append)
     assert_trees_equal((state, history), fit(250))
     assert [report.step for report in reports] == [100, 200, 250]
-    assert_trees_equal(reports[0].shared.params, fit(100)[0].shared.params)
+    assert_trees_equal(reports[0].shared, fit(100)[0].shared)
     for report, steps in zip(reports, np.split(np.arange(250), [100, 200]), strict=True):
         wanted = {"objective": history.objective, **history.terms}
         assert_trees_close(report.scalars, {k: v[steps].mean() for k, v in wanted.items()})
@@ -82,7 +82,9 @@ def test_divergence_is_traced_to_its_step_however_the_run_is_cut(size):
         assert len(caught.value.history.objective) == 99
 
 
-@pytest.mark.parametrize(("fixed", "per_step"), [(1e-3, 1e-3), (1e-3, 0.4), (0.2, 1e-3), (3.0, 0.01)])
+@pytest.mark.parametrize(
+    ("fixed", "per_step"), [(1e-3, 1e-3), (1e-3, 0.4), (0.2, 1e-3), (3.0, 0.01)]
+)
 def test_chunks_settle_at_a_length_that_is_short_but_worth_a_call(fixed, per_step):
     pace = Pace()
     pace.observe(1, 20.0)

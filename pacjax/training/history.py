@@ -29,7 +29,7 @@ class Progress(NamedTuple):
 
     Attributes:
         step: The number of steps taken.
-        shared: What has been learned so far.
+        shared: What has been learned so far. Of an iterator's tasks it remembers only the first.
         scalars: The "objective" and the learner's task terms, averaged over the steps since the
             last call, and the "validation_loss" if there are validation tasks.
     """

@@ -119,6 +119,8 @@ def fit(
                 state = state.map_per_task(lambda _: (whole.local, whole.local_optimizer_state))
             return with_seen(state, _seen(feed, validation, start))
 
+        if callback is not None:
+            callback = functools.partial(_call_with_seen, callback, _seen(feed, validation, start))
         bar = stack.enter_context(training(num_steps, record.done, progress, feed.hosts))
         loop = Run(learner, optimizer, feed, record, validate, callback, checkpoints, bar)
         try:
@@ -186,6 +188,10 @@ def _require_agreement(feed: Feed, run: dict[str, Any], course: list[Any]) -> No
         feed.hosts.require_same(value, name, cure)
     what = "num_steps, patience, or whether they have a callback and a checkpoint_dir"
     feed.hosts.require_same(course, what, cure)
+
+
+def _call_with_seen(callback: Callable[[Progress], Any], seen: jax.Array, report: Progress) -> Any:
+    return callback(report._replace(shared=report.shared._replace(seen=seen)))
 
 
 def _seen(feed: Feed, validation: TaskSet | None, start: State | Shared | None) -> jax.Array:
