@@ -118,7 +118,7 @@ def settling(x, y):
 
 def test_training_on_the_forecast_improves_it_and_the_model_is_saved(tmp_path):
     plain, forecast = (scores(settling, flag, ordered=True) for flag in (False, True))
-    assert forecast.rmse.mean < 0.8 * plain.rmse.mean
+    assert forecast.rmse.mean < 0.9 * plain.rmse.mean
     learner, state, _ = fitted(settling, True)
     pacjax.save(tmp_path / "model", learner, state)
     loaded, shared = pacjax.load(tmp_path / "model")

@@ -1,8 +1,8 @@
 """The mixed model, corrected for predicting a task's later rows from its earlier ones.
 
 A likelihood also rewards filling gaps, and assumes that all tasks move alike. So each training task
-is cut at a random time, and two small networks learn from just the forecast across the cut: one
-corrects its mean, on the RMSE, and the other its deviation, on the likelihood of the errors.
+is cut at a random time, and small networks learn from just the forecast across the cut: an ensemble
+corrects its mean, on the RMSE, and one more its deviation, on the likelihood of the errors.
 """
 
 import functools
@@ -21,9 +21,19 @@ from pacjax.meta.recipes import recipe
 
 NUM_CUES = 5
 NUM_UNITS = 8
+NUM_MEMBERS = 8
 # The weight of one task's errors against the hyper-prior.
-RMSE_WEIGHT = 32.0
+RMSE_WEIGHT = 16.0
 LIKELIHOOD_WEIGHT = 3.0
+# With fewer tasks than this, the networks' corrections are scaled down in proportion.
+TASKS_FOR_FULL_TRUST = 200
+
+
+class Caution(NamedTuple):
+    """Allowances for having few tasks: factors on the networks, and on the final deviation."""
+
+    trust: jax.Array
+    widening: jax.Array
 
 
 class Posterior(NamedTuple):
@@ -39,6 +49,7 @@ class Posterior(NamedTuple):
     last: jax.Array
     average: jax.Array
     surprise: jax.Array
+    caution: Caution
 
 
 @recorded
@@ -54,26 +65,36 @@ def mixed_forecaster() -> MetaLearner:
         mean, std = model.predict(posterior.params, posterior.posterior, rows.x)
         cues = _cues(posterior, mean, std)
         # The likelihood trains the deviation's network and nothing else.
-        std = _widened(particle.params, *jax.lax.stop_gradient((cues, std)))
-        mean = _moved(particle.params, posterior, cues, mean)
+        std = _widened(particle.params, posterior, *jax.lax.stop_gradient((cues, std)))
         later, unit = rows._replace(mask=rows.mask & ~earlier), particle.frozen["pooled"].frame.unit
-        squares, std = ((rows.y[:, 0] - mean) / unit) ** 2, std / unit
-        misfit = jax.lax.stop_gradient(squares) / (2 * std**2) + jnp.log(std)
-        return {"rmse": jnp.sqrt(later.average(squares) + 1e-4), "misfit": later.average(misfit)}
+        errors = (rows.y[:, 0] - _moved(particle.params, posterior, cues, mean)) / unit
+        squares, std = jax.lax.stop_gradient(errors.mean(axis=0) ** 2), std / unit
+        return {
+            "rmse": jnp.sqrt(jax.vmap(later.average)(errors**2) + 1e-4),
+            "misfit": later.average(squares / (2 * std**2) + jnp.log(std)),
+        }
 
     def objective(
         particle: Shared, terms: Terms, weights: jax.Array, summary: Summary
     ) -> jax.Array:
-        rmse, misfit = (task_mean(terms[name], weights) for name in ("rmse", "misfit"))
-        of_task = RMSE_WEIGHT * jnp.log(rmse) + LIKELIHOOD_WEIGHT * misfit
-        return summary.num_tasks * of_task + optax.tree.norm(particle.params, squared=True) / 2
+        # Each member is fitted on its own, so the members share one hyper-prior between them.
+        rmse, misfit = task_mean(terms["rmse"].T, weights), task_mean(terms["misfit"], weights)
+        of_task = RMSE_WEIGHT * jnp.log(rmse).mean() + LIKELIHOOD_WEIGHT * misfit
+        norms = {name: optax.tree.norm(p, squared=True) for name, p in particle.params.items()}
+        norms["mean"] /= NUM_MEMBERS
+        return summary.num_tasks * of_task + sum(norms.values()) / 2
 
     base = model.Base(_init, _predict)
     learner = recipe(base, task_terms=task_terms, objective=objective, adapt=_adapt)
 
     def init(key: jax.Array, summary: Summary) -> tuple[Shared, None]:
         mixed, _ = model.mixed_model().init(key, summary)
-        return built_on(mixed, learner.init(key, summary)[0]), None
+        params, count = learner.init(key, summary)[0].params, summary.num_tasks
+        # As in `pooling`, but what is fitted here is decided by tasks, not by rows.
+        share = min(3 / count, 0.5)
+        trust = jnp.asarray(min(count / TASKS_FOR_FULL_TRUST, 1.0))
+        caution = Caution(trust, jnp.sqrt((1 + share) / (1 - share)))
+        return built_on(mixed, Shared(params, {"caution": caution})), None
 
     return learner._replace(init=init)
 
@@ -81,15 +102,18 @@ def mixed_forecaster() -> MetaLearner:
 def built_on(mixed: Shared, forecaster: Shared) -> Shared:
     """The forecaster's parameters, with a mixed model as its frozen part."""
     params = jax.tree.map(lambda a: a[0], mixed.params)
-    return Shared(forecaster.params, {**mixed.frozen, "mixed": params}, mixed.seen)
+    frozen = {**forecaster.frozen, **mixed.frozen, "mixed": params}
+    return Shared(forecaster.params, frozen, mixed.seen)
 
 
 def _init(key: jax.Array, summary: Summary) -> PyTree:
     head = {
         "network": parts.layer(NUM_CUES, NUM_UNITS, 0.5),
-        "weights": jnp.zeros(NUM_UNITS + NUM_CUES + 1),
+        "weights": jnp.zeros(NUM_UNITS + NUM_CUES),
     }
-    return parts.draw(key, {"mean": head, "std": head, "shifts": jnp.zeros(7)})
+    members = jax.tree.map(lambda a: jax.lax.broadcast(a, [NUM_MEMBERS]), head)
+    rest = {"level": jnp.zeros(()), "shifts": jnp.zeros(7)}
+    return parts.draw(key, {"mean": members, "std": head, **rest})
 
 
 def _adapt(key: jax.Array, particle: Shared, data: Data) -> Posterior:
@@ -97,8 +121,8 @@ def _adapt(key: jax.Array, particle: Shared, data: Data) -> Posterior:
     posterior = model.adapt(params, particle.frozen["pooled"], data)
     last = jnp.argmax(jnp.cumsum(data.mask))
     ratio = (0.5 + jnp.sum(posterior.conditioned.whitened**2)) / (2 + data.size)
-    y = data.y[:, 0]
-    return Posterior(params, posterior, y[last], data.average(y), jnp.log(ratio) / 2)
+    y, caution = data.y[:, 0], particle.frozen["caution"]
+    return Posterior(params, posterior, y[last], data.average(y), jnp.log(ratio) / 2, caution)
 
 
 def _shifted(params: PyTree, shifts: jax.Array) -> PyTree:
@@ -116,7 +140,8 @@ def _shifted(params: PyTree, shifts: jax.Array) -> PyTree:
 def _predict(params: PyTree, posterior: Posterior, x: jax.Array) -> Regression:
     mean, std = model.predict(posterior.params, posterior.posterior, x)
     cues = _cues(posterior, mean, std)
-    corrected = _moved(params, posterior, cues, mean), _widened(params, cues, std)
+    wider = posterior.caution.widening * _widened(params, posterior, cues, std)
+    corrected = _moved(params, posterior, cues, mean).mean(axis=0), wider
     # The networks have never seen an empty context.
     has_context = posterior.posterior.conditioned.mask.any()
     return model.gaussian(*jnp.where(has_context, jnp.stack(corrected), jnp.stack([mean, std])))
@@ -129,14 +154,16 @@ def _cues(posterior: Posterior, mean: jax.Array, std: jax.Array) -> jax.Array:
 
 
 def _moved(params: PyTree, posterior: Posterior, cues: jax.Array, mean: jax.Array) -> jax.Array:
-    return mean + posterior.posterior.pooled.frame.unit * _network(params["mean"], cues)
+    """Each member's mean, `[members, rows]`."""
+    moves = jax.vmap(_network, (0, None))(params["mean"], cues)
+    return mean + posterior.caution.trust * posterior.posterior.pooled.frame.unit * moves
 
 
-def _widened(params: PyTree, cues: jax.Array, std: jax.Array) -> jax.Array:
-    return std * jnp.exp(jnp.clip(_network(params["std"], cues) / 2, -4, 4))
+def _widened(params: PyTree, posterior: Posterior, cues: jax.Array, std: jax.Array) -> jax.Array:
+    log_factor = params["level"] + posterior.caution.trust * _network(params["std"], cues)
+    return std * jnp.exp(jnp.clip(log_factor, -4, 4))
 
 
 @parts.precise
 def _network(params: PyTree, cues: jax.Array) -> jax.Array:
-    inputs = [parts.hidden(params["network"], 2 * cues), cues, jnp.ones(len(cues))]
-    return jnp.column_stack(inputs) @ params["weights"]
+    return jnp.hstack([parts.hidden(params["network"], 2 * cues), cues]) @ params["weights"]
