@@ -1,16 +1,18 @@
 """Rewrite the docs' tables from the committed results: `python -m benchmarks.docs_tables`.
 
-A table stands between `<!-- results: FILE [METRIC,METRIC,...] -->` and `<!-- end -->`.
+A table stands between `<!-- results: FILE [METRIC,METRIC,...] -->` and `<!-- end -->`. After the
+metrics, `setting=A,B` and `method=A,B` keep only those rows, and `by-setting` turns settings into
+columns.
 """
 
 import json
 import re
 from pathlib import Path
 
-from benchmarks.report import table
+from benchmarks.report import table, table_by_setting
 
 ROOT = Path(__file__).parents[1]
-_BLOCK = re.compile(r"(<!-- results: (\S+) (?:(\S+) )?-->\n).*?(<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(r"(<!-- results: (\S+) ((?:\S+ )*?)-->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def regenerate(page: str) -> str:
@@ -18,9 +20,15 @@ def regenerate(page: str) -> str:
 
     def fill(match: re.Match[str]) -> str:
         report = json.loads((ROOT / match[2]).read_text())
-        rows = [r for r in report["rows"] if not match[3] or r["metric"] in match[3].split(",")]
+        rows, layout = report["rows"], table
+        for option in match[3].split():
+            field, _, wanted = option.rpartition("=")
+            if option == "by-setting":
+                layout = table_by_setting
+            else:
+                rows = [row for row in rows if str(row[field or "metric"]) in wanted.split(",")]
         source = f"From `{report['command']}` on {report['hardware']}."
-        return f"{match[1]}{table(rows)}\n\n{source}\n{match[4]}"
+        return f"{match[1]}{layout(rows)}\n\n{source}\n{match[4]}"
 
     return _BLOCK.sub(fill, page)
 

@@ -26,11 +26,16 @@ def hardware() -> str:
     return f"{name}, CPU cores: {cores}, jax {jax.__version__}, Python {platform.python_version()}"
 
 
-def write_report(module: str, rows: list[Row], out: str | None) -> None:
-    """Print the rows, and write them to `out` with the command, hardware and wall time."""
+def write_report(
+    module: str, rows: list[Row], out: str | None, arguments: list[str] | None = None
+) -> None:
+    """Print the rows, and write them to `out` with the command, hardware and wall time.
+
+    Rows gathered over several runs give the `arguments` that would make them all in one.
+    """
     print(table(rows))
     report = {
-        "command": " ".join(["python -m", module, *sys.argv[1:]]),
+        "command": " ".join(["python -m", module, *(arguments or sys.argv[1:])]),
         "hardware": hardware(),
         "seconds": round(time.perf_counter() - _STARTED, 1),
         "rows": rows,
@@ -41,12 +46,28 @@ def write_report(module: str, rows: list[Row], out: str | None) -> None:
 
 def table(rows: list[Row]) -> str:
     """Markdown with a line for each setting and method, and a column for each metric."""
-    metrics = list(dict.fromkeys(row["metric"] for row in rows))
-    lines: dict[tuple[str, str], dict[str, str]] = {}
+    return _markdown(rows, ["setting", "method"], "metric")
+
+
+def table_by_setting(rows: list[Row]) -> str:
+    """A line for each method and a column for each setting. Later metrics stand in brackets."""
+    return _markdown(rows, ["method"], "setting")
+
+
+def _markdown(rows: list[Row], labels: list[str], across: str) -> str:
+    columns = list(dict.fromkeys(str(row[across]) for row in rows))
+    lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in rows:
-        value = row["value"]
-        text = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
-        lines.setdefault((str(row["setting"]), row["method"]), {})[row["metric"]] = text
-    header = ["setting", "method", *metrics]
-    body = [[*key, *(cells.get(metric, "") for metric in metrics)] for key, cells in lines.items()]
+        cells = lines.setdefault(tuple(str(row[label]) for label in labels), {})
+        column, text = str(row[across]), _figure(row)
+        cells[column] = f"{cells[column]} ({text})" if column in cells else text
+    header = [*labels, *columns]
+    body = [[*key, *(cells.get(column, "") for column in columns)] for key, cells in lines.items()]
     return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *body])
+
+
+def _figure(row: Row) -> str:
+    """The value and any `spread`, to three digits unless the row gives its `decimals`."""
+    usual = ",.0f" if abs(row["value"]) >= 1000 else ".3g"
+    spec = f",.{row['decimals']}f" if "decimals" in row else usual
+    return " ± ".join(format(row[name], spec) for name in ("value", "spread") if name in row)

@@ -1,0 +1,23 @@
+"""Finished parts of a long experiment, kept so that an interrupted run can resume."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.report import Row
+
+
+def cached(folder: Path | None, name: str, compute: Callable[[], list[Row]]) -> list[Row]:
+    """The rows kept in `folder` under `name`, computed first if there are none.
+
+    Nothing notices a change to the code, so delete the files that it affects.
+    """
+    if folder is None:
+        return compute()
+    path = folder / f"{name}.json"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(".part")
+        unfinished.write_text(json.dumps(compute()))
+        unfinished.replace(path)
+    return json.loads(path.read_text())

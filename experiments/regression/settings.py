@@ -1,0 +1,103 @@
+"""The tasks of each setting, and how they are divided."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+import pacjax
+from pacjax import TaskSet, environments
+from pacjax.environments import Splits
+
+SYNTHETIC_TEST_TASKS, SYNTHETIC_QUERIES, PATIENTS = 200, 200, 500
+
+
+class Setting(NamedTuple):
+    """A source of tasks.
+
+    Attributes:
+        load: `(path, seed) -> Splits`.
+        file: The path within the data folder, or None for synthetic tasks.
+        slopes: The columns to which the mixed model gives a random slope.
+        ordered: Whether a task's later rows are forecast from its earlier ones.
+        shots: The context rows of a task that is held out for validation, by default half.
+        lags: How many leading columns are earlier values of the target, the latest last.
+    """
+
+    load: Callable[[Path, int], Splits]
+    file: str | None = None
+    slopes: tuple[int, ...] = (0,)
+    ordered: bool = False
+    shots: int | None = None
+    lags: int = 0
+
+    def splits(self, data: Path, seed: int) -> Splits:
+        """The tasks for this seed, from the data folder."""
+        return jax.device_get(self.load(data / (self.file or ""), seed))
+
+
+def _synthetic(generator: Callable[..., TaskSet], size: int, path: Path, seed: int) -> Splits:
+    def new(key: jax.Array) -> TaskSet:
+        tasks = generator(key, SYNTHETIC_TEST_TASKS, size + SYNTHETIC_QUERIES)
+        return pacjax.split_tasks(key, tasks, size, ordered=True)
+
+    training_key, validation_key, test_key = jax.random.split(jax.random.key(seed), 3)
+    return Splits(generator(training_key, 20, size), new(validation_key), new(test_key))
+
+
+def _published(reader: Callable[..., Splits], *arguments: object) -> Callable[[Path, int], Splits]:
+    """A data set with one published division, which every seed shares."""
+    read = functools.cache(reader)
+    return lambda path, seed: read(path, *arguments)
+
+
+def _table(file: str, task: str, target: str, features: list[str], shots: int) -> Setting:
+    """A table, of whose tasks each seed holds out a third."""
+
+    def load(path: Path, seed: int) -> Splits:
+        frame = pd.read_csv(path)
+        x, y = pd.get_dummies(frame[features]).to_numpy(float), frame[target].to_numpy(float)
+        tasks = pacjax.stack_tasks((x[i], y[i]) for i in frame.groupby(task).indices.values())
+        order = np.random.default_rng(seed).permutation(len(tasks))
+        test, training = np.split(order, [len(tasks) // 3])
+        episodes = pacjax.split_tasks(jax.random.key(seed), tasks[test], shots)
+        return Splits(tasks[training], None, episodes)
+
+    return Setting(load, file, shots=shots)
+
+
+_ICU = "physionet2012/set-a.tar.gz"
+_EXAM_FEATURES = ["standLRT", "sex", "intake", "schgend", "schavg"]
+
+SETTINGS = {
+    "sinusoid": Setting(functools.partial(_synthetic, environments.sinusoid, 5)),
+    "cauchy": Setting(functools.partial(_synthetic, environments.cauchy, 20), slopes=(0, 1)),
+    "swissfel": Setting(_published(environments.swissfel), "swissfel", slopes=()),
+    "physionet_gcs": Setting(
+        _published(environments.physionet, "GCS", PATIENTS), _ICU, ordered=True
+    ),
+    "physionet_hct": Setting(
+        _published(environments.physionet, "HCT", PATIENTS), _ICU, ordered=True
+    ),
+    "berkeley": Setting(
+        _published(environments.berkeley), "berkeley_sensor/berkeley_data.mat", slopes=(), lags=10
+    ),
+    "london_exam": _table("london_exam/exam.csv", "school", "normexam", _EXAM_FEATURES, 5),
+    "sleepstudy": _table("sleepstudy/sleepstudy.csv", "Subject", "Reaction", ["Days"], 3),
+    "radon": _table("radon/radon.csv", "county", "log.radon", ["basement", "uranium"], 2),
+}
+
+
+def with_validation(setting: Setting, splits: Splits) -> Splits:
+    """Where there are no validation tasks, the last sixth of the training tasks become them."""
+    if splits.validation is not None:
+        return splits
+    count = max(len(splits.training) // 6, 1)
+    in_time_order = setting.ordered or setting.lags > 0
+    held_out = splits.training[-count:]
+    episodes = pacjax.split_tasks(jax.random.key(0), held_out, setting.shots, ordered=in_time_order)
+    return Splits(splits.training[:-count], episodes, splits.test)

@@ -1,0 +1,1 @@
+"""Ding et al.'s (2021) sinusoid study of the observed tasks' size. See docs/results.md."""
