@@ -25,7 +25,7 @@ def same(x, y):
 def fitted(change=same, ordered=False):
     """All of these have the same shapes, and share one compilation."""
     tasks = pacjax.stack_tasks([change(*task) for task in pairs(sizes=SIZES)])
-    return *pacjax.fit_auto(KEY, tasks, ordered=ordered, num_steps=80), tasks
+    return *pacjax.fit_auto(KEY, tasks, ordered=ordered, num_steps=100), tasks
 
 
 def scores(change=same, forecaster=False, **keywords):
@@ -108,6 +108,12 @@ AWKWARD = {
 @pytest.mark.parametrize(("change", "limit"), AWKWARD.values(), ids=AWKWARD)
 def test_awkward_data_is_fitted(change, limit):
     assert scores(change).rmse.mean < limit
+
+
+def test_intervals_stay_narrow_when_tasks_lie_far_apart():
+    metrics = scores(lambda x, y: (x, y + 50 * np.sin(1e3 * y[0])))
+    assert metrics.rmse.mean < 0.15
+    assert 0.92 < metrics.coverage.mean < 0.995
 
 
 def settling(x, y):

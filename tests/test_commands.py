@@ -90,7 +90,10 @@ def test_a_task_without_context_gets_the_prior(name):
     succeed("predict model --query new.csv --out prior.csv")
     status, _, err = run("predict model --context train.csv --query new.csv --out out.csv")
     assert (status, "6 of 6 tasks have no context" in err) == (0, True)
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv("prior.csv"))
+    pd.read_csv("new.csv")[:0].to_csv("none.csv", index=False)
+    succeed("predict model --context none.csv --query new.csv --out empty.csv")
+    for file in ("out.csv", "empty.csv"):
+        pd.testing.assert_frame_equal(pd.read_csv(file), pd.read_csv("prior.csv"))
 
 
 def test_certify_refuses_training_tasks_even_renamed_and_cut_short(name):

@@ -78,5 +78,5 @@ def test_accuracy_and_calibration_of_labels():
 def test_a_prediction_that_is_not_finite_is_reported():
     broken = fixed(lambda mean, x: pacjax.Regression(jnp.log(x), jnp.ones_like(x)))
     tasks = pacjax.stack_tasks([([1.0], [0.0]), ([-1.0], [0.0])])
-    with pytest.raises(FloatingPointError, match="task 1 is not finite"):
+    with pytest.raises(FloatingPointError, match="position 1 is not finite"):
         pacjax.evaluate(KEY, broken, SHARED, tasks, shots=0)

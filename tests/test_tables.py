@@ -91,15 +91,41 @@ def test_an_unseen_category_is_the_average_and_is_counted(table, caplog):
     assert "1 rows have a 'group' unseen in training ('new')" in caplog.text
 
 
+def test_training_settles_a_querys_dates_and_disputes_its_numbers(table):
+    training = table(
+        "site\tday\tdose\tresponse\na\t25/03/2024\t1.200\t2,5\nb\t27/03/2024\t950\t3\n"
+    )
+    schema = infer_schema(training, "site", "response")
+    query = schema.group(table("site;day;dose\na;03/04/2024;1.200\n"), targets=False)
+    assert query.rows.x.tolist() == [[8, 125]]
+    with pytest.raises(ValueError, match="decimal mark or a thousands separator"):
+        schema.group(table("site,day,dose\na,03/04/2024,1.200\n"), targets=False)
+
+
+def test_a_column_constant_up_to_rounding_is_ignored_and_far_values_are_counted(table, caplog):
+    training = table("site,c,d,response\na,0.3,1,1\nb,0.30000000000000004,2,2\n")
+    schema = infer_schema(training, "site", "response")
+    query = schema.group(table("site,c,d\na,0.301,100\n"), targets=False)
+    assert query.rows.x.tolist() == [[0, 98.5]]
+    assert "1 rows have a 'd' far outside its range in training, first on line 2" in caplog.text
+
+
+def test_a_code_for_missing_among_the_targets_is_pointed_out(table, caplog):
+    encoded(
+        table("site,day,response\n" + "a,9999-12-31,1\na,2024-01-01,2\n" * 20 + "a,2024-01-01,-999")
+    )
+    assert "'response' has 1 extreme values, first '-999' on line 42" in caplog.text
+
+
 def test_order_by_sorts_each_tasks_rows(table):
     text = "site,time,response\na,10,0\nb,1,0\na,9,0\n"
     assert encoded(table(text), order_by="time").places.tolist() == [2, 0, 1]
 
 
 def test_text_that_a_spreadsheet_would_run_stays_text(table, tmp_path):
-    write_table(tmp_path / "out.csv", table("site,response\n=1+1,-2\n"), {"mean": np.array([0.5])})
+    write_table(tmp_path / "out.csv", table("site,mean\n=1+1,-2\n"), {"mean": np.array([0.5])})
     written = list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))
-    assert written == [["site", "response", "mean"], ["'=1+1", "-2", "0.5"]]
+    assert written == [["site", "mean_input", "mean"], ["'=1+1", "-2", "0.5"]]
 
 
 @pytest.mark.parametrize(

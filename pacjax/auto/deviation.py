@@ -61,7 +61,7 @@ def features(params: PyTree, frame: Frame, x: jax.Array, patterns: jax.Array) ->
         effects=0.3 * jnp.hstack([design * spreads, design @ params["loadings"]]),
         smooth=plain * parts.per_column(params["smooth"]["relevance"]),
         rough=plain * parts.per_column(params["rough"]["relevance"]),
-        noise=0.01 + 0.5 * parts.factor(noise["level"]) * varying,
+        noise=5e-4 + 0.5 * parts.factor(noise["level"]) * varying,
     )
 
 

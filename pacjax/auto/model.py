@@ -119,7 +119,8 @@ def predict(params: PyTree, posterior: Posterior, x: jax.Array) -> tuple[jax.Arr
     shift, features = _prior(params, pooled, x)
     cross = deviation.covariance(params["task"], context, features) / context.noise[:, None]
     own, variance = conditioned.marginals(cross, deviation.variance(params["task"], features))
-    frame, std = pooled.frame, pooled.widening * jnp.sqrt(variance + features.noise**2)
+    variance += conditioned.noise_variance * features.noise**2
+    frame, std = pooled.frame, pooled.widening * jnp.sqrt(variance)
     return frame.line(x) + frame.unit * (shift + own), frame.unit * std
 
 

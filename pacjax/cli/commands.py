@@ -44,7 +44,7 @@ def predict(args: Namespace) -> None:
     require_output(args.out, args.model, args.context, args.query)
     model = TableModel.load(args.model)
     query = read_table(args.query, model.schema.inputs)
-    context = read_table(args.context, model.schema.inputs) if args.context else None
+    context = args.context and read_table(args.context, model.schema.inputs, may_be_empty=True)
     write_table(args.out, query, model.predict(jax.random.key(args.seed), query, context))
     print(f"Wrote {len(query.cells):,} predictions to {args.out}.")
 

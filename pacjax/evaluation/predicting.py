@@ -120,6 +120,7 @@ def _require_finite(prediction: Any, query: Rows) -> None:
         bad = ~np.isfinite(leaf).reshape(len(leaf), -1).all(axis=1)
         if bad.any():
             raise FloatingPointError(
-                f"The prediction for task {query.owners[bad.argmax()]} is not finite. Check its "
+                f"The prediction for the task at position {query.owners[bad.argmax()]} is not "
+                "finite. Check its "
                 "rows for values far outside those of training, and lower any inner learning rate."
             )

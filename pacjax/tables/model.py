@@ -55,7 +55,8 @@ class TableModel:
     def predict(self, key: jax.Array, query: Table, context: Table | None) -> dict[str, np.ndarray]:
         """`mean`, `std` and a 95% interval for each query row, given its task's context."""
         new = self.schema.group(query, targets=False)
-        if context is None:
+        context = self._relevant(context, new.names) if context else None
+        if context is None or context.cells.empty:
             known = new.rows.keep(np.zeros(len(new.places), bool))
         else:
             known = self._context_of(new.names, self.schema.group(context))
@@ -133,19 +134,25 @@ class TableModel:
             )
         return self.schema.group(table)
 
-    def _context_of(self, names: np.ndarray, context: Grouped) -> Rows:
-        """The context rows of each named task, at most `MAX_CONTEXT_ROWS` of them."""
-        unused = {fold(name): name for name in np.setdiff1d(context.names, names)}
-        for name in np.setdiff1d(names, context.names):
+    def _relevant(self, context: Table, names: np.ndarray) -> Table:
+        """The context's rows of the named tasks."""
+        tasks, wanted = context.column(self.schema.task), set(names)
+        present = set(tasks)
+        unused = {fold(name): name for name in present - wanted}
+        for name in sorted(wanted - present):
             if fold(name) in unused:
                 raise ValueError(
                     f"The query has a task {name!r} and the context has {unused[fold(name)]!r}. "
                     "Spell them alike if they are one task, or rename one if not."
                 )
-        rows = context.rows.take(np.flatnonzero(np.isin(context.names, names)))
+        # A row that names no task stays, to be refused.
+        return dataclasses.replace(context, cells=context.cells[tasks.isin([*wanted, ""])])
+
+    def _context_of(self, names: np.ndarray, context: Grouped) -> Rows:
+        """The context rows of each of the sorted names, at most `MAX_CONTEXT_ROWS` of them."""
         sizes = np.zeros(len(names), int)
-        sizes[np.isin(names, context.names)] = rows.sizes
-        rows = Rows.from_sizes(rows.x, rows.y, sizes)
+        sizes[np.searchsorted(names, context.names)] = context.rows.sizes
+        rows = Rows.from_sizes(context.rows.x, context.rows.y, sizes)
         if rows.largest <= MAX_CONTEXT_ROWS:
             return rows
         size, position = sizes[rows.owners], rows.positions

@@ -60,7 +60,9 @@ class CellError(ValueError):
         super().__init__(f"column {cells.name!r}: {cells[self.line][:60]!r}{more} {problem}")
 
 
-def read_table(path: str | os.PathLike[str], expected: Sequence[str]) -> Table:
+def read_table(
+    path: str | os.PathLike[str], expected: Sequence[str], *, may_be_empty: bool = False
+) -> Table:
     """Read a UTF-8 table. Its header is the line that best holds the `expected` column names."""
     source = os.fspath(path)
     if os.path.getsize(path) > MAX_BYTES:
@@ -68,9 +70,12 @@ def read_table(path: str | os.PathLike[str], expected: Sequence[str]) -> Table:
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
             # An accent can be stored in two ways, which would make two categories of one.
-            return _parse((unicodedata.normalize("NFC", line) for line in file), source, expected)
+            table = _parse((unicodedata.normalize("NFC", line) for line in file), source, expected)
     except UnicodeDecodeError:
         raise ValueError(f'{source} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    if not (len(table.cells) or may_be_empty):
+        raise ValueError(f"{source} has no rows under its header. Add at least one.")
+    return table
 
 
 def fold(name: str) -> str:
@@ -112,8 +117,6 @@ def _parse(file: Iterator[str], source: str, expected: Sequence[str]) -> Table:
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"{source}, line {line}: {error}. Check its quotation marks.") from None
-    if not rows:
-        raise ValueError(f"{source} has no rows under its header. Add at least one.")
     cells = pd.DataFrame(rows, index=lines, columns=header, dtype=object)
     # Spreadsheets leave blank columns behind.
     used = [bool(name or "".join(cells.iloc[:, i]).strip()) for i, name in enumerate(header)]

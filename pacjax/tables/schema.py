@@ -28,12 +28,16 @@ class Column:
     Attributes:
         kind: "number", "date" or "text".
         centre: Subtracted in float64, so that a large offset costs the learner no precision.
+        spread: The range of the training values, or zero if they differ by rounding alone.
+        notation: The decimal mark or date order in training, which settles a later ambiguity.
         categories: For text, each category's share of the training rows.
     """
 
     name: str
     kind: str
     centre: float = 0.0
+    spread: float = 0.0
+    notation: str = ""
     categories: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @property
@@ -41,13 +45,28 @@ class Column:
         """The number of inputs that it becomes."""
         return len(self.categories) or 1
 
-    def encode(self, table: Table) -> np.ndarray:
-        """`[rows, width]`. Text is one-hot, and an unseen category gets the training average."""
+    def read(self, table: Table) -> tuple[np.ndarray, str]:
+        """The numbers, or the dates as days, and their notation."""
         cells = table.column(self.name)
         require_filled(cells, self.kind)
+        if self.kind == "date":
+            return to_days(cells, self.notation)
+        return to_numbers(cells, table, self.notation)
+
+    def encode(self, table: Table) -> np.ndarray:
+        """`[rows, width]`. Text is one-hot, and an unseen category gets the training average."""
         if self.kind != "text":
-            values = to_days(cells) if self.kind == "date" else to_numbers(cells, table)
-            return (values - self.centre)[:, None]
+            values = self.read(table)[0] - self.centre
+            if not self.spread:
+                return np.zeros((len(values), 1))
+            if (far := np.abs(values) > 10 * self.spread).any():
+                log.warning(
+                    f"{table.source}: {far.sum():,} rows have a {self.name!r} far outside its "
+                    f"range in training, first on line {table.cells.index[far][0]}. Check its units."
+                )
+            return values[:, None]
+        cells = table.column(self.name)
+        require_filled(cells, self.kind)
         exact = {name: i for i, name in enumerate(self.categories)}
         folded = {fold(name): i for name, i in exact.items()}
         codes = {cell: exact.get(cell, folded.get(fold(cell), -1)) for cell in cells.unique()}
@@ -62,7 +81,8 @@ class Column:
 
     def __str__(self) -> str:
         detail = f" ({listed(self.categories, 5)})" if self.categories else ""
-        return f"{self.name}: {self.kind}{detail}"
+        constant = "" if self.spread or self.width > 1 else ", constant and so ignored"
+        return f"{self.name}: {self.kind}{detail}{constant}"
 
 
 class Grouped(NamedTuple):
@@ -110,12 +130,21 @@ class Schema:
         with _locating(table, self.task):
             require_filled(tasks, "text")
             x = np.hstack([column.encode(table) for column in self.features], dtype=np.float32)
-            y = self.target.encode(table)[:, 0] if targets else np.zeros(len(x))
-            times = _times(table, self.order_by) if targets and self.order_by else np.zeros(len(x))
+            y = self.target.read(table)[0] - self.target.centre if targets else np.zeros(len(x))
+            times = self._times(table) if targets else np.zeros(len(x))
         codes, names = pd.factorize(tasks, sort=True)
         places = np.lexsort((times, codes))
         rows = Rows.from_sizes(x[places], y[places], np.bincount(codes))
         return Grouped(np.asarray(names), rows, places)
+
+    def _times(self, table: Table) -> np.ndarray:
+        if self.order_by is None:
+            return np.zeros(len(table.cells))
+        kind = guess_kind(table.column(self.order_by))
+        if kind == "text":
+            raise ValueError(f"--order-by {self.order_by!r} must hold numbers or dates, not text.")
+        known = (c for c in self.features if (fold(c.name), c.kind) == (fold(self.order_by), kind))
+        return next(known, Column(self.order_by, kind)).read(table)[0]
 
 
 def infer_schema(
@@ -156,8 +185,15 @@ def _infer_column(table: Table, name: str, as_text: bool) -> Column:
     cells = table.column(name)
     kind = "text" if as_text else guess_kind(cells)
     if kind != "text":
-        values = Column(name, kind).encode(table)
-        return Column(name, kind, centre=float(np.median(values)))
+        values, notation = Column(name, kind).read(table)
+        low, centre, high = np.quantile(values, [0.05, 0.5, 0.95]).tolist()
+        spread = float(np.ptp(values)) if np.ptp(values) > 1e-12 * abs(centre) else 0.0
+        if spread and low < high and (far := np.abs(values - centre) > 20 * (high - low)).any():
+            log.warning(
+                f"Column {name!r} has {far.sum():,} extreme values, first {cells[far].iloc[0]!r} "
+                f"on line {cells.index[far][0]}. If they mark missing ones, drop those rows."
+            )
+        return Column(name, kind, centre, spread, notation)
     shares = cells.value_counts(normalize=True)
     if len(shares) > MAX_CATEGORIES:
         raise ValueError(
@@ -170,13 +206,6 @@ def _infer_column(table: Table, name: str, as_text: bool) -> Column:
         if fold(one) == fold(other):
             log.warning(f"Column {name!r} has both {one!r} and {other!r}. They are kept apart.")
     return Column(name, kind, categories={text: float(shares[text]) for text in ordered})
-
-
-def _times(table: Table, name: str) -> np.ndarray:
-    kind = guess_kind(table.column(name))
-    if kind == "text":
-        raise ValueError(f"--order-by {name!r} must hold numbers or dates, but it holds text.")
-    return Column(name, kind).encode(table)[:, 0]
 
 
 @contextlib.contextmanager

@@ -53,8 +53,12 @@ def require_filled(cells: pd.Series, kind: str) -> None:
         )
 
 
-def to_numbers(cells: pd.Series, table: Table) -> np.ndarray:
-    """Read a column with decimal points or decimal commas, and any thousands separators."""
+def to_numbers(cells: pd.Series, table: Table, usual: str) -> tuple[np.ndarray, str]:
+    """Read a column with decimal points or decimal commas, and any thousands separators.
+
+    Returns:
+        The numbers, and their decimal mark if it mattered. `usual` is the one from training.
+    """
     fits = {mark: _matches(cells, pattern) for mark, pattern in _NUMBER.items()}
     readings = {mark: _convert(cells, mark) for mark in fits if fits[mark].all()}
     if not readings:
@@ -63,10 +67,10 @@ def to_numbers(cells: pd.Series, table: Table) -> np.ndarray:
             "categories, name it in fit's --categorical."
         )
         raise CellError(cells, ~max(fits.values(), key=np.sum), problem)
-    values = next(iter(readings.values()))
+    values, mark = next(iter(readings.values())), "" if len(readings) == 2 else min(readings)
     if len(readings) == 2 and (differ := readings["."] != readings[","]).any():
-        mark = _decimal_mark(table, cells)
-        if mark is None:
+        mark = _decimal_mark(table, cells, usual)
+        if not mark:
             problem = (
                 "could have a decimal mark or a thousands separator. Save the file without "
                 "thousands separators, with decimal points and commas between cells."
@@ -75,27 +79,34 @@ def to_numbers(cells: pd.Series, table: Table) -> np.ndarray:
         values = readings[mark]
     if (huge := ~(np.abs(values) < 1e30)).any():
         raise CellError(cells, huge, "is over the limit of 1e30. Use a larger unit.")
-    return values
+    return values, mark
 
 
-def to_days(cells: pd.Series) -> np.ndarray:
-    """Read a column of dates, with or without times, as days since 1970."""
+def to_days(cells: pd.Series, usual: str) -> tuple[np.ndarray, str]:
+    """Read a column of dates, with or without times.
+
+    Returns:
+        Days since 1970, and how their format starts: "%d" or "%m". `usual` is that of training.
+    """
     first = cells.iloc[0]
     formats = [d + t for d, t in itertools.product(_DAYS, _TIMES) if _parses(first, d + t)]
     if re.match(r"\d{4}-", first):
         formats = ["ISO8601"]
-    readings = [
-        (pd.to_datetime(cells, format=form, errors="coerce", utc=True) - pd.Timestamp(0, tz="UTC"))
-        / pd.Timedelta(days=1)
+    epoch, day = pd.Timestamp(0, tz="UTC").as_unit("s"), np.timedelta64(1, "D")
+    readings = {
+        form[:2]: (pd.to_datetime(cells, format=form, errors="coerce", utc=True) - epoch) / day
         for form in formats
-    ]
-    whole = [days.to_numpy() for days in readings if days.notna().all()]
+    }
+    whole = {start: days.to_numpy() for start, days in readings.items() if days.notna().all()}
     if not whole:
-        bad = min((days.isna() for days in readings), key=np.sum, default=cells == first)
+        bad = min((days.isna() for days in readings.values()), key=np.sum, default=cells == first)
         raise CellError(cells, bad, "is not a date like the column's others. Write 2024-12-31.")
-    if (differ := whole[0] != whole[-1]).any():
+    if usual in whole:
+        return whole[usual], usual
+    days, *others = whole.values()
+    if others and (differ := days != others[-1]).any():
         raise CellError(cells, differ, "could be day first or month first. Write 2024-12-31.")
-    return whole[0]
+    return days, "" if others else min(whole)
 
 
 def is_number(text: str) -> bool:
@@ -113,15 +124,16 @@ def _convert(cells: pd.Series, mark: str) -> np.ndarray:
     return np.array([float(cell.translate(plain)) for cell in cells.tolist()])
 
 
-def _decimal_mark(table: Table, cells: pd.Series) -> str | None:
-    """The mark that the table's other numbers use, or a point where nothing suggests a comma."""
+def _decimal_mark(table: Table, cells: pd.Series, usual: str) -> str:
+    """The mark of the table's other numbers, or else the one that all hints agree on, if any."""
     marks = set()
     for _, column in table.cells.head(1000).items():
         fitting = [mark for mark in _NUMBER if _matches(column.str.strip(), _NUMBER[mark]).all()]
         marks.update(fitting if len(fitting) == 1 else [])
-    if len(marks) == 1:
-        return marks.pop()
-    return "." if table.separator != ";" and not cells.str.contains(",").any() else None
+    if len(marks) != 1:
+        suggests_a_comma = table.separator == ";" or cells.str.contains(",").any()
+        marks = {usual, "" if suggests_a_comma else "."} - {""}
+    return marks.pop() if len(marks) == 1 else ""
 
 
 def _parses(text: str, form: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pacjax.storage.atomic import write_atomically
-from pacjax.tables.reading import Table, listed
+from pacjax.tables.reading import Table
 from pacjax.tables.values import is_number
 
 
@@ -16,14 +16,10 @@ def write_table(
     path: str | os.PathLike[str], table: Table, added: Mapping[str, np.ndarray]
 ) -> None:
     """Write a table's rows with more columns, atomically: CSV, or TSV if the name ends in .tsv."""
-    if taken := [name for name in added if name in table.cells.columns]:
-        raise ValueError(
-            f"{table.source} already has {listed(taken)}, which the predictions would repeat. "
-            "Rename or drop those columns."
-        )
+    header = [f"{name}_input" if name in added else name for name in table.cells.columns]
     text = io.StringIO()
     writer = csv.writer(text, delimiter="\t" if os.fspath(path).endswith(".tsv") else ",")
-    writer.writerow([*map(_as_text, table.cells.columns), *added])
+    writer.writerow([*map(_as_text, header), *added])
     numbers = np.column_stack(list(added.values())).tolist()
     for cells, values in zip(table.cells.to_numpy(), numbers, strict=True):
         writer.writerow([*map(_as_text, cells), *(f"{value:.15g}" for value in values)])
