@@ -217,3 +217,23 @@ def test_variational_bayes_on_minibatches_reaches_the_conjugate_posterior():
     mean, log_var = learner.adapt(KEY, shared, data).adapted.weights
     assert mean[0] == pytest.approx(2 * 5 / 9, abs=0.05)
     assert np.exp(log_var[0]) == pytest.approx(1 / 9, rel=0.2)
+
+
+def test_a_minibatch_of_a_task_has_the_whole_tasks_beta():
+    learner, tasks = pacjax.pacoh(pacjax.base.bnn(MLP((4,)))), toy_tasks()
+
+    @jax.jit
+    def free_energies(data):
+        shared, _ = learner.init(KEY, pacjax.data.summarize(tasks))
+        particle = shared._replace(params=jax.tree.map(lambda a: a[0], shared.params))
+        whole = jax.tree.map(lambda a: jnp.concatenate([a] * 3), data)
+        versions = (
+            pacjax.Task(data),
+            pacjax.Task(data, full_size=3 * len(data.y)),
+            pacjax.Task(whole),
+        )
+        return [learner.task_terms(KEY, particle, None, task)["free_energy"] for task in versions]
+
+    small, minibatch, whole = map(float, free_energies(tasks[0].data))
+    assert minibatch == pytest.approx(whole, rel=1e-5)
+    assert small > 1.01 * whole

@@ -42,6 +42,8 @@ class GibbsLearner(NamedTuple):
             L(Q, data) + KL(Q || P) / t, with Q fitted on `support`: Ding et al.'s W2.
         sample: `(key, params, posterior, x) -> prediction` of one drawn hypothesis.
         kl: `(params, posterior) -> KL(Q || P)`, if it is finite.
+        minibatches: Whether a subsample of a task estimates the whole task's mean loss. If not, it
+            counts as a smaller task, as it must where the objective depends on each row's noise.
     """
 
     init: Callable[[jax.Array, Summary], PyTree]
@@ -52,6 +54,7 @@ class GibbsLearner(NamedTuple):
     support_objective: Callable[[jax.Array, PyTree, Data, Data, jax.Array, jax.Array], jax.Array]
     sample: Callable[[jax.Array, PyTree, PyTree, jax.Array], Prediction] | None = None
     kl: Callable[[PyTree, PyTree], jax.Array] | None = None
+    minibatches: bool = False
     config: Config | None = None
 
 

@@ -113,7 +113,14 @@ def bnn(
 
     predict, sample = mixture(lambda params, one, x: single.predict(one, one["weights"], x))
     return GibbsLearner(
-        init, single.scaling, predict, adapt, log_partition, support_objective, sample
+        init,
+        single.scaling,
+        predict,
+        adapt,
+        log_partition,
+        support_objective,
+        sample,
+        minibatches=True,
     )
 
 
@@ -216,7 +223,14 @@ def first_order(
 
     predict, sample = mixture(single.predict)
     return GibbsLearner(
-        single.init, single.scaling, predict, adapt, log_partition, support_objective, sample
+        single.init,
+        single.scaling,
+        predict,
+        adapt,
+        log_partition,
+        support_objective,
+        sample,
+        minibatches=True,
     )
 
 

@@ -18,7 +18,6 @@ from pacjax.inference import transport
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
 from pacjax.inference.surrogates import gradient_only, only
 from pacjax.meta.recipes import mean_of, positive, recipe
-from pacjax.networks.masks import merge
 from pacjax.networks.noise import normal_like
 
 
@@ -73,9 +72,8 @@ def bmaml(
         starts = optax.tree.add_scale(
             start, spread, normal_like(noise_key, start, (num_particles,))
         )
-        # All networks share the weights that do not adapt. Those that do are held in `starts`.
-        empty = jax.tree.map(lambda leaf: jnp.zeros(()), start)
-        return {**params, "weights": merge(empty, params["weights"]), "starts": starts}
+        # All networks share the weights that do not adapt. For the others, `starts` takes over.
+        return {**params, "starts": starts}
 
     def move(particle: Shared, start: PyTree, data: Data, num_steps: int) -> PyTree:
         hyper, loss = particle.frozen, base.loss_on(particle.params, data)

@@ -44,7 +44,7 @@ def pacoh(
     require_base(base, GibbsLearner, "PACOH", "gp", "bnn", "first_order")
 
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
-        rows, per_row = task.rows, particle.frozen["temperature"]
+        rows, per_row = task.rows, _temperature(base, particle, task)
         # Tasks that share their draws from the prior also share the work of making them.
         key = particle.frozen.get("step_key", key)
         log_partition, diagnostics = base.log_partition(key, particle.params, rows, per_row)
@@ -111,7 +111,7 @@ def pacmaml(
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
         split_key, key = jax.random.split(key)
         support, _ = split_task(split_key, task, support_size, min_query=0)
-        per_row = particle.frozen["support_temperature"], particle.frozen["temperature"]
+        per_row = particle.frozen["support_temperature"], _temperature(base, particle, task)
         value = base.support_objective(key, particle.params, support, task.rows, *per_row)
         return {"free_energy": value}
 
@@ -131,6 +131,11 @@ def pacmaml(
         ),
         num_particles=num_particles,
     )
+
+
+def _temperature(base: GibbsLearner, particle: Shared, task: Task) -> jax.Array:
+    """The weight of each row at hand. Those of a minibatch also stand for the rest of the task."""
+    return particle.frozen["temperature"] * (task.size / task.rows.size if base.minibatches else 1)
 
 
 def _hyper_posterior_energy(
