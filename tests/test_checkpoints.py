@@ -1,5 +1,6 @@
 """Resuming within one process. `test_processes` kills real ones."""
 
+import functools
 import shutil
 
 import jax
@@ -9,7 +10,7 @@ import pytest
 
 import pacjax
 from pacjax.training import checkpoint_files
-from tests.learners import GP
+from tests.learners import GP, POINT
 from tests.linear import SGD, WITH_STATE, linear
 from tests.meshes import mesh_of
 from tests.support import DATA, KEY, assert_trees_close, assert_trees_equal, pairs, toy_tasks
@@ -114,6 +115,28 @@ def test_a_setting_of_a_named_learner_is_named(tmp_path):
     ):
         with pytest.raises(ValueError, match=message):
             fit(2, tmp_path, learner=stand_in._replace(config=other.config))
+
+
+def test_a_keyword_bound_to_a_function_makes_another_run(tmp_path):
+    bound = functools.partial(optax.sgd, momentum=0.9)
+    plain, other = (pacjax.maml(POINT, inner_optimizer=f).config for f in (optax.sgd, bound))
+    fit(1, tmp_path, learner=WITH_STATE._replace(config=plain))
+    with pytest.raises(ValueError, match="momentum"):
+        fit(2, tmp_path, learner=WITH_STATE._replace(config=other))
+
+
+def test_another_model_to_build_on_makes_another_run(tmp_path):
+    def built_on(value):
+        def init(key, summary):
+            shared, local = WITH_STATE.init(key, summary)
+            centre = pacjax.Shared(np.full(2, value), {})
+            return shared._replace(frozen={**shared.frozen, "base": centre}), local
+
+        return WITH_STATE._replace(init=init)
+
+    fit(1, tmp_path, learner=built_on(1.0))
+    with pytest.raises(ValueError, match="the model that the learner builds on"):
+        fit(2, tmp_path, learner=built_on(2.0))
 
 
 def test_a_checkpoint_past_the_end_is_refused(saved):

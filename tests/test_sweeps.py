@@ -118,3 +118,10 @@ def test_a_run_that_diverges_disturbs_no_other():
 def test_bad_sweeps_are_refused(keywords, message):
     with pytest.raises(ValueError, match=message):
         pacjax.sweep(KEY, LINEAR, num_steps=1, **{"tasks": DRAWS, "optimizer": SGD} | keywords)
+
+
+def test_a_run_goes_on_with_its_own_tasks_and_no_others():
+    state, optimizer = swept().state(0, draw=1), optax.sgd(0.01)
+    assert pacjax.fit(KEY, WITH_STATE, DRAWS[1], optimizer, 0, start=state)[0].step == state.step
+    with pytest.raises(ValueError, match="these are others"):
+        pacjax.fit(KEY, WITH_STATE, DRAWS[0], optimizer, 0, start=state)

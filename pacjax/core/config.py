@@ -8,6 +8,7 @@ Anything of the user's own is `{"custom": name}`.
 import dataclasses
 import functools
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -84,6 +85,30 @@ def rebuild(config: Any, factories: Mapping[str, Callable[..., Any]]) -> Any:
     bound = inspect.signature(factory).bind_partial()
     bound.arguments.update(arguments)
     return factory(*bound.args, **bound.kwargs)
+
+
+def first_difference(
+    saved: Any, given: Any, where: str, strict: bool
+) -> tuple[str, Any, Any] | None:
+    """The path and values where two JSON values first differ.
+
+    Args:
+        strict: Whether to count names that only `given` has. Among settings, these are newer than
+            what was saved.
+    """
+    if isinstance(saved, dict) and isinstance(given, dict):
+        # Only our own factories gain settings. A keyword bound to a function is a change.
+        strict = strict or "function" in saved or "custom" in saved
+        for name in saved | given if strict else saved:
+            inner = where if name == "arguments" else f"{where}.{name}".lstrip(".")
+            if difference := first_difference(saved.get(name), given.get(name), inner, strict):
+                return difference
+        return None
+    if isinstance(saved, float) and isinstance(given, float):
+        same = math.isclose(saved, given, rel_tol=1e-4)
+    else:
+        same = saved == given
+    return None if same else (where, saved, given)
 
 
 def _call(factory: Any, arguments: Mapping[str, Any]) -> Config:

@@ -16,7 +16,7 @@ import pacjax.base
 import pacjax.bounds
 import pacjax.meta
 import pacjax.networks
-from pacjax.core.config import rebuild
+from pacjax.core.config import first_difference, rebuild
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import Summary, TaskSet, summarize
 from pacjax.storage.atomic import write_atomically
@@ -71,8 +71,14 @@ def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[Meta
     arrays, header = contents
     if learner is None:
         learner = rebuild(header["learner"] or {"custom": "the recipe"}, _factories())
-    elif None not in (learner.config, header["learner"]):
-        _require_same(header["learner"], learner.config, "learner")
+    elif None not in (configs := (header["learner"], learner.config)) and (
+        difference := first_difference(*configs, "learner", strict=False)
+    ):
+        where, saved, given = difference
+        raise ValueError(
+            f"{where} is {given!r}, but the file was saved with {saved!r}. "
+            "Pass the learner that was saved."
+        )
 
     def fill(path: Any, wanted: jax.ShapeDtypeStruct) -> jax.Array:
         found = arrays.get(_name(path))
@@ -130,20 +136,6 @@ def _require_readable(path: Path, metadata: Mapping[str, str]) -> None:
         raise ValueError(
             f"{path} has format version {version}, and this pacjax reads up to {FORMAT_VERSION}. "
             f"Upgrade to pacjax {metadata.get('written_by')} or later."
-        )
-
-
-def _require_same(saved: Any, given: Any, where: str) -> None:
-    # Settings that only the given learner has are newer than the file.
-    if isinstance(saved, dict) and isinstance(given, dict):
-        for name, value in saved.items():
-            _require_same(
-                value, given.get(name), where if name == "arguments" else f"{where}.{name}"
-            )
-    elif saved != given:
-        raise ValueError(
-            f"{where} is {given!r}, but the file was saved with {saved!r}. "
-            "Pass the learner that was saved."
         )
 
 

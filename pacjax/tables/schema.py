@@ -62,7 +62,7 @@ class Column:
             if (far := np.abs(values) > 10 * self.spread).any():
                 log.warning(
                     f"{table.source}: {far.sum():,} rows have a {self.name!r} far outside its "
-                    f"range in training, first on line {table.cells.index[far][0]}. Check its units."
+                    f"range in training, first on line {table.cells.index[far][0]}. Check units."
                 )
             return values[:, None]
         cells = table.column(self.name)

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import os
 import signal
 import threading
@@ -10,6 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from pacjax.core.config import first_difference
 from pacjax.training.checkpoint_files import Folder
 from pacjax.training.feeds import Feed
 from pacjax.training.record import Record
@@ -92,25 +92,3 @@ class Checkpoints:
                 f"here, and {saved!r} there. Pass what that run was given, or another "
                 "checkpoint_dir."
             )
-
-
-def first_difference(
-    saved: Any, given: Any, where: str, strict: bool
-) -> tuple[str, Any, Any] | None:
-    """The path and values where two JSON values first differ.
-
-    Args:
-        strict: Whether to count names that only `given` has. Among settings, these are newer than
-            the checkpoint.
-    """
-    if isinstance(saved, dict) and isinstance(given, dict):
-        for name in saved | given if strict else saved:
-            inner = where if name == "arguments" else f"{where}.{name}".lstrip(".")
-            if difference := first_difference(saved.get(name), given.get(name), inner, strict):
-                return difference
-        return None
-    if isinstance(saved, float) and isinstance(given, float):
-        same = math.isclose(saved, given, rel_tol=1e-4)
-    else:
-        same = saved == given
-    return None if same else (where, saved, given)

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from pacjax.core.learner import MetaLearner, Shared
+from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Stream, TaskSet
 from pacjax.data.checks import require_count
 from pacjax.data.devices import standard_mesh
@@ -167,19 +167,23 @@ def _describe(
     validation: TaskSet | None,
 ) -> dict[str, Any]:
     """What makes two calls the same run, as JSON values."""
-    origin = None
-    if start is not None:
-        arrays = named(state.shared.params).values()
-        origin = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+    frozen = jax.tree.leaves(state.shared.frozen, is_leaf=lambda part: isinstance(part, Shared))
+    built_on = [part.params for part in frozen if isinstance(part, Shared)]
     return {
         "learner": learner.config,
         "hyper-parameters": {name: float(a) for name, a in hyper_parameters(state.shared).items()},
         "tasks": feed.identity(),
         "the checksum of the validation tasks": validation and digest(validation),
-        "the checksum of start": origin,
+        "the checksum of start": None if start is None else _checksum(state.shared.params),
+        "the checksum of the model that the learner builds on": _checksum(built_on),
         "the key": np.asarray(state.key).tobytes().hex()[:16],
         "state": shapes(state),
     }
+
+
+def _checksum(tree: PyTree) -> str:
+    arrays = named(tree).values()
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
 
 
 def _require_agreement(feed: Feed, run: dict[str, Any], course: list[Any]) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
+from pacjax.core.config import first_difference
 from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Summary
 from pacjax.data.devices import to_host
-from pacjax.training.checkpoints import first_difference
 from pacjax.training.record import shapes
 from pacjax.training.step import State, begin, with_seen
 

@@ -91,8 +91,8 @@ def plan_settings(
     elif others:
         raise ValueError(
             f"{others[0]!r} cannot be swept. {known} For a setting of the optimiser, pass a "
-            "function that builds it, such as optax.adam itself. A setting that changes shapes "
-            "needs a sweep for each value."
+            "function that builds it, such as optax.adam itself. Any other setting needs a sweep "
+            "for each value."
         )
     columns = []
     for name, values in grid.items():

@@ -22,6 +22,7 @@ class Sweep:
         diverged: Which runs reached a NaN or an infinity.
         states: The final states, stacked.
         seen: Fingerprints of all tasks, since each had a say in the choice between runs.
+        members: `[draws, tasks]`, the positions in `seen` of each draw's training tasks.
     """
 
     settings: list[dict[str, float]]
@@ -30,6 +31,7 @@ class Sweep:
     diverged: np.ndarray
     states: State = dataclasses.field(repr=False)
     seen: np.ndarray = dataclasses.field(repr=False)
+    members: np.ndarray = dataclasses.field(repr=False)
 
     @property
     def best_index(self) -> int:
@@ -59,7 +61,10 @@ class Sweep:
                 "settings to fit, which finds the step and keeps the last finite state."
             )
         state = map_arrays(lambda a: a[setting, draw, seed], self.states)
-        return jax.device_put(with_seen(state, self.seen))
+        # As after `fit`, the run's own tasks come first, in the order of their state.
+        own = self.members[draw]
+        seen = np.concatenate([self.seen[own], np.delete(self.seen, own, axis=0)])
+        return jax.device_put(with_seen(state, seen))
 
     def __str__(self) -> str:
         name, values = ("objective", self.objective) if self.loss is None else ("loss", self.loss)

@@ -126,7 +126,7 @@ def sweep(
         warnings.warn(f"{message} The result's `diverged` says which.", stacklevel=2)
     others = [] if folds else {id(tasks): tasks for tasks in draws.held_out}.values()
     seen = np.concatenate([fingerprints(tasks) for tasks in (draws.pool, *others)])
-    return Sweep(settings, objective, loss, diverged, states, seen)
+    return Sweep(settings, objective, loss, diverged, states, seen, draws.members)
 
 
 def _train(
