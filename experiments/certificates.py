@@ -41,7 +41,7 @@ class Preset(NamedTuple):
 
 PRESETS = {
     "quick": Preset({20: 1}, ("GP",), 256, pilots=1, stds=(0.01,), steps=300, hyper_steps=20),
-    "cpu": Preset({20: 3, 100: 3, 1000: 10}),
+    "cpu": Preset({20: 1, 100: 1, 1000: 10}),
     "paper": Preset({20: 100, 100: 100, 1000: 100}, pilots=10),
 }
 
