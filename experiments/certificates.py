@@ -61,6 +61,12 @@ def adam(rate: float, steps: int) -> optax.GradientTransformation:
     return optax.adam(optax.cosine_decay_schedule(rate, steps))
 
 
+@functools.cache
+def hyper_adam(steps: int) -> optax.GradientTransformation:
+    """Skips the rare step whose gradient, taken through the network's inner loop, is not finite."""
+    return optax.apply_if_finite(adam(1e-2, steps), max_consecutive_errors=3)
+
+
 def fit(learner: Any, key: jax.Array, tasks: pacjax.TaskSet, steps: int) -> pacjax.State:
     return pacjax.fit(key, learner, tasks, adam(2e-2, steps), steps, tasks_per_step=4, max_rows=24)[
         0
@@ -140,7 +146,7 @@ class Study:
         start, _ = self.wrap(centre, std).init(key, pacjax.data.summarize(tasks))
         steps = self.preset.hyper_steps
         settings: dict[str, Any] = {"tasks_per_step": 8, "max_rows": 50, "start": start}
-        return pacjax.fit(key, self.wrapper, tasks, adam(1e-2, steps), steps, **settings)[0].shared
+        return pacjax.fit(key, self.wrapper, tasks, hyper_adam(steps), steps, **settings)[0].shared
 
     def certify(
         self, route: Callable[..., Any], key: jax.Array, *subject: Any, **keywords: Any
