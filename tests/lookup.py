@@ -106,7 +106,14 @@ def miss(chance_of_one, y):
 
 @functools.cache
 def product_learner(env):
-    """The environment's Gibbs learner inside the product's Gaussian hyper-posterior.
+    """The environment's Gibbs learner inside the product's Gaussian hyper-posterior."""
+    centre = pacjax.Shared(jnp.zeros((1, env.d)), {}, seen=jnp.zeros((0, 2)))
+    return pacjax.gaussian_hyper_posterior(base_learner(env), centre, loss=miss, std=1.0)
+
+
+@functools.cache
+def base_learner(env):
+    """The environment's Gibbs learner.
 
     An entry of theta is 1 where its parameter is positive. So the hyper-prior N(0, I) makes theta
     uniform, and under N(mean, I) an entry is 1 with probability Phi(mean).
@@ -126,12 +133,12 @@ def product_learner(env):
     def kl(posterior):
         return pacjax.bounds.binary_kl(*map(jax.nn.sigmoid, posterior[::-1])).sum()
 
-    learner = pacjax.MetaLearner(None, None, None, None, adapt, predict, sample=sample, kl=kl)
-    centre = pacjax.Shared(jnp.zeros((1, env.d)), {}, seen=jnp.zeros((0, 2)))
-    return pacjax.gaussian_hyper_posterior(learner, centre, loss=miss, std=1.0)
+    return pacjax.MetaLearner(None, None, None, None, adapt, predict, sample=sample, kl=kl)
 
 
-def product_shared(env, mean):
-    """The `Shared` of `product_learner` for the hyper-posterior N(mean, I)."""
-    shared, _ = product_learner(env).init(None, None)
-    return shared._replace(params=shared.params._replace(mean=jnp.asarray(mean[None])))
+def product_shared(env, mean, centre=0.0):
+    """`product_learner`'s `Shared` for hyper-posterior N(mean, I) and hyper-prior N(centre, I)."""
+    learned = pacjax.Shared(jnp.zeros((1, env.d)) + centre, {}, seen=jnp.zeros((0, 2)))
+    wrapper = pacjax.gaussian_hyper_posterior(base_learner(env), learned, loss=miss, std=1.0)
+    shared, _ = wrapper.init(None, None)
+    return shared._replace(params=shared.params._replace(mean=jnp.asarray(mean - centre)[None]))

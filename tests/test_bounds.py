@@ -11,10 +11,10 @@ from scipy.optimize import brentq
 from scipy.special import softmax
 from scipy.stats import binom
 
+import pacjax
 from pacjax import bounds
 from pacjax.bounds import Observed
 from tests.lookup import bernoulli_kl
-from tests.quadratic import quadratic_gradients
 
 COUNT = 200
 META = {
@@ -175,11 +175,24 @@ def test_catoni_at_its_best_constant_is_the_kl_inverse(float64):
     assert np.all(at(c=c**1.1) > best)
 
 
-def test_w2_is_never_below_w1():
-    p, y, y_support = np.random.default_rng(0).normal(size=(3, COUNT))
-    var, a, a_support, alpha, beta = np.random.default_rng(1).lognormal(size=(5, COUNT))
-    found = quadratic_gradients(p, var, a, y, a_support, y_support, alpha, beta)
-    assert np.all(found["w2"] >= found["w1"])
+def test_w2_is_never_below_w1_and_meets_it_on_the_whole_task(float64):
+    gp = pacjax.base.gp(None, pacjax.base.kernels.squared_exponential(), learn_noise=False)
+    params = {"kernel": {"log_variance": jnp.zeros(1), "log_scales": jnp.zeros((1, 2))}}
+
+    @jax.jit
+    @jax.vmap
+    def excesses(rows, alpha, beta):
+        data = pacjax.Data(rows[:, :2], rows[:, 2:])
+        w1 = -gp.log_partition(None, params, data, beta)[0] / (6 * beta)
+        return [
+            gp.support_objective(None, params, data._replace(mask=mask), data, weight, beta) - w1
+            for mask, weight in ((np.arange(6) < 3, alpha), (np.ones(6, bool), beta))
+        ]
+
+    rng = np.random.default_rng(0)
+    on_a_part, on_all = excesses(rng.normal(size=(COUNT, 6, 3)), *rng.lognormal(size=(2, COUNT)))
+    assert np.all(on_a_part > 0)
+    np.testing.assert_allclose(on_all, 0, atol=1e-10)
 
 
 @pytest.mark.parametrize("paper", ["guan_lu", "ding"])
@@ -254,6 +267,7 @@ def test_delta_outside_the_unit_interval_is_refused(name, delta):
     [
         (lambda: bounds.kl_inverse(1.5, 0.1), r"loss in \[0, 1\]"),
         (lambda: value("nested_catoni", -0.2, 1.0, 1.0, 0.1, 10, 10), r"loss in \[0, 1\]"),
+        (lambda: bounds.amit_meir(observe(3.0, 1.0, 1.0, 5, 10), delta=0.1), r"loss in \[0, 1\]"),
         (lambda: bounds.guan_lu_catoni(SEEN, delta=0.1, c1=0.7), "not ln C"),
         (lambda: bounds.nested_catoni(SEEN, delta=0.1, c2_grid=(2.0, 1.0)), "not ln C"),
         (lambda: bounds.nested_kl(SEEN, delta=0.1, chi_tasks=0.5), "at least 1"),

@@ -356,9 +356,29 @@ def test_a_nan_is_never_scored_as_a_hit():
     with pytest.raises(ValueError, match="A target is nan"):
         held_out(pacjax.TaskSet.from_arrays(NEW.data.x.reshape(40, 12, 2), y), ordered=True)
     posterior = GP.adapt(KEY, centre(), NEW[0].data)
-    broken = posterior._replace(params=jax.tree.map(lambda a: a * np.nan, posterior.params))
+    features = jax.tree.map(lambda a: a * np.nan, posterior.adapted.features)
+    broken = posterior._replace(adapted=posterior.adapted._replace(features=features))
     with pytest.raises(FloatingPointError, match="not finite"):
         own(posterior=broken)
+
+
+def test_a_posterior_from_another_prior_is_refused():
+    with pytest.raises(ValueError, match="Adapt it from that `shared`"):
+        own(posterior=GP.adapt(KEY, untrained(GP, NEW), NEW[0].data))
+
+
+def test_every_call_of_a_long_measurement_draws_afresh(monkeypatch):
+    predictions = []
+
+    def recording(prediction, y):
+        predictions.append(np.asarray(prediction.mean).tobytes())
+        return LOSS(prediction, y)
+
+    monkeypatch.setattr("pacjax.certificates.hypotheses.ROWS_PER_CALL", 1)
+    monkeypatch.setattr("pacjax.certificates.training_tasks.ROWS_PER_CALL", 1)
+    own(loss=recording, num_draws=3)
+    queries(loss=recording, num_draws=120)
+    assert len(set(predictions)) == len(predictions) == 6
 
 
 def test_a_loss_without_a_gradient_is_refused_for_training():

@@ -56,9 +56,15 @@ def one_repetition(env, seed):
     mean = np.clip(norm.ppf(env.meta_learn(training)), -3, 3)
     shared, risk = product_shared(env, mean), env.risk(norm.cdf(mean).mean())
 
-    def run(certify, sample=training, **keywords):
+    def run(certify, sample=training, shared=shared, **keywords):
         tasks = sample.tasks
         return certify(key, learner, shared, tasks, env.m, loss=miss, delta=DELTA, **keywords)
+
+    def centred_on(sample):
+        centre = np.clip(norm.ppf(env.meta_learn(sample)), -3, 3)
+        return run(
+            certificates.certify_queries, shared=product_shared(env, mean, centre), one_draw=True
+        )
 
     def margin(certificate):
         drawn = certificate.shared
@@ -71,6 +77,7 @@ def one_repetition(env, seed):
         "betting": run(pacjax.certify, held_out, method="betting"),
         "queries": run(certificates.certify_queries, num_draws=200),
         "queries, one draw": run(certificates.certify_queries, one_draw=True),
+        "queries, hyper-prior from other tasks": centred_on(held_out),
         "nested kl": nested,
         "nested Catoni": run(certificates.certify_nested, num_draws=200, method="catoni"),
     }
@@ -83,6 +90,7 @@ def one_repetition(env, seed):
     wrong = {
         "no task KL": broken(task_kl=0.0).value - drawn_risk,
         "no hyper KL": broken(hyper_kl=0.0).value - drawn_risk,
+        "hyper-prior from these tasks": margin(centred_on(training)),
         "training tasks as held out": margin(run(pacjax.certify, method="kl")),
     }
     assert float(broken().value) == pytest.approx(nested.bound, abs=1e-4)
@@ -112,6 +120,7 @@ def test_they_do_not_hold_by_being_vacuous():
     [
         ("base learner memorises", "no task KL"),
         ("meta-learner memorises", "no hyper KL"),
+        ("meta-learner memorises", "hyper-prior from these tasks"),
         ("meta-learner memorises", "training tasks as held out"),
     ],
 )

@@ -59,6 +59,7 @@ def test_a_window_takes_dates_and_narrow_integers():
     days = np.datetime64("2024-01-01") + np.array([30, 0, 7, 14, 3])
     assert cover_window(days, np.timedelta64(7, "D")).weight == 3
     assert cover_window(np.array([250, 255, 0], np.uint8), 10).weight == 2
+    assert cover_window([0.7, 0.8], 0.1).weight == 2
 
 
 @pytest.mark.parametrize(
@@ -67,6 +68,7 @@ def test_a_window_takes_dates_and_narrow_integers():
         (lambda: cover_groups([]), "one for each task"),
         (lambda: cover_groups([1.0, np.nan]), "missing"),
         (lambda: cover_window([1, 2], -1), "zero or more"),
+        (lambda: cover_window(np.zeros(2, "datetime64[ns]"), 7), "has no unit"),
         (lambda: cover_graph(np.ones((2, 3))), "square"),
         (lambda: cover_graph(nx.Graph()), "no nodes"),
         (lambda: plan(0.05, risk=0.05), "no number of tasks"),

@@ -56,13 +56,7 @@ def guan_lu_catoni(
 
     The paper's constants multiply r by 2.28, so with them it never approaches the risk.
     """
-    require_delta(delta)
-    require_catoni_constant(c1=c1, c2=c2)
-    tasks, share = pool(observed), delta / 2
-    outer, inner = (c * jnp.log(c) / (c - 1) for c in as_floats(c1, c2))
-    task = catoni_linear(0.0, tasks.total_kl, num_samples=tasks.n * tasks.m, delta=share, c=c2)
-    environment = catoni_linear(0.0, tasks.hyper_kl, num_samples=tasks.n, delta=share, c=c1)
-    return MetaBound(outer * inner * tasks.risk, environment, outer * task)
+    return _catoni_bound(pool(observed), delta, c1, c2)
 
 
 def guan_lu_gibbs(
@@ -84,7 +78,7 @@ def guan_lu_gibbs(
     observed = Observed(
         empirical_risk=-total / (n * m), task_kl=0.0, task_size=m, hyper_kl=hyper_kl, num_tasks=n
     )
-    return guan_lu_catoni(observed, delta=delta, c1=c1, c2=math.e)
+    return _catoni_bound(pool(observed, unit_loss=False), delta, c1, math.e)
 
 
 def guan_lu_gibbs_weight(*, task_size: ArrayLike, c1: ArrayLike = 2.0) -> jax.Array:
@@ -104,3 +98,13 @@ def _kl_bound(
         tasks.risk, tasks.total_kl, num_samples=tasks.n * tasks.m / chi_samples, delta=share
     )
     return MetaBound(tasks.risk, environment, multi_task - tasks.risk)
+
+
+def _catoni_bound(tasks: Pooled, delta: ArrayLike, c1: ArrayLike, c2: ArrayLike) -> MetaBound:
+    require_delta(delta)
+    require_catoni_constant(c1=c1, c2=c2)
+    share = delta / 2
+    outer, inner = (c * jnp.log(c) / (c - 1) for c in as_floats(c1, c2))
+    task = catoni_linear(0.0, tasks.total_kl, num_samples=tasks.n * tasks.m, delta=share, c=c2)
+    environment = catoni_linear(0.0, tasks.hyper_kl, num_samples=tasks.n, delta=share, c=c1)
+    return MetaBound(outer * inner * tasks.risk, environment, outer * task)

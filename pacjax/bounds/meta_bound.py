@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from pacjax.bounds.checks import require_unit_risk
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -83,8 +85,8 @@ class Pooled(NamedTuple):
         return jnp.where(self.weights > 0, self.sizes, jnp.inf).min()
 
 
-def pool(observed: Observed) -> Pooled:
-    """Check the shapes, and give the tasks of weight zero values that harm no gradient."""
+def pool(observed: Observed, *, unit_loss: bool = True) -> Pooled:
+    """Check the shapes and risks, and give tasks of weight zero values that harm no gradient."""
     weights = 1 if observed.weights is None else observed.weights
     *columns, weights = jnp.broadcast_arrays(
         *as_floats(observed.empirical_risk, observed.task_kl, observed.task_size, weights)
@@ -98,6 +100,8 @@ def pool(observed: Observed) -> Pooled:
         raise ValueError("Single numbers do not say how many tasks there are. Pass num_tasks.")
     count = jnp.sum(weights > 0) if observed.num_tasks is None else observed.num_tasks
     risks, kls, sizes = (jnp.where(weights > 0, column, 1) for column in columns)
+    if unit_loss:
+        require_unit_risk(risks)
     return Pooled(risks, kls, sizes, weights, *as_floats(observed.hyper_kl, count))
 
 

@@ -53,7 +53,7 @@ def ding(
     """
     require_delta(delta)
     require_positive(lam=lam, beta=beta)
-    tasks, confidence = pool(observed), -jnp.log(delta)
+    tasks, confidence = pool(observed, unit_loss=False), -jnp.log(delta)
     environment = (tasks.hyper_kl + confidence) / lam + environment_tail.cost(lam / tasks.n)
     moments = tasks.mean(task_tail.cost(beta / tasks.sizes))
     task = (tasks.total_kl + confidence) / (tasks.n * beta) + moments

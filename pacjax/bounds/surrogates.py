@@ -25,5 +25,5 @@ def variational_objective(observed: Observed, *, delta: ArrayLike | None = None)
 
     It has no confidence level: `delta` is there so that it can be called like a bound.
     """
-    tasks = pool(observed)
+    tasks = pool(observed, unit_loss=False)
     return tasks.n * tasks.mean(tasks.sizes * tasks.risks) + tasks.total_kl

@@ -64,12 +64,17 @@ def cover_window(times: ArrayLike, window: Any) -> Cover:
 
     Args:
         times: Numbers or dates, in any order.
-        window: A number or a time span.
+        window: A number or, for dates, a time span.
 
     >>> cover_window([0, 1, 2, 3, 10, 11], 2).weight
     3.0
     """
     values = _vector(times, "times")
+    if values.dtype.kind in "mM" and np.asarray(window).dtype.kind in "biuf":
+        raise ValueError(
+            f"window={window!r} has no unit, and the times are dates. Pass a time span, such as "
+            'np.timedelta64(7, "D").'
+        )
     order = np.argsort(values, kind="stable")
     ordered, ranks = values[order], np.arange(len(order))
     # Signed and wide, so that adding the window cannot wrap around.
@@ -77,6 +82,9 @@ def cover_window(times: ArrayLike, window: Any) -> Cover:
     ends = ordered + window
     if not np.all(ends >= ordered):
         raise ValueError(f"window={window!r}, but it must be zero or more.")
+    if ends.dtype.kind == "f":
+        # 0.7 + 0.1 rounds to below 0.8.
+        ends = ends + 4 * np.spacing(np.abs(ordered) + window)
     most = np.max(np.searchsorted(ordered, ends, side="right") - ranks)
     return _from_colours(order, ranks % most)
 

@@ -52,6 +52,8 @@ def certify_task(
         checks.require_unseen(task, shared, "The prior", "Certify a task kept out of fit")
     if posterior is None:
         posterior = learner.adapt(key, shared, Data(*data))
+    else:
+        _require_adapted_from(shared, posterior)
     stacked = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], posterior)
     size = len(task.data.y)
     rows = Data(task.data.x[None], task.data.y[None], np.ones((1, size), bool))
@@ -76,5 +78,16 @@ def certify_task(
             "these rows and new ones are drawn independently from one distribution",
             "none of them played a part in learning or choosing the prior or the loss",
         ),
-        details={"task_kl": kl, "task_size": size, "num_draws": num_draws, "risk_bound": risk},
+        details={"task_kl": kl, "task_size": size, "num_draws": int(num_draws), "risk_bound": risk},
     )
+
+
+def _require_adapted_from(shared: Shared, posterior: PyTree) -> None:
+    """The KL is taken from the posterior's own prior, while only `shared` says what it has seen."""
+    own = jax.tree.leaves([getattr(posterior, name, None) for name in ("params", "scaling")])
+    wanted = jax.tree.leaves([shared.params, shared.frozen.get("scaling")])
+    if len(own) != len(wanted) or not all(map(np.array_equal, own, wanted)):
+        raise ValueError(
+            "`posterior` does not hold the parameters and scaling of `shared`. Adapt it from that "
+            "`shared`, or omit it."
+        )
