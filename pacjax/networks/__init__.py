@@ -3,5 +3,6 @@
 from pacjax.networks.adapter import Network, as_network
 from pacjax.networks.conv import Conv4
 from pacjax.networks.mlp import MLP
+from pacjax.networks.noise import normal_like
 
-__all__ = ["MLP", "Conv4", "Network", "as_network"]
+__all__ = ["MLP", "Conv4", "Network", "as_network", "normal_like"]

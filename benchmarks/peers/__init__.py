@@ -1,0 +1,1 @@
+"""What pacjax is timed against. These modules need the `bench` extra."""
