@@ -82,36 +82,33 @@ def maml(workload: Workload, descend: Callable[[Params, Params], Params] | None 
 
 
 def mlap(workload: Workload) -> Objective:
-    """Guan & Lu's kl-bound, with local reparameterisation. `local/` has a row for each task."""
-    (n, m), share = workload.y.shape, 0.05
+    """Guan & Lu's Catoni bound. `local/` has each task's posterior, as an offset from the prior."""
+    (n, m), confidence = workload.y.shape, math.log(2 / 0.1)
     prior_std, posterior_std = 2000.0, 1e-3
     jitter = posterior_std**2
 
     def objective(params: Params, x: Tensor, y: Tensor, noise: Tensor) -> Tensor:
-        variances, task_kl, norm, dim = {}, 0.0, 0.0, 0
+        posterior, task_kl, norm, dim = {}, 0.0, 0.0, 0
         for name in [name[11:] for name in params if name.startswith("prior/mean/")]:
-            mean, log_var = params[f"local/mean/{name}"], params[f"local/log_var/{name}"]
-            centre, log_spread = params[f"prior/mean/{name}"], params[f"prior/log_var/{name}"]
-            variances[name] = log_var.exp()
+            shift, log_ratio = params[f"local/mean/{name}"], params[f"local/log_var/{name}"]
+            mean, log_var = params[f"prior/mean/{name}"], params[f"prior/log_var/{name}"]
+            ratio = log_ratio.exp()
+            posterior[f"mean/{name}"], posterior[f"var/{name}"] = mean + shift, log_var.exp() * ratio
             # Sums over tasks come first, so that the prior's terms are computed once.
-            moment = (variances[name] + (mean - centre).square()).sum(0) + n * jitter
-            twice = moment * (jitter / 2 - log_spread).exp() + n * (log_spread - 1) - log_var.sum(0)
-            task_kl = task_kl + twice.sum() / 2
-            norm, dim = norm + centre.square().sum() + log_spread.square().sum(), dim + centre.numel()
-        layers = _layer_names(params, "local/mean")
-        widths = [params[f"local/mean/{layer}/bias"].shape[-1] for layer in layers]
+            spread = ratio.sum(0) + (shift.square().sum(0) + n * jitter) * (-log_var).exp()
+            task_kl = task_kl + (spread * math.exp(jitter / 2) - log_ratio.sum(0) - n).sum() / 2
+            norm, dim = norm + mean.square().sum() + log_var.square().sum(), dim + 2 * mean.numel()
+        layers = _layer_names(posterior, "mean")
+        widths = [posterior[f"mean/{layer}/bias"].shape[-1] for layer in layers]
         for layer, unit in zip(layers, noise.split(widths, dim=-1), strict=True):
-            spread = torch.baddbmm(
-                variances[f"{layer}/bias"][:, None], x.square(), variances[f"{layer}/kernel"]
-            )
-            x = torch.addcmul(_stacked_dense(params, f"local/mean/{layer}", x), spread.sqrt(), unit)
+            std = _stacked_dense(posterior, f"var/{layer}", x.square()).sqrt()
+            x = torch.addcmul(_stacked_dense(posterior, f"mean/{layer}", x), std, unit)
             x = x if layer == "head" else functional.elu(x)
         risk = functional.cross_entropy(x.flatten(0, 1), y.flatten())
-        ratio = posterior_std / prior_std
-        hyper_kl = 2 * dim * ((ratio**2 - 1) / 2 - math.log(ratio)) + norm / (2 * prior_std**2)
-        environment = ((hyper_kl + math.log(2 * math.sqrt(n) / share)) / (2 * n)) ** 0.5
-        rate = (hyper_kl + task_kl + math.log(2 * math.sqrt(n * m) / share)) / (n * m)
-        return risk + environment + (2 * rate * risk).sqrt() + 2 * rate
+        narrowing = posterior_std / prior_std
+        hyper_kl = dim * ((narrowing**2 - 1) / 2 - math.log(narrowing)) + norm / (2 * prior_std**2)
+        of_tasks = 1.5 * (math.log(3) * risk + (hyper_kl + task_kl + confidence) / (n * m))
+        return 2 * (math.log(2) * of_tasks + (hyper_kl + confidence) / n)
 
     return objective
 
