@@ -104,7 +104,10 @@ def machine_rates() -> Figures:
     sweep = min(
         _seconds(lambda: held.append(add(held.pop()).block_until_ready())) for _ in range(5)
     )
-    return {"gflop_per_s": 2e-9 * len(matrix) ** 3 / product, "gb_per_s": 2e-9 * long.nbytes / sweep}
+    return {
+        "gflop_per_s": 2e-9 * len(matrix) ** 3 / product,
+        "gb_per_s": 2e-9 * long.nbytes / sweep,
+    }
 
 
 def floor_seconds(workload: Workload, rates: Figures) -> float:
@@ -138,7 +141,9 @@ def main() -> None:
         print(f"{setting} is done", file=sys.stderr)
         for method, figures in found.items():
             for metric, value in figures.items():
-                rows.append({"setting": setting, "method": method, "metric": metric, "value": value})
+                rows.append(
+                    {"setting": setting, "method": method, "metric": metric, "value": value}
+                )
 
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache

@@ -61,11 +61,6 @@ class Point(NamedTuple):
     key: jax.Array
     noise: np.ndarray
 
-    @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shape of each parameter."""
-        return {name: a.shape for name, a in self.params.items()}
-
     def error(self, gradient: dict[str, np.ndarray]) -> float:
         """The distance of `gradient` from pacjax's, relative to the length of that."""
         ours, theirs = (
@@ -152,7 +147,9 @@ def _maml(inner_steps: int) -> Workload:
 def _conv4_maml() -> Workload:
     base = pacjax.base.point(Conv4(), pacjax.base.cross_entropy())
     learner = pacjax.maml(base, inner_steps=1, inner_rate=INNER_RATE)
-    blocks = [2 * side**2 * 9 * fan_in * 64 for side, fan_in in [(28, 1), (14, 64), (7, 64), (3, 64)]]
+    blocks = [
+        2 * side**2 * 9 * fan_in * 64 for side, fan_in in [(28, 1), (14, 64), (7, 64), (3, 64)]
+    ]
     flops = 4 * 25 * _maml_passes([*blocks, *_layers(64, 5)], 1)
     x, y = _classes(16, 50, (28, 28, 1), 5)
     return Workload("conv4", learner, x, y, 4, flops, shots=25, inner_steps=1)

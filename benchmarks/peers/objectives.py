@@ -68,7 +68,9 @@ def bnn(workload: Workload) -> Objective:
     return objective
 
 
-def maml(workload: Workload, descend: Callable[[Params, Params], Params] | None = None) -> Objective:
+def maml(
+    workload: Workload, descend: Callable[[Params, Params], Params] | None = None
+) -> Objective:
     """Second-order MAML through `torch.func`. `descend(weights, gradient)` is one inner step."""
     loss, shots = _conv4_loss if workload.family == "conv4" else _mlp_loss, workload.shots
 
@@ -93,7 +95,10 @@ def mlap(workload: Workload) -> Objective:
             shift, log_ratio = params[f"local/mean/{name}"], params[f"local/log_var/{name}"]
             mean, log_var = params[f"prior/mean/{name}"], params[f"prior/log_var/{name}"]
             ratio = log_ratio.exp()
-            posterior[f"mean/{name}"], posterior[f"var/{name}"] = mean + shift, log_var.exp() * ratio
+            posterior[f"mean/{name}"], posterior[f"var/{name}"] = (
+                mean + shift,
+                log_var.exp() * ratio,
+            )
             # Sums over tasks come first, so that the prior's terms are computed once.
             spread = ratio.sum(0) + (shift.square().sum(0) + n * jitter) * (-log_var).exp()
             task_kl = task_kl + (spread * math.exp(jitter / 2) - log_ratio.sum(0) - n).sum() / 2

@@ -28,6 +28,7 @@ class Training:
         self._workload, self._start, self._objective = workload, start, objective
         self._x, self._y = torch.tensor(workload.x), torch.tensor(workload.y)
         self._y = self._y if self._y.is_floating_point() else self._y.long()
+        self._shapes = {name: a.shape for name, a in start.params.items()}
         self._leaves = [torch.tensor(a) for a in start.params.values()]
         self._has_particles = workload.family in ("gp", "bnn")
         if self._has_particles:
@@ -60,7 +61,9 @@ class Training:
                 index = torch.arange(num_tasks)[:, None], rows
             else:
                 index = torch.randperm(num_tasks)[: workload.tasks_per_step]
-            self._differentiate(self._x[index], self._y[index], torch.randn(self._start.noise.shape))
+            self._differentiate(
+                self._x[index], self._y[index], torch.randn(self._start.noise.shape)
+            )
             self._adam.step()
 
     def _differentiate(self, *batch: Tensor) -> None:
@@ -79,7 +82,7 @@ class Training:
         return self._objective(self._named(leaves), *batch)
 
     def _named(self, leaves: list[Tensor]) -> Params:
-        shapes = self._start.shapes
+        shapes = self._shapes
         if self._has_particles:
             blocks = leaves[0].split([math.prod(shape[1:]) for shape in shapes.values()], dim=1)
             leaves = [a.view(shape) for a, shape in zip(blocks, shapes.values(), strict=True)]

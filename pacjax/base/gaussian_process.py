@@ -12,6 +12,7 @@ from pacjax.base.kernels import Kernel, deep
 from pacjax.base.likelihoods import noise_std
 from pacjax.core.config import recorded
 from pacjax.core.learner import PyTree, Terms
+from pacjax.core.mapping import map_leading
 from pacjax.core.predictions import Regression
 from pacjax.data import Data, Scaling, Summary
 from pacjax.inference.conditioning import Conditioned, condition
@@ -73,7 +74,7 @@ def gp(
 
         residuals = (data.y - prior_mean(params, data.x)).T
         noise = jnp.broadcast_to(loss_shape(params)[0] / temperature, len(residuals))
-        return jax.vmap(fit_output)(params["kernel"], residuals, noise)
+        return map_leading(fit_output, params["kernel"], residuals, noise)
 
     def marginals(
         params: PyTree, posterior: GPPosterior, x: jax.Array

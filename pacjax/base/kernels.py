@@ -58,7 +58,7 @@ def deep(
         return {"features": network.init(key, x, 2), **learned}
 
     def pair(params: PyTree, a: jax.Array, b: jax.Array) -> jax.Array:
-        return variance * jnp.exp(params.get("log_variance", 0) - jnp.sum((a - b) ** 2))
+        return variance * jnp.exp(params.get("log_variance", 0) - _squared_distance(a, b))
 
     return Kernel(init, lambda params, x: network.apply(params["features"], x), pair)
 
@@ -133,10 +133,20 @@ def _stationary(
         return jax.lax.collapse(x, 1) * jnp.exp(-params["log_scales"]) / length_scale
 
     def pair(params: PyTree, a: jax.Array, b: jax.Array) -> jax.Array:
-        return variance * jnp.exp(params["log_variance"]) * profile(jnp.mean((a - b) ** 2))
+        return (
+            variance * jnp.exp(params["log_variance"]) * profile(_squared_distance(a, b) / a.size)
+        )
 
     return Kernel(
         lambda key, x: {"log_variance": jnp.zeros(()), "log_scales": jnp.zeros(x[0].size)},
         embed,
         pair,
     )
+
+
+def _squared_distance(a: jax.Array, b: jax.Array) -> jax.Array:
+    if a.size > 4:
+        return jnp.sum((a - b) ** 2)
+    # Written out, since a short last axis keeps the loop over a Gram matrix from being vectorised.
+    pairs = zip(jnp.unstack(a.ravel()), jnp.unstack(b.ravel()), strict=True)
+    return jnp.asarray(sum((one - other) ** 2 for one, other in pairs))

@@ -52,7 +52,7 @@ def condition(
     gram = jnp.where(mask[:, None] & mask, gram, 0)
     # Rounding moves the eigenvalues of K by about eps * trace(K). Less noise than that would let
     # duplicated inputs break the factorisation.
-    floor = 2 * jnp.finfo(gram.dtype).eps * jax.lax.stop_gradient(jnp.trace(gram))
+    floor = 2 * jnp.finfo(gram.dtype).eps * jax.lax.stop_gradient(_diagonal(gram).sum())
     variance = jnp.maximum(noise_variance, floor)
     scaled = gram / variance + jnp.eye(len(mask), dtype=gram.dtype)
     residual = jnp.where(mask, residual, 0) * variance**-0.5
@@ -64,7 +64,7 @@ def condition(
 @jax.custom_jvp
 def _log_partition(matrix: jax.Array, residual: jax.Array, root: jax.Array) -> jax.Array:
     """-r' inv(A) r / 2 - ln det(A) / 2, given the whitener of A."""
-    return -0.5 * jnp.sum(_times(root, residual) ** 2) + jnp.sum(jnp.log(jnp.diagonal(root)))
+    return -0.5 * jnp.sum(_times(root, residual) ** 2) + jnp.sum(jnp.log(_diagonal(root)))
 
 
 @_log_partition.defjvp
@@ -79,4 +79,9 @@ def _log_partition_jvp(
 
 
 def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    return jnp.sum(matrix * vector, axis=1)
+    return product(matrix, vector[:, None])[:, 0]
+
+
+def _diagonal(matrix: jax.Array) -> jax.Array:
+    """By a stride: `jnp.trace` and `jnp.diagonal` may read the whole matrix."""
+    return jax.lax.slice(matrix.ravel(), [0], [matrix.size], [len(matrix) + 1])

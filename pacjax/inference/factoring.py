@@ -8,7 +8,6 @@ but matrix products.
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
 # Up to this size, a fused loop costs less than a call of a linear-algebra library.
 TINY = 8
@@ -41,7 +40,9 @@ def _whitener_jvp(
 
 def _by_library(matrix: jax.Array) -> jax.Array:
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    return solve_triangular(factor, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
+    # BLAS solves W L = I in two thirds of the time of L W = I.
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return jax.lax.linalg.triangular_solve(factor, identity, left_side=False, lower=True)
 
 
 def _by_elimination(matrix: jax.Array) -> jax.Array:

@@ -14,6 +14,7 @@ OptimizerOfRate: TypeAlias = Callable[[Any], optax.GradientTransformation]
 
 # Far below any gradient that matters, yet its square is well within float32's range.
 _NUDGE = 1e-15
+_FEW_STEPS, _SMALL = 5, 10_000
 
 
 def minimize(
@@ -24,6 +25,7 @@ def minimize(
     num_steps: int,
     *,
     remat: bool = False,
+    unroll: bool = False,
 ) -> PyTree:
     """Take `num_steps` steps on `loss(key, params)`, each with a key of its own.
 
@@ -32,6 +34,7 @@ def minimize(
 
     Args:
         remat: Under differentiation, keep only each step's parameters and recompute the rest.
+        unroll: Write out a few steps of a small model, which is faster but compiles for longer.
     """
     optimizer = optax.with_extra_args_support(optimizer)
 
@@ -45,9 +48,15 @@ def minimize(
         return (optax.apply_updates(params, updates), state), None
 
     body = jax.checkpoint(step, prevent_cse=False) if remat else step
-    keys = jax.random.split(key, num_steps)
-    (params, _), _ = jax.lax.scan(body, (start, optimizer.init(start)), keys)
-    return params
+    keys, carry = jax.random.split(key, num_steps), (start, optimizer.init(start))
+    if num_steps == 1 or (unroll and num_steps <= _FEW_STEPS and optax.tree.size(start) < _SMALL):
+        # A loop copies every step's weights for the backward pass, and gives each task its own
+        # copy of those that all tasks start from.
+        body = jax.jit(body)
+        for each in keys:
+            carry, _ = body(carry, each)
+        return carry[0]
+    return jax.lax.scan(body, carry, keys)[0][0]
 
 
 def lbfgs(learning_rate: Any = 1.0) -> optax.GradientTransformation:

@@ -51,7 +51,7 @@ def maml(
     """
     require_base(base, PointLearner, "MAML", "point")
     require_count(support_size=support_size, new_task_steps=new_task_steps)
-    descend = _descent(base, inner_optimizer, inner_steps, remat)
+    descend = _descent(base, inner_optimizer, inner_steps, remat=remat, unroll=not remat)
 
     def descend_first_order(key: jax.Array, particle: Shared, data: Data) -> PyTree:
         found = descend(key, stop_gradient(particle), data)
@@ -62,7 +62,7 @@ def maml(
         base,
         task_terms=_query_terms(base, inner, support_size, score_support),
         objective=mean_of("query_loss"),
-        adapt=_descent(base, inner_optimizer, new_task_steps or inner_steps, remat),
+        adapt=_descent(base, inner_optimizer, new_task_steps or inner_steps, remat=remat),
         hyper=positive(inner_rate=inner_rate),
     )
 
@@ -158,16 +158,14 @@ def pretraining(
     return _on_whole_tasks(base, loss, adapt, positive(inner_rate=inner_rate))
 
 
-def _descent(
-    base: PointLearner, optimizer: OptimizerOfRate, num_steps: int, remat: bool = False
-) -> Adapt:
+def _descent(base: PointLearner, optimizer: OptimizerOfRate, num_steps: int, **how: bool) -> Adapt:
     require_count(inner_steps=num_steps)
     require_optimizer_of_rate(optimizer)
 
     def adapt(key: jax.Array, particle: Shared, data: Data) -> PyTree:
         start, loss = base.start(particle.params), base.loss_on(particle.params, data)
         inner = optimizer(particle.frozen["inner_rate"])
-        return minimize(key, lambda key, w: loss(w), start, inner, num_steps, remat=remat)
+        return minimize(key, lambda key, w: loss(w), start, inner, num_steps, **how)
 
     return adapt
 

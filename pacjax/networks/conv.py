@@ -11,6 +11,7 @@ from pacjax.networks.mlp import dense
 from pacjax.networks.noise import normal_like
 
 _BLOCKS = [f"block_{i}" for i in range(4)]
+_STEPS = (-1, 0, 1)
 
 
 class Conv4(nn.Module):
@@ -57,11 +58,13 @@ class Conv4(nn.Module):
         """The features that enter the head."""
         for name in _BLOCKS:
             block = params[name]
-            x = convolve(x, block["kernel"])
+            full = convolve(x, block["kernel"])
+            # All that follows commutes with the maximum, and after it is a quarter of the work.
+            x = _max_pool(full)
             if self.groups is not None:
-                x = _normalize(x, self.groups) * jnp.exp(block["log_scale"])
-            # The bias and the ReLU commute with the maximum, and after it are a quarter the work.
-            x = nn.relu(_max_pool(x) + block["bias"])
+                mean, variance = _moments(full, self.groups)
+                x = (x - mean) * (jax.lax.rsqrt(variance + 1e-5) * jnp.exp(block["log_scale"]))
+            x = nn.relu(x + block["bias"])
         return jax.lax.collapse(x, 1)
 
     @nn.nowrap
@@ -92,22 +95,36 @@ def _convolve_native(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 def _convolve_by_matmul(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """On a CPU, XLA's own convolution is several times slower under vmap or in a loop."""
-    rows, height, width, channels = x.shape
-    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    shifted = [padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
-    patches = jnp.concatenate(shifted, axis=-1).reshape(-1, 9 * channels)
-    return (patches @ kernel.reshape(9 * channels, -1)).reshape(rows, height, width, -1)
+    *_, channels, filters = kernel.shape
+
+    def product(patches: jax.Array, matrix: jax.Array) -> jax.Array:
+        flat = jax.lax.collapse(patches, 0, 3) @ matrix.reshape(patches.shape[-1], -1)
+        return flat.reshape(*x.shape[:3], -1)
+
+    across = jnp.concatenate([_shift(x, step, axis=2) for step in _STEPS], axis=-1)
+    if 2 * channels <= filters:
+        return product(jnp.concatenate([_shift(across, s, axis=1) for s in _STEPS], -1), kernel)
+    # Shifting up and down after the product moves less memory than patches of nine pixels.
+    parts = jnp.split(product(across, jnp.moveaxis(kernel, 0, 2)), 3, axis=-1)
+    above, level, below = (_shift(a, step, axis=1) for a, step in zip(parts, _STEPS, strict=True))
+    return above + level + below
 
 
-def _normalize(x: jax.Array, groups: int) -> jax.Array:
-    """Group normalisation (Wu & He, 2018)."""
+def _shift(x: jax.Array, step: int, axis: int) -> jax.Array:
+    """The pixels `step` further along `axis`, and zero beyond the edge."""
+    edges = [(-step, step, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
+    return jax.lax.pad(x, jnp.zeros((), x.dtype), edges)
+
+
+def _moments(x: jax.Array, groups: int) -> tuple[jax.Array, jax.Array]:
+    """Each image's mean and variance in groups of channels (Wu & He, 2018)."""
 
     def group_mean(values: jax.Array) -> jax.Array:
         of_groups = values.mean(axis=(1, 2)).reshape(len(x), groups, -1).mean(axis=-1)
         return jnp.repeat(of_groups, x.shape[-1] // groups, axis=1)[:, None, None]
 
-    centred = x - group_mean(x)
-    return centred * jax.lax.rsqrt(group_mean(centred**2) + 1e-5)
+    mean = group_mean(x)
+    return mean, jnp.maximum(group_mean(x**2) - mean**2, 0)
 
 
 def _max_pool(x: jax.Array) -> jax.Array:

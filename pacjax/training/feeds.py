@@ -21,7 +21,7 @@ from pacjax.data.fingerprints import digest, fingerprints
 from pacjax.data.shards import divide
 from pacjax.data.streams import draw_batch, draw_sample
 from pacjax.data.task_set import row_format
-from pacjax.training.step import State, step_batch, step_keys
+from pacjax.training.step import Slots, State, step_batch, step_keys
 
 
 class Inputs(NamedTuple):
@@ -34,12 +34,12 @@ class Inputs(NamedTuple):
 class Draw(NamedTuple):
     """A function that makes batches, with its settings. Equal draws share a compilation."""
 
-    function: Callable[..., tuple[Batch, jax.Array | None]]
+    function: Callable[..., tuple[Batch, Slots]]
     settings: tuple[Hashable, ...] = ()
 
     def __call__(
         self, state: State, inputs: Inputs, index: jax.Array, axis_name: Hashable | None
-    ) -> tuple[Batch, jax.Array | None]:
+    ) -> tuple[Batch, Slots]:
         """The batch and slots that `update` takes, for step `index` of the chunk."""
         return self.function(state, inputs, index, axis_name, *self.settings)
 
@@ -182,8 +182,9 @@ class FunctionFeed(Feed):
 
 def _from_set(
     state: State, inputs: Inputs, index: jax.Array, axis_name: None, *sizes: int | None
-) -> tuple[Batch, None]:
-    return step_batch(state, inputs.whole, *sizes), None
+) -> tuple[Batch, Slots]:
+    batch = step_batch(state, inputs.whole, *sizes)
+    return batch, slice(None) if len(batch.ids) == len(inputs.whole) else None
 
 
 def _from_shard(

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
+from pacjax.core.mapping import map_leading
 from pacjax.data import Batch, Summary
 
 
@@ -54,7 +55,7 @@ def gradients(
         return learner.objective(particle, terms, weights, summary), terms
 
     def total(params: PyTree, local: PyTree) -> tuple[jax.Array, tuple[jax.Array, Terms]]:
-        values, terms = jax.vmap(of_particle, (0, None))(params, local)
+        values, terms = map_leading(lambda one: of_particle(one, local), params)
         return values.sum(where=real), (values, terms)
 
     (gradient, local_gradient), (values, terms) = jax.grad(total, (0, 1), has_aux=True)(

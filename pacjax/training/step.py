@@ -16,6 +16,9 @@ from pacjax.data.fingerprints import fingerprints
 from pacjax.data.task_set import require_task_set
 from pacjax.training.gradients import Axes, Info, gradients
 
+# Where a device keeps the state of a batch's tasks; see `update`.
+Slots = jax.Array | slice | None
+
 
 class State(NamedTuple):
     """All that training carries from step to step, as plain arrays.
@@ -115,13 +118,14 @@ def update(
     optimizer: optax.GradientTransformation,
     state: State,
     batch: Batch,
-    slots: jax.Array | None = None,
+    slots: Slots = None,
     axes: Axes = Axes(),
 ) -> tuple[State, Info]:
     """One step on this device's share of a batch.
 
     Args:
         slots: Where this device keeps those tasks' state. By default every device has all of it.
+            A slice says that the batch is all tasks in order, which spares copying their state.
     """
     places = batch.ids if slots is None else slots
     state = state.map_per_task(lambda rows: jax.tree.map(jnp.asarray, rows))
@@ -138,13 +142,14 @@ def update(
             local_gradient, own.local_optimizer_state, own.local
         )
         new = optax.apply_updates(own.local, updates), local_state
-        # Tasks that only pad the batch point past the end, where writes are dropped.
-        places = jnp.where(batch.weights > 0, places, state.summary.num_tasks)
-        if slots is None and axes.tasks is not None:
-            places, new = map_arrays(lambda a: _replicate(a, axes.tasks), (places, new))
-        state = state.map_per_task(
-            lambda rows: jax.tree.map(lambda a, b: a.at[places].set(b, mode="drop"), rows, new)
-        )
+        if not isinstance(places, slice):
+            # Tasks that only pad the batch point past the end, where writes are dropped.
+            places = jnp.where(batch.weights > 0, places, state.summary.num_tasks)
+            if slots is None and axes.tasks is not None:
+                places, new = map_arrays(lambda a: _replicate(a, axes.tasks), (places, new))
+            old = state.local, state.local_optimizer_state
+            new = jax.tree.map(lambda a, b: a.at[places].set(b, mode="drop"), old, new)
+        state = state.map_per_task(lambda _: new)
     return state._replace(step=state.step + 1, shared=shared, optimizer_state=optimizer_state), info
 
 

@@ -1,0 +1,110 @@
+"""Each shortcut taken for speed gives what the plain computation gives."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import pacjax
+from benchmarks import speed, workloads
+from pacjax.base import kernels
+from pacjax.core.mapping import map_leading
+from pacjax.inference import minimize
+from pacjax.networks import MLP, Conv4
+from tests.support import KEY, assert_trees_close, toy_tasks
+
+RNG = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RNG.normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_mapping_equals_vmap(length):
+    def function(tree, b):
+        return {"product": tree["a"] @ b, "constant": 2.0, "nothing": None}
+
+    arguments = {"a": normal(length, 2, 4)}, normal(length, 4)
+    found, wanted = map_leading(function, *arguments), jax.vmap(function)(*arguments)
+    assert jax.tree.map(jnp.shape, found) == jax.tree.map(jnp.shape, wanted)
+    assert_trees_close(found, wanted)
+
+
+@pytest.mark.parametrize("columns", [2, 7])
+def test_distances_of_few_and_many_columns(columns):
+    kernel, x = kernels.squared_exponential(variance=1.0), normal(4, columns)
+    wanted = np.exp(-np.square(x[:, None] - x).mean(-1) / 2)
+    assert_trees_close(jax.jit(kernel.gram)({"log_variance": 0.0}, x, x), wanted)
+
+
+@pytest.mark.parametrize("num_steps", [1, 3])
+def test_unrolled_steps_have_the_closed_form_and_its_derivative(num_steps):
+    curvature, start = np.array([1.0, 3.0], np.float32), normal(2)
+
+    def end(start):
+        def loss(key, w):
+            return jnp.sum(curvature * w**2) / 2
+
+        return minimize(KEY, loss, start, optax.sgd(0.1), num_steps, unroll=True)
+
+    shrink = (1 - 0.1 * curvature) ** num_steps
+    assert "scan" not in str(jax.make_jaxpr(end)(start))
+    assert_trees_close(jax.jit(end)(start), shrink * start)
+    assert_trees_close(jax.jit(jax.jacrev(end))(start), np.diag(shrink))
+
+
+def test_conv4_equals_flax_layers_in_the_published_order():
+    network, x = Conv4(filters=4, outputs=2, groups=2), normal(2, 18, 17, 1) + 1
+    shapes = jax.eval_shape(network.init, KEY, x)["params"]
+    params = jax.tree.map(lambda a: 0.5 * normal(*a.shape), shapes)
+
+    def plain(params, x):
+        for block in (params[f"block_{i}"] for i in range(4)):
+            x = nn.Conv(4, (3, 3), use_bias=False).apply({"params": {"kernel": block["kernel"]}}, x)
+            affine = {"scale": jnp.exp(block["log_scale"]), "bias": block["bias"]}
+            x = nn.GroupNorm(2, epsilon=1e-5, use_fast_variance=False).apply({"params": affine}, x)
+            x = nn.max_pool(nn.relu(x), (2, 2), (2, 2))
+        return x.reshape(len(x), -1)
+
+    found, wanted = (
+        jax.jit(jax.value_and_grad(lambda p, body=body: jnp.sin(body(p, x)).sum()))(params)
+        for body in (network.body, plain)
+    )
+    assert np.abs(wanted[1]["block_0"]["kernel"]).max() > 0.01
+    assert_trees_close(found, wanted, rtol=1e-3, atol=1e-4)
+
+
+def test_updating_all_tasks_in_place_equals_gathering_them():
+    learner, optimizer = pacjax.mlap(pacjax.base.mean_field(MLP(()))), optax.sgd(0.01, 0.9)
+    tasks = toy_tasks()
+    first, _ = pacjax.fit(KEY, learner, tasks, optimizer, 2)
+    found, _ = pacjax.fit(KEY, learner, tasks, optimizer, 1, start=first)
+    wanted, info = jax.jit(pacjax.trainer(learner, optimizer).step)(first, tasks)
+    assert_trees_close(found, wanted)
+
+    # The KL term reads a task's offset directly. It is that of the posterior which the offset gives.
+    prior = jax.tree.map(lambda a: a[0], first.shared.params["prior"])
+    kls = jax.jit(jax.vmap(lambda offset: optax.tree.add(prior, offset).kl(prior, 1e-3)))
+    assert_trees_close(info.terms["task_kl"], kls(first.local).mean(), rtol=1e-3, atol=0)
+
+
+def test_the_benchmark_times_a_step_without_the_set_up(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(speed.time, "perf_counter", lambda: clock[0])
+
+    def run(num_steps):
+        clock[0] += 0.3 + 0.002 * num_steps
+
+    contender = speed.Contender(run)
+    contender.take_turn(1.0)
+    assert contender.figures()["step_ms"] == pytest.approx(2)
+
+
+def test_the_benchmark_tells_a_wrong_gradient():
+    gradient = {"a": np.array([3.0]), "b": np.array([4.0])}
+    point = workloads.Point(None, gradient, gradient, None, None, None, None)
+    assert point.error(gradient) == 0
+    assert point.error(gradient | {"a": np.array([2.0])}) == pytest.approx(0.2)
