@@ -85,7 +85,7 @@ def test_updating_all_tasks_in_place_equals_gathering_them():
     wanted, info = jax.jit(pacjax.trainer(learner, optimizer).step)(first, tasks)
     assert_trees_close(found, wanted)
 
-    # The KL term reads a task's offset directly. It is that of the posterior which the offset gives.
+    # The KL term reads a task's offset directly. It must be that of prior + offset.
     prior = jax.tree.map(lambda a: a[0], first.shared.params["prior"])
     kls = jax.jit(jax.vmap(lambda offset: optax.tree.add(prior, offset).kl(prior, 1e-3)))
     assert_trees_close(info.terms["task_kl"], kls(first.local).mean(), rtol=1e-3, atol=0)

@@ -82,8 +82,9 @@ def test_statistics_of_the_batch_are_refused(network):
 
 
 @pytest.mark.parametrize("convolve", [conv.convolve, conv._convolve_native])
-def test_the_convolution_is_scipys(convolve):
-    x, kernel = RNG.normal(size=(2, 5, 6, 3)), RNG.normal(size=(3, 3, 3, 4))
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_convolution_is_scipys(convolve, channels):
+    x, kernel = RNG.normal(size=(2, 5, 6, channels)), RNG.normal(size=(3, 3, channels, 4))
     padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
     wanted = [scipy.signal.correlate(padded, kernel[None, ..., i], "valid") for i in range(4)]
     assert_trees_close(jax.jit(convolve)(x, kernel), np.concatenate(wanted, axis=-1))
