@@ -1,6 +1,6 @@
 """A training step of pacjax beside its peers: `python -m benchmarks.speed`.
 
-Without the `bench` extra, only pacjax is timed. No compilation cache is used.
+Without the `bench` extra, only pacjax is timed. JAX uses no compilation cache.
 """
 
 import argparse
@@ -10,7 +10,6 @@ import math
 import os
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -65,6 +64,8 @@ def compare(workload: Workload, quick: bool, floor: float) -> dict[str, Figures]
         for contender in contenders.values():
             contender.take_turn(0.1 if quick else 0.4 if floor < 5e-3 else 2.0)
     found = {name: contender.figures() for name, contender in contenders.items()}
+    # It would mostly tell whether torch's cache was warm.
+    found.get("torch.compile", {}).pop("first_call_s", None)
     ours = found["pacjax"]["step_ms"]
     for name in list(found)[1:]:
         found[name]["speedup" if name == BASELINE else "speedup_other"] = (
@@ -145,16 +146,14 @@ def main() -> None:
                     {"setting": setting, "method": method, "metric": metric, "value": value}
                 )
 
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-        report("machine", {"measured": rates})
-        for setting in arguments.settings or (["gp_map"] if arguments.quick else everything):
-            if setting == "waits":
-                for wait, figures in waits.measure(arguments.quick).items():
-                    report(wait, {"pacjax": figures})
-            else:
-                workload = WORKLOADS[setting]()
-                report(setting, compare(workload, arguments.quick, floor_seconds(workload, rates)))
+    report("machine", {"measured": rates})
+    for setting in arguments.settings or (["gp_map"] if arguments.quick else everything):
+        if setting == "waits":
+            for wait, figures in waits.measure(arguments.quick).items():
+                report(wait, {"pacjax": figures})
+        else:
+            workload = WORKLOADS[setting]()
+            report(setting, compare(workload, arguments.quick, floor_seconds(workload, rates)))
     write_report("benchmarks.speed", rows, arguments.out)
 
 

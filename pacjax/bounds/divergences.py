@@ -115,5 +115,7 @@ def kl_of_offset(
 ) -> jax.Array:
     """`kl_diagonal`, given how far the means and the log-variances are from the prior's."""
     noise = jnp.square(prior_noise)
-    moved = (shift**2 + noise) * jnp.exp(noise / 2 - prior_log_var)
-    return 0.5 * jnp.sum(jnp.expm1(gap + noise / 2) - gap + moved)
+    shift, gap, prior_log_var = jnp.broadcast_arrays(shift, gap, prior_log_var)
+    # As a product, because XLA is slow at the sum over tasks in the gradient of a plain sum.
+    moved = jnp.vdot(shift**2 + noise, jnp.exp(noise / 2 - prior_log_var), precision="highest")
+    return 0.5 * (jnp.sum(jnp.expm1(gap + noise / 2) - gap) + moved)
