@@ -83,6 +83,21 @@ def maml(
     return lambda params, x, y, noise: torch.func.vmap(of_task, (None, 0, 0))(params, x, y).mean()
 
 
+def maml_by_task(workload: Workload) -> Objective:
+    """One inner step of Conv4, task by task, which spares torch its slow grouped convolutions."""
+    shots = workload.shots
+
+    def of_task(weights: Params, x: Tensor, y: Tensor) -> Tensor:
+        loss = _conv4_loss(weights, x[:shots], y[:shots])
+        gradient = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
+        adapted = _descend(weights, dict(zip(weights, gradient, strict=True)))
+        return _conv4_loss(adapted, x[shots:], y[shots:])
+
+    return lambda params, x, y, noise: (
+        sum(of_task(params, *task) for task in zip(x, y, strict=True)) / len(x)
+    )
+
+
 def mlap(workload: Workload) -> Objective:
     """Guan & Lu's Catoni bound. `local/` has each task's posterior, as an offset from the prior."""
     (n, m), confidence = workload.y.shape, math.log(2 / 0.1)

@@ -105,6 +105,9 @@ def peers(workload: Workload, start: Point, compiled: bool) -> Iterator[tuple[st
         yield "torch.compile", Training(workload, start, objective, compiled=True)
     if workload.family == "gp":
         yield "gpytorch", Training(workload, start, objectives.gp(workload, _gpytorch_density()))
+    if workload.family == "conv4":
+        by_task = objectives.maml_by_task(workload)
+        yield "torch, task by task (ours)", Training(workload, start, by_task)
     if workload.inner_steps:
         yield "torchopt", Training(workload, start, objectives.maml(workload, _torchopt_descent))
 

@@ -54,17 +54,20 @@ def condition(
     # duplicated inputs break the factorisation.
     floor = 2 * jnp.finfo(gram.dtype).eps * jax.lax.stop_gradient(_diagonal(gram).sum())
     variance = jnp.maximum(noise_variance, floor)
-    scaled = gram / variance + jnp.eye(len(mask), dtype=gram.dtype)
-    residual = jnp.where(mask, residual, 0) * variance**-0.5
-    root = whitener(scaled)
-    log_partition = _log_partition(scaled, residual, root)
-    return Conditioned(root, _times(root, residual), mask, variance, log_partition)
+    root = whitener(gram / variance + jnp.eye(len(mask), dtype=gram.dtype))
+    residual = jnp.where(mask, residual, 0)
+    whitened = _times(root, residual) * variance**-0.5
+    log_partition = _log_partition(gram, residual, variance, root)
+    return Conditioned(root, whitened, mask, variance, log_partition)
 
 
 @jax.custom_jvp
-def _log_partition(matrix: jax.Array, residual: jax.Array, root: jax.Array) -> jax.Array:
-    """-r' inv(A) r / 2 - ln det(A) / 2, given the whitener of A."""
-    return -0.5 * jnp.sum(_times(root, residual) ** 2) + jnp.sum(jnp.log(_diagonal(root)))
+def _log_partition(
+    gram: jax.Array, residual: jax.Array, variance: jax.Array, root: jax.Array
+) -> jax.Array:
+    """ln Z, given the whitener that `gram` and `variance` determine."""
+    misfit = jnp.sum(_times(root, residual) ** 2) / variance
+    return jnp.sum(jnp.log(_diagonal(root))) - misfit / 2
 
 
 @_log_partition.defjvp
@@ -72,10 +75,16 @@ def _log_partition_jvp(
     primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
 ) -> tuple[jax.Array, jax.Array]:
     # The closed form takes one matrix product, where differentiating the whitener takes three.
-    _, residual, root = primals
-    weights = _times(root.T, _times(root, residual))
-    slope = 0.5 * (weights[:, None] * weights - product(root.T, root))
-    return _log_partition(*primals), jnp.sum(slope * tangents[0]) - jnp.sum(weights * tangents[1])
+    _, residual, variance, root = primals
+    inverse = product(root.T, root)  # s^2 inv(G)
+    weights = _times(root.T, _times(root, residual)) / variance
+    slopes = (
+        (weights[:, None] * weights - inverse / variance) / 2,
+        -weights,
+        jnp.sum(weights**2 + (1 - _diagonal(inverse)) / variance) / 2,
+    )
+    change = sum(jnp.sum(a * b) for a, b in zip(slopes, tangents[:3], strict=True))
+    return _log_partition(*primals), jnp.asarray(change)
 
 
 def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:

@@ -18,8 +18,7 @@ def whitener(matrix: jax.Array) -> jax.Array:
     """The inverse W of a positive definite matrix's Cholesky factor, so that W matrix W' = I."""
     if len(matrix) <= TINY:
         return _by_elimination(matrix)
-    one_at_a_time = jax.custom_batching.sequential_vmap(_by_library)
-    return jax.lax.platform_dependent(matrix, cpu=one_at_a_time, default=_by_library)
+    return jax.lax.platform_dependent(matrix, cpu=_one_at_a_time, default=_by_library)
 
 
 def product(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -43,6 +42,16 @@ def _by_library(matrix: jax.Array) -> jax.Array:
     # BLAS solves W L = I in two thirds of the time of L W = I.
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     return jax.lax.linalg.triangular_solve(factor, identity, left_side=False, lower=True)
+
+
+@jax.custom_batching.custom_vmap
+def _one_at_a_time(matrices: jax.Array) -> jax.Array:
+    """One loop for any number of mapped axes."""
+    listed = matrices.reshape(-1, *matrices.shape[-2:])
+    return jax.lax.map(_by_library, listed).reshape(matrices.shape)
+
+
+_one_at_a_time.def_vmap(lambda size, batched, matrices: (_one_at_a_time(matrices), batched[0]))
 
 
 def _by_elimination(matrix: jax.Array) -> jax.Array:
