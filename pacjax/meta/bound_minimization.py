@@ -82,7 +82,7 @@ def mlap(
 
     def task_terms(key: jax.Array, particle: Shared, local: Diagonal, task: Task) -> Terms:
         prior = particle.params["prior"]
-        posterior = optax.tree.add(prior, local)
+        posterior = optax.tree.add(_copy_for(task, prior), local)
         kl = functools.partial(kl_of_offset, prior_noise=particle.frozen["hyper_posterior_std"])
         return {
             "empirical_risk": base.risk(key, particle.params, posterior, task.rows),
@@ -126,6 +126,20 @@ def mlap(
         ),
         init_local=lambda params: optax.tree.zeros_like(params["prior"]),
     )
+
+
+def _copy_for(task: Task, prior: Diagonal) -> Diagonal:
+    """The prior, times a one that depends on the task.
+
+    The sum of the tasks' gradients then is a matrix product. On several threads, XLA takes ten
+    times longer over a plain sum of a few large arrays.
+    """
+
+    def copy(leaf: jax.Array) -> jax.Array:
+        one = jnp.full(1, task.size >= 0, leaf.dtype)
+        return jnp.matmul(one, leaf.reshape(1, -1), precision="highest").reshape(leaf.shape)
+
+    return jax.tree.map(copy, prior)
 
 
 def _draw(key: jax.Array, data: Data, count: int | None) -> Data:

@@ -96,6 +96,8 @@ def _convolve_native(x: jax.Array, kernel: jax.Array) -> jax.Array:
 def _convolve_by_matmul(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """On a CPU, XLA's own convolution is several times slower under vmap or in a loop."""
     *_, channels, filters = kernel.shape
+    # Under vmap this gives each task its own kernel, whose gradient needs no transposed images.
+    kernel = kernel + 0 * jax.lax.stop_gradient(x[:1, 0, 0, 0].sum())
 
     def product(patches: jax.Array, matrix: jax.Array) -> jax.Array:
         flat = jax.lax.collapse(patches, 0, 3) @ matrix.reshape(patches.shape[-1], -1)

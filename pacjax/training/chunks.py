@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +50,14 @@ def take_steps(
     return state, infos, functools.reduce(jnp.logical_and, (jnp.isfinite(a).all() for a in leaves))
 
 
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit`, with the settings that suit a training loop."""
+    # At its default level, LLVM unrolls a loop over a narrow layer and then vectorises it badly.
+    options = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+    tuned = jax.default_backend() == "cpu" and not jax.config.read("jax_disable_most_optimizations")
+    return jax.jit(function, compiler_options=options if tuned else None)
+
+
 @functools.lru_cache(maxsize=16)
 def compile_chunk(
     learner: MetaLearner, optimizer: optax.GradientTransformation, draw: Draw, mesh: Mesh | None
@@ -69,12 +78,12 @@ def compile_chunk(
         return state, infos, finite if mesh is None else jax.lax.psum(~finite, TASKS) == 0
 
     if mesh is None:
-        return jax.jit(chunk)
+        return compiled(chunk)
     whole, split = PartitionSpec(), PartitionSpec(TASKS)
     specs: PyTree = [whole] * len(State._fields)
     layout = State(*specs).map_per_task(lambda _: (split, split))
     ins, outs = (layout, Inputs(split, whole), whole), (layout, whole, whole)
-    return jax.jit(jax.shard_map(chunk, mesh=mesh, in_specs=ins, out_specs=outs, check_vma=False))
+    return compiled(jax.shard_map(chunk, mesh=mesh, in_specs=ins, out_specs=outs, check_vma=False))
 
 
 class Pace:
