@@ -139,7 +139,7 @@ def main() -> None:
     rates, rows = machine_rates(), list[Row]()
 
     def report(setting: str, found: dict[str, Figures]) -> None:
-        print(f"{setting} is done", file=sys.stderr)
+        print(setting, found, file=sys.stderr)
         for method, figures in found.items():
             for metric, value in figures.items():
                 rows.append(
