@@ -62,7 +62,7 @@ def compare(workload: Workload, quick: bool, floor: float) -> dict[str, Figures]
     contenders = {"pacjax": Contender(fit), **dict(_peers(workload, compiled=not quick))}
     for _ in range(3 if quick else 5):
         for contender in contenders.values():
-            contender.take_turn(0.1 if quick else 0.4 if floor < 5e-3 else 2.0)
+            contender.take_turn(0.1 if quick else 0.4 if floor < 5e-3 else 4.0)
     found = {name: contender.figures() for name, contender in contenders.items()}
     # It would mostly tell whether torch's cache was warm.
     found.get("torch.compile", {}).pop("first_call_s", None)

@@ -10,8 +10,8 @@ import pytest
 import pacjax
 from benchmarks import speed, workloads
 from pacjax.base import kernels
-from pacjax.core.mapping import map_leading
 from pacjax.inference import minimize
+from pacjax.inference.mapping import map_leading
 from pacjax.networks import MLP, Conv4
 from tests.support import KEY, assert_trees_close, toy_tasks
 

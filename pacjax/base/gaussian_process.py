@@ -12,10 +12,10 @@ from pacjax.base.kernels import Kernel, deep
 from pacjax.base.likelihoods import noise_std
 from pacjax.core.config import recorded
 from pacjax.core.learner import PyTree, Terms
-from pacjax.core.mapping import map_leading
 from pacjax.core.predictions import Regression
 from pacjax.data import Data, Scaling, Summary
 from pacjax.inference.conditioning import Conditioned, condition
+from pacjax.inference.mapping import map_leading
 from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import init_sized
 

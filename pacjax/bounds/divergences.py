@@ -107,15 +107,7 @@ def kl_diagonal(
     With `prior_noise`, its exact average over N(0, prior_noise^2) noise on the prior's means and
     log-variances.
     """
-    return kl_of_offset(mean - prior_mean, log_var - prior_log_var, prior_log_var, prior_noise)
-
-
-def kl_of_offset(
-    shift: jax.Array, gap: jax.Array, prior_log_var: jax.Array, prior_noise: ArrayLike
-) -> jax.Array:
-    """`kl_diagonal`, given how far the means and the log-variances are from the prior's."""
     noise = jnp.square(prior_noise)
-    shift, gap, prior_log_var = jnp.broadcast_arrays(shift, gap, prior_log_var)
-    # As a product, because XLA is slow at the sum over tasks in the gradient of a plain sum.
-    moved = jnp.vdot(shift**2 + noise, jnp.exp(noise / 2 - prior_log_var), precision="highest")
-    return 0.5 * (jnp.sum(jnp.expm1(gap + noise / 2) - gap) + moved)
+    gap = log_var - prior_log_var
+    shift = ((mean - prior_mean) ** 2 + noise) * jnp.exp(noise / 2 - prior_log_var)
+    return 0.5 * jnp.sum(jnp.expm1(gap + noise / 2) - gap + shift)

@@ -1,6 +1,5 @@
 """Meta-learning by minimising a bound's formula over a prior and every task's posterior."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,6 @@ from jax.typing import ArrayLike
 from pacjax.base.interface import require_base
 from pacjax.base.variational import Diagonal, MeanFieldLearner, MeanFieldPosterior
 from pacjax.bounds import Observed, guan_lu_catoni, kl_isotropic
-from pacjax.bounds.divergences import kl_of_offset
 from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, Shared, Terms
 from pacjax.data import Data, Summary, Task
@@ -83,10 +81,9 @@ def mlap(
     def task_terms(key: jax.Array, particle: Shared, local: Diagonal, task: Task) -> Terms:
         prior = particle.params["prior"]
         posterior = optax.tree.add(_copy_for(task, prior), local)
-        kl = functools.partial(kl_of_offset, prior_noise=particle.frozen["hyper_posterior_std"])
         return {
             "empirical_risk": base.risk(key, particle.params, posterior, task.rows),
-            "task_kl": jnp.asarray(optax.tree.sum(jax.tree.map(kl, *local, prior.log_var))),
+            "task_kl": prior.kl_of_offset(local, particle.frozen["hyper_posterior_std"]),
             "task_size": jnp.asarray(task.size, float),
         }
 
