@@ -10,6 +10,7 @@ import pytest
 import pacjax
 from benchmarks import speed, workloads
 from pacjax.base import kernels
+from pacjax.evaluation.predicting import _size_groups
 from pacjax.inference import minimize
 from pacjax.inference.mapping import map_leading
 from pacjax.networks import MLP, Conv4
@@ -108,3 +109,12 @@ def test_the_benchmark_tells_a_wrong_gradient():
     point = workloads.Point(None, gradient, gradient, None, None, None, None)
     assert point.error(gradient) == 0
     assert point.error(gradient | {"a": np.array([2.0])}) == pytest.approx(0.2)
+
+
+def test_small_tasks_share_a_compiled_shape_only_while_padding_them_is_cheap():
+    def count(small, large):
+        return len(np.unique(_size_groups(np.array([*small, large]))))
+
+    assert count([1, 5, 20] * 100, 50) == 1
+    assert count([5] * 100_000, 50) == 2
+    assert count([5] * 10, 5000) == 2

@@ -17,6 +17,8 @@ MAX_QUERY_BLOCK = 1024
 MAX_BLOCKS_PER_CALL = 256
 # Roughly the entries of Gram matrices and inputs in one call, for each particle.
 CALL_BUDGET = 2**21
+# About as many entries of Gram matrices as are worked through in the time of one compilation.
+MERGE_BUDGET = 2**24
 
 
 def predict_tasks(
@@ -55,7 +57,7 @@ def predict_tasks(
         require_same_tasks(Hosts.of(mesh), tasks, "the tasks to score")
         common, num_devices = to_devices(to_host(common), mesh), mesh.size
     context, query = jax.device_get((tasks.data, tasks.query))
-    groups = np.searchsorted(8 * 4 ** np.arange(12), context.sizes)
+    groups = _size_groups(context.sizes)
     places, pieces = [], []
     for group in np.unique(groups[query.sizes > 0]):
         ids = np.flatnonzero((groups == group) & (query.sizes > 0))
@@ -109,6 +111,17 @@ def _predict_blocks(learner: MetaLearner, mesh: Mesh | None, common: Any, blocks
         return learner.predict(learner.adapt(jax.random.fold_in(key, index), shared, data), x)
 
     return jax.vmap(of_block)(*blocks)
+
+
+def _size_groups(sizes: np.ndarray) -> np.ndarray:
+    """Tasks within a factor of four in size. Small ones join larger ones if that is cheap."""
+    groups = np.searchsorted(8 * 4 ** np.arange(12), sizes)
+    for group in np.unique(groups)[:-1]:
+        members, above = groups == group, groups[groups > group].min()
+        width = int(sizes[groups == above].max())
+        if width <= 128 and int(members.sum()) * width**2 <= MERGE_BUDGET:
+            groups[members] = above
+    return groups
 
 
 def _power_of_two(size: float) -> int:
