@@ -2,7 +2,7 @@
 
 A likelihood also rewards filling gaps, and assumes that all tasks move alike. So each training task
 is cut at a random time, and small networks learn from just the forecast across the cut: an ensemble
-corrects its mean, on the RMSE, and one more its deviation, on the likelihood of the errors.
+blends its mean with the latest value, and one more rescales its deviation.
 """
 
 import functools
@@ -13,13 +13,14 @@ import jax.numpy as jnp
 import optax
 
 from pacjax.auto import model, parts
+from pacjax.auto.mean import num_weights
 from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
 from pacjax.core.predictions import Regression
 from pacjax.data import Data, Summary, Task
 from pacjax.meta.recipes import recipe
 
-NUM_CUES = 5
+NUM_CUES = 7
 NUM_UNITS = 8
 NUM_MEMBERS = 8
 # The weight of one task's errors against the hyper-prior.
@@ -41,6 +42,7 @@ class Posterior(NamedTuple):
 
     Attributes:
         last, average: The context's latest and mean target.
+        change: From the target before the latest.
         surprise: The log of its residuals' size, against the size that the model expects.
     """
 
@@ -48,6 +50,7 @@ class Posterior(NamedTuple):
     posterior: model.Posterior
     last: jax.Array
     average: jax.Array
+    change: jax.Array
     surprise: jax.Array
     caution: Caution
 
@@ -67,7 +70,7 @@ def mixed_forecaster() -> MetaLearner:
         # The likelihood trains the deviation's network and nothing else.
         std = _widened(particle.params, posterior, *jax.lax.stop_gradient((cues, std)))
         later, unit = rows._replace(mask=rows.mask & ~earlier), particle.frozen["pooled"].frame.unit
-        errors = (rows.y[:, 0] - _moved(particle.params, posterior, cues, mean)) / unit
+        errors = (rows.y[:, 0] - _blended(particle.params, posterior, cues, mean)) / unit
         squares, std = jax.lax.stop_gradient(errors.mean(axis=0) ** 2), std / unit
         return {
             "rmse": jnp.sqrt(jax.vmap(later.average)(errors**2) + 1e-4),
@@ -112,17 +115,25 @@ def _init(key: jax.Array, summary: Summary) -> PyTree:
         "weights": jnp.zeros(NUM_UNITS + NUM_CUES),
     }
     members = jax.tree.map(lambda a: jax.lax.broadcast(a, [NUM_MEMBERS]), head)
-    rest = {"level": jnp.zeros(()), "shifts": jnp.zeros(7)}
+    rest = {
+        "level": jnp.zeros(()),
+        "persistence": jnp.zeros(()),
+        "shifts": jnp.zeros(7),
+        "trend": jnp.zeros(num_weights(*summary.x_shape)),
+    }
     return parts.draw(key, {"mean": members, "std": head, **rest})
 
 
 def _adapt(key: jax.Array, particle: Shared, data: Data) -> Posterior:
     params = _shifted(particle.frozen["mixed"], particle.params["shifts"])
-    posterior = model.adapt(params, particle.frozen["pooled"], data)
-    last = jnp.argmax(jnp.cumsum(data.mask))
+    pooled, caution = particle.frozen["pooled"], particle.frozen["caution"]
+    trend = caution.trust * jnp.sum(pooled.root * particle.params["trend"], axis=1)
+    posterior = model.adapt(params, pooled._replace(weights=pooled.weights + trend), data)
     ratio = (0.5 + jnp.sum(posterior.conditioned.whitened**2)) / (2 + data.size)
-    y, caution = data.y[:, 0], particle.frozen["caution"]
-    return Posterior(params, posterior, y[last], data.average(y), jnp.log(ratio) / 2, caution)
+    y, rank = data.y[:, 0], jnp.cumsum(data.mask)
+    last, before = (y[jnp.argmax(rank >= jnp.maximum(data.size - back, 1))] for back in (0, 1))
+    history = last, data.average(y), last - before, jnp.log(ratio) / 2
+    return Posterior(params, posterior, *history, caution)
 
 
 def _shifted(params: PyTree, shifts: jax.Array) -> PyTree:
@@ -141,7 +152,7 @@ def _predict(params: PyTree, posterior: Posterior, x: jax.Array) -> Regression:
     mean, std = model.predict(posterior.params, posterior.posterior, x)
     cues = _cues(posterior, mean, std)
     wider = posterior.caution.widening * _widened(params, posterior, cues, std)
-    corrected = _moved(params, posterior, cues, mean).mean(axis=0), wider
+    corrected = _blended(params, posterior, cues, mean).mean(axis=0), wider
     # The networks have never seen an empty context.
     has_context = posterior.posterior.conditioned.mask.any()
     return model.gaussian(*jnp.where(has_context, jnp.stack(corrected), jnp.stack([mean, std])))
@@ -150,13 +161,17 @@ def _predict(params: PyTree, posterior: Posterior, x: jax.Array) -> Regression:
 def _cues(posterior: Posterior, mean: jax.Array, std: jax.Array) -> jax.Array:
     gaps = posterior.last - mean, posterior.average - mean
     width = jnp.log(std / posterior.posterior.pooled.frame.unit)
-    return jnp.stack(jnp.broadcast_arrays(mean, *gaps, posterior.surprise, width), axis=1)
+    unrest = jnp.log(0.05 + jnp.abs(posterior.change) + jnp.abs(gaps[0] - gaps[1])) / 2
+    cues = mean, *gaps, posterior.surprise, width, posterior.change, unrest
+    return jnp.stack(jnp.broadcast_arrays(*cues), axis=1)
 
 
-def _moved(params: PyTree, posterior: Posterior, cues: jax.Array, mean: jax.Array) -> jax.Array:
-    """Each member's mean, `[members, rows]`."""
-    moves = jax.vmap(_network, (0, None))(params["mean"], cues)
-    return mean + posterior.caution.trust * posterior.posterior.pooled.frame.unit * moves
+def _blended(params: PyTree, posterior: Posterior, cues: jax.Array, mean: jax.Array) -> jax.Array:
+    """Each member's blend of the mean with the latest target, `[members, rows]`."""
+    # Unlike an added correction, a gate can give exactly the latest value to a task at rest.
+    opening = posterior.caution.trust * jax.vmap(_network, (0, None))(params["mean"], cues)
+    gate = jax.nn.sigmoid(2 * params["persistence"] - 2 + 4 * opening)
+    return mean + gate * (posterior.last - mean)
 
 
 def _widened(params: PyTree, posterior: Posterior, cues: jax.Array, std: jax.Array) -> jax.Array:
