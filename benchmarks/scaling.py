@@ -35,20 +35,25 @@ Figures = dict[str, float]
 
 
 def step_time(method: str, num_tasks: int, num_steps: int) -> Figures:
-    """The time of a step, as the difference between a long `fit` and a short one."""
+    """The time of a step inside `fit`, without what `fit` does once before and after."""
     tasks, learner, optimizer = _tasks(num_tasks), LEARNERS[method](), optax.adam(1e-3)
 
-    def fit(count: int) -> pacjax.State:
-        key = jax.random.key(0)
-        return pacjax.fit(key, learner, tasks, optimizer, count, tasks_per_step=TASKS_PER_STEP)[0]
+    def fit(count: int, **more: Any) -> pacjax.State:
+        more["tasks_per_step"] = TASKS_PER_STEP
+        return pacjax.fit(jax.random.key(0), learner, tasks, optimizer, count, **more)[0]
 
-    held = _bytes(tasks) + _bytes(fit(1))
-    short, long = (min(_seconds(fit, n * num_steps) for _ in range(2)) for n in (1, 3))
-    return {
-        "step_us": 1e6 * (long - short) / (2 * num_steps),
-        "data_and_state_mb": held / 1e6,
-        "peak_mb": _peak_mb(),
-    }
+    state = fit(1)
+    held, has_local = _bytes(tasks) + _bytes(state), state.local is not None
+    del state
+    if has_local:
+        # A callback would cut the run into short chunks, each of which copies the tasks' state.
+        short, long = (min(_seconds(fit, n * num_steps) for _ in range(2)) for n in (1, 3))
+        seconds = (long - short) / (2 * num_steps)
+    else:
+        marks: list[tuple[float, int]] = []
+        fit(10 * num_steps, callback=lambda at: marks.append((time.perf_counter(), at.step)))
+        seconds = float(np.median(np.divide(*np.diff(marks, axis=0).T)))
+    return {"step_us": 1e6 * seconds, "data_and_state_mb": held / 1e6, "peak_mb": _peak_mb()}
 
 
 def skewed_memory(num_steps: int) -> Figures:

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from threadpoolctl import threadpool_limits
 
 from pacjax.auto import mean
 from pacjax.auto.forecaster import built_on, mixed_forecaster
@@ -18,6 +17,7 @@ from pacjax.core.learner import MetaLearner, PyTree
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_count, require_positive
 from pacjax.data.task_set import Rows, require_task_set
+from pacjax.inference.threads import one_blas_thread
 from pacjax.training import State, fit
 
 MAX_INPUTS = 2_000
@@ -63,7 +63,7 @@ def fit_auto(
     keys, learner = jax.random.split(key, 4), mixed_model()
     shared = train(keys[0], learner, num_steps=0)[0].shared
     generator = np.random.default_rng(np.asarray(jax.random.key_data(keys[0])))
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         frame = measure_frame(generator, jax.device_get(shared.frozen["scaling"]), rows.x, rows.y)
         shared = with_pooled(shared, frame=frame)
         # The first round's mean is the pilot of the second.

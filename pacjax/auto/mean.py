@@ -25,9 +25,9 @@ class Curve(NamedTuple):
 
     def patterns(self, frame: Frame, x: jax.Array) -> jax.Array:
         """`[rows, 2]`: the whole mean in standard units, and its part that is not linear."""
-        terms = basis(self.params, frame, x) * self.weights
-        curved = terms[:, -NUM_CENTRES - NUM_UNITS :].sum(axis=1)
-        return jnp.stack([frame.line(x) + frame.unit * terms.sum(axis=1), curved], axis=1)
+        is_curved = jnp.arange(len(self.weights)) > x.shape[1]
+        weights = jnp.stack([frame.unit * self.weights, is_curved * self.weights], axis=1)
+        return (basis(self.params, frame, x) @ weights).at[:, 0].add(frame.line(x))
 
 
 def deviations(width: int) -> PyTree:

@@ -49,7 +49,8 @@ def hidden(params: PyTree, x: jax.Array) -> jax.Array:
 def squared_distances(a: jax.Array, b: jax.Array) -> jax.Array:
     """Between all rows of `a` and of `b`, plus a little, so that the root is smooth at zero."""
     if a.shape[1] <= _MOST_DIRECT_COLUMNS:
-        return jnp.sum((a[:, None] - b) ** 2, axis=-1) + 1e-8
+        # Written out, since XLA does not vectorise a sum over a short last axis.
+        return 1e-8 + jnp.asarray(sum((a[:, i, None] - b[:, i]) ** 2 for i in range(a.shape[1])))
     # Several times faster. The surplus outweighs its rounding, and keeps a kernel positive.
     lengths = jnp.sum(a**2, axis=1)[:, None] + jnp.sum(b**2, axis=1)
     return (1 + 1e-5) * lengths - 2 * a @ b.T + 1e-8

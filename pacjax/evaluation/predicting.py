@@ -12,6 +12,7 @@ from pacjax.data import Data, TaskSet
 from pacjax.data.devices import AXES, Hosts, standard_mesh, to_devices, to_host
 from pacjax.data.fingerprints import digest
 from pacjax.data.task_set import Rows, require_task_set
+from pacjax.inference.threads import one_blas_thread
 
 MAX_QUERY_BLOCK = 1024
 MAX_BLOCKS_PER_CALL = 256
@@ -76,7 +77,8 @@ def predict_tasks(
             new, index = query.window(owners[chosen], block, skips[chosen])
             blocks = owners[chosen], data, new.x
             blocks = blocks if mesh is None else to_devices(blocks, mesh, AXES)
-            prediction = to_host(_predict_blocks(learner, mesh, common, blocks))
+            with one_blas_thread():
+                prediction = to_host(_predict_blocks(learner, mesh, common, blocks))
             places.append(index[new.mask])
             pieces.append(jax.tree.map(lambda a, m=new.mask: a[m], prediction))
     # The last call of a group repeats a block to fill its shape.

@@ -15,6 +15,7 @@ from pacjax.data import Data, Scaling, Summary, Task
 from pacjax.data.checks import require_count, require_finite, require_positive
 from pacjax.data.task import AnyArray
 from pacjax.inference import svgd
+from pacjax.inference.mapping import map_leading
 
 Objective = Callable[[Shared, Terms, jax.Array, Summary], jax.Array]
 
@@ -74,7 +75,7 @@ def recipe(
     def adapt_particles(key: jax.Array, params: PyTree, frozen: PyTree, data: Data) -> Posterior:
         rows = frozen["scaling"].rows(data)
         keys = jax.random.split(key, num_particles)
-        adapted = jax.vmap(lambda key, one: adapt(key, Shared(one, frozen), rows))(keys, params)
+        adapted = map_leading(lambda key, one: adapt(key, Shared(one, frozen), rows), keys, params)
         return Posterior(params, adapted, frozen["scaling"])
 
     def checked_adapt(key: jax.Array, shared: Shared, data: Data) -> Posterior:
@@ -93,7 +94,8 @@ def recipe(
     @jax.jit
     def predict(posterior: Posterior, x: jax.Array) -> Prediction:
         params, adapted, scaling = posterior
-        stacked = jax.vmap(base.predict, (0, 0, None))(params, adapted, scaling.inputs(x))
+        x = scaling.inputs(x)
+        stacked = map_leading(lambda *particle: base.predict(*particle, x), params, adapted)
         return stacked.pooled().unscaled(scaling)
 
     base_sample: PyTree = getattr(base, "sample", None)

@@ -12,11 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data.devices import Hosts, to_host
+from pacjax.inference.threads import one_blas_thread
 from pacjax.training.checkpoints import Checkpoints
 from pacjax.training.chunks import Pace, compile_chunk
 from pacjax.training.feeds import Feed
@@ -33,8 +33,7 @@ def training(num_steps: int, done: int, progress: bool | None, hosts: Hosts) -> 
     """A progress bar on the first process, and one BLAS thread, for the length of a run."""
     hidden = True if hosts.rank else None if progress is None else not progress
     bar = tqdm(total=num_steps, initial=done, unit="step", disable=hidden)
-    # XLA already spreads work over the cores; BLAS threads on top slow Cholesky factors tenfold.
-    with bar, threadpool_limits(1, "blas"):
+    with bar, one_blas_thread():
         yield bar
 
 
