@@ -95,7 +95,7 @@ def recipe(
     def predict(posterior: Posterior, x: jax.Array) -> Prediction:
         params, adapted, scaling = posterior
         x = scaling.inputs(x)
-        stacked = map_leading(lambda *particle: base.predict(*particle, x), params, adapted)
+        stacked = map_leading(lambda one, fitted: base.predict(one, fitted, x), params, adapted)
         return stacked.pooled().unscaled(scaling)
 
     base_sample: PyTree = getattr(base, "sample", None)
