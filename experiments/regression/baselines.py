@@ -12,7 +12,7 @@ import pacjax
 from experiments.regression.settings import Setting
 from pacjax import Data, Metrics, Task, TaskSet
 
-# (context, x) -> the mean at each row of x, and then with its standard deviation
+# (context, x) -> a mean for each row of x; a predictor gives the standard deviations too
 Guess = Callable[[Data, np.ndarray], np.ndarray]
 Predictor = Callable[[Data, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -88,7 +88,7 @@ BASELINES = {
 def applies(name: str, setting: Setting) -> bool:
     """Whether this baseline has a meaning in the setting."""
     if name == "last-value":
-        return setting.ordered or setting.lags > 0
+        return setting.is_series
     return name != "linear-differences" or setting.lags > 0
 
 
@@ -114,9 +114,7 @@ _RELAY = pacjax.marginal_likelihood()._replace(
 def _with_spread(guess: Guess, setting: Setting, training: TaskSet) -> Predictor:
     """Add one deviation for all rows: that of the guess's errors on the training tasks."""
     errors = []
-    for task in pacjax.split_tasks(
-        jax.random.key(0), training, setting.shots, ordered=setting.ordered or setting.lags > 0
-    ):
+    for task in setting.episodes(training):
         x, y = _floats(task.query)
         errors.append(guess(Data(*_floats(task.data)), x) - y)
     spread = np.sqrt(np.mean(np.concatenate(errors) ** 2))

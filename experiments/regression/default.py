@@ -1,8 +1,10 @@
 """`pacjax.fit_auto`, run in a fresh process so that its first fit is timed cold."""
 
 import multiprocessing
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import jax
 
@@ -11,7 +13,7 @@ from pacjax.environments import Splits
 
 
 def run(
-    splits: list[Splits], ordered: bool, options: dict[str, int]
+    splits: list[Splits], ordered: bool, options: dict[str, Any]
 ) -> tuple[list[pacjax.Metrics], float]:
     """Each seed's test scores, and the wall time of the first fit with all its compilation."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
@@ -19,7 +21,7 @@ def run(
 
 
 def _fit_and_score(
-    splits: list[Splits], ordered: bool, options: dict
+    splits: list[Splits], ordered: bool, options: dict[str, Any]
 ) -> tuple[list[pacjax.Metrics], float]:
     jax.config.update("jax_enable_compilation_cache", False)
     results, seconds = [], []
@@ -29,5 +31,6 @@ def _fit_and_score(
         learner, state = pacjax.fit_auto(key, training, ordered=ordered, progress=False, **options)
         jax.block_until_ready(state)
         seconds.append(time.perf_counter() - started)
+        print(f"  seed {seed}: {seconds[-1]:.0f} s", file=sys.stderr, flush=True)
         results.append(pacjax.evaluate(key, learner, state.shared, test))
     return results, seconds[0]

@@ -24,7 +24,7 @@ class Setting(NamedTuple):
         file: The path within the data folder, or None for synthetic tasks.
         slopes: The columns to which the mixed model gives a random slope.
         ordered: Whether a task's later rows are forecast from its earlier ones.
-        shots: The context rows of a task that is held out for validation, by default half.
+        shots: The context rows of `episodes`, by default half.
         lags: How many leading columns are earlier values of the target, the latest last.
     """
 
@@ -34,6 +34,15 @@ class Setting(NamedTuple):
     ordered: bool = False
     shots: int | None = None
     lags: int = 0
+
+    @property
+    def is_series(self) -> bool:
+        """Whether a task's rows are in time order."""
+        return self.ordered or self.lags > 0
+
+    def episodes(self, tasks: TaskSet) -> TaskSet:
+        """Training tasks, cut into context and query much as new tasks are."""
+        return pacjax.split_tasks(jax.random.key(0), tasks, self.shots, ordered=self.is_series)
 
     def splits(self, data: Path, seed: int) -> Splits:
         """The tasks for this seed, from the data folder."""
@@ -97,7 +106,5 @@ def with_validation(setting: Setting, splits: Splits) -> Splits:
     if splits.validation is not None:
         return splits
     count = max(len(splits.training) // 6, 1)
-    in_time_order = setting.ordered or setting.lags > 0
-    held_out = splits.training[-count:]
-    episodes = pacjax.split_tasks(jax.random.key(0), held_out, setting.shots, ordered=in_time_order)
-    return Splits(splits.training[:-count], episodes, splits.test)
+    held_out = setting.episodes(splits.training[-count:])
+    return Splits(splits.training[:-count], held_out, splits.test)
