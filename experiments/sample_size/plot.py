@@ -51,6 +51,7 @@ def plot(rows: list[Row], path: Path) -> None:
         axes.set_xticks(sizes, map(str, sizes))
         axes.minorticks_off()
         axes.grid(alpha=0.25)
-    errors.legend(fontsize="small")
+    errors.margins(y=0.25)
+    errors.legend(fontsize="small", ncols=2, loc="upper right")
     panels[1].legend(fontsize="small")
     figure.savefig(path, dpi=110)
