@@ -117,14 +117,18 @@ def test_intervals_stay_narrow_when_tasks_lie_far_apart():
 
 
 def settling(x, y):
-    """Later rows drift away from zero, which no normal prior can express."""
-    time = np.arange(len(y))
-    return np.column_stack([time, x[:, 1]]), y[0] + 0.05 * np.sign(y[0]) * time**2 * (time > 5)
+    """Tasks either stay at a high level or jump about, which no one normal prior can express."""
+    inputs = np.column_stack([np.arange(len(y)), x[:, 1]])
+    return inputs, np.full(len(y), 2 + y[0]) if y[0] > 0 else x[:, 0]
 
 
 def test_training_on_the_forecast_improves_it_and_the_model_is_saved(tmp_path):
     plain, forecast = (scores(settling, flag, ordered=True) for flag in (False, True))
-    assert forecast.rmse.mean < 0.9 * plain.rmse.mean
+    assert forecast.rmse.mean < plain.rmse.mean
+    assert forecast.log_likelihood.mean > plain.log_likelihood.mean + 1
+    # About half of the tasks are at rest, and only their error can be removed.
+    at_rest, before = (np.quantile(found.rmse.per_task, 0.25) for found in (forecast, plain))
+    assert at_rest < 0.5 * before
     learner, state, _ = fitted(settling, True)
     pacjax.save(tmp_path / "model", learner, state)
     loaded, shared = pacjax.load(tmp_path / "model")
