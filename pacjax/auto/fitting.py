@@ -82,18 +82,17 @@ def fit_auto(
 def _training_rows(tasks: TaskSet, ordered: bool) -> Rows:
     """Each task's rows, query included, on the host."""
     require_task_set(tasks)
-    x, y = (np.concatenate([getattr(part, name) for part in tasks.parts]) for name in "xy")
+    rows = tasks.all_rows()
+    x, y = rows.x, rows.y
     if x.ndim != 2 or not 0 < x.shape[1] <= MAX_INPUTS or y.size != len(y):
         raise ValueError(
             f"A row has inputs of shape {x.shape[1:]} and a target of shape {y.shape[1:]}, but "
             f"fit_auto takes 1 to {MAX_INPUTS:,} columns and one target. Call it once for each "
             "target, or use pacjax.fit with a learner such as pacjax.pacoh(pacjax.base.gp())."
         )
-    sizes = np.asarray(tasks.sizes)
-    if ordered and sizes.max() < 2:
+    if ordered and rows.largest < 2:
         raise ValueError("Forecasting is learned from tasks with two rows or more, and none has.")
-    order = np.argsort(np.concatenate([part.owners for part in tasks.parts]), kind="stable")
-    return Rows.from_sizes(x[order], y[order], sizes)
+    return rows
 
 
 def _row_cap(rows: Rows) -> int:

@@ -21,7 +21,7 @@ from pacjax.certificates.scoring import episode_losses, fresh_keys
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.checks import require_count
-from pacjax.data.task_set import Rows, require_task_set
+from pacjax.data.task_set import require_task_set
 
 NESTED: dict[str, tuple[Callable[..., bounds.MetaBound], str]] = {
     "kl": (bounds.nested_kl, "nested kl bound"),
@@ -146,7 +146,7 @@ def certify_nested(
     require_count(num_draws=num_draws)
     require_task_set(tasks)
     split_key, draw_key, key = fresh_keys(key, 3)
-    episodes = split_tasks(split_key, TaskSet(tasks.data, _all_rows(tasks)), shots)
+    episodes = split_tasks(split_key, TaskSet(tasks.data, tasks.all_rows()), shots)
     assert episodes.query is not None
     n, delta = len(episodes), float(delta)
     chis = _given(
@@ -214,13 +214,6 @@ def _repeated_losses(
     repeated = episodes[np.tile(np.arange(len(episodes)), math.ceil(passes / num_calls))]
     keys = jax.random.split(key, num_calls)
     return np.concatenate([episode_losses(k, learner, shared, repeated, loss, mesh) for k in keys])
-
-
-def _all_rows(tasks: TaskSet) -> Rows:
-    order = np.argsort(np.concatenate([part.owners for part in tasks.parts]), kind="stable")
-    x = np.concatenate([part.x for part in tasks.parts])[order]
-    y = np.concatenate([part.y for part in tasks.parts])[order]
-    return Rows.from_sizes(x, y, np.asarray(tasks.sizes))
 
 
 def _finite(hyper_kl: jax.Array) -> float:

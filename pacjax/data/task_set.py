@@ -106,6 +106,13 @@ class TaskSet:
         """The number of rows of each task, query included."""
         return sum(part.sizes for part in self.parts)
 
+    def all_rows(self) -> Rows:
+        """Each task's data followed by its query. Host only."""
+        order = np.argsort(np.concatenate([part.owners for part in self.parts]), kind="stable")
+        x = np.concatenate([part.x for part in self.parts])[order]
+        y = np.concatenate([part.y for part in self.parts])[order]
+        return Rows.from_sizes(x, y, np.asarray(self.sizes))
+
     def __len__(self) -> int:
         return self.data.offsets.shape[-1] - 1
 
