@@ -11,6 +11,7 @@ import numpy as np
 
 from pacjax.data import Data, Task, stack_tasks
 from pacjax.environments.splits import Splits, require_download
+from pacjax.extras import import_extra
 
 ADDRESS = "https://www.dropbox.com/sh/rabvj5jyw3lb7zh/AABcLeFmGTOMtjeTzqG81FUZa?dl=1"
 EXPERIMENTS = "line_ucb_ascent", "line_ucb", "neldermead"
@@ -44,10 +45,7 @@ def swissfel(path: str | os.PathLike[str], *, seed: int = 29) -> Splits:
 def _read(folder: Path, experiment: str) -> list[Data]:
     path = folder / "2018_10_31" / experiment / "data" / "evaluations.hdf5"
     require_download(path, "and unpack the SwissFEL logs", ADDRESS)
-    try:
-        import h5py
-    except ImportError:
-        raise ImportError('SwissFEL needs h5py: pip install "pacjax[swissfel]".') from None
+    h5py = import_extra("h5py", "swissfel")
     try:
         with h5py.File(path) as file:
             records = [file[f"1/{run}"][()] for run in range(3)]
