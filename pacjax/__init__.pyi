@@ -5,6 +5,7 @@ from . import data as data
 from . import environments as environments
 from . import inference as inference
 from . import networks as networks
+from . import plots as plots
 from .auto import fit_auto as fit_auto
 from .certificates import Certificate as Certificate
 from .certificates import certify as certify
@@ -23,7 +24,6 @@ from .data import split_tasks as split_tasks
 from .data import stack_tasks as stack_tasks
 from .evaluation import Metrics as Metrics
 from .evaluation import evaluate as evaluate
-from .evaluation import plots as plots
 from .evaluation import predict_tasks as predict_tasks
 from .meta import bmaml as bmaml
 from .meta import gaussian_hyper_posterior as gaussian_hyper_posterior

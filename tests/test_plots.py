@@ -1,0 +1,98 @@
+"""What each plot draws, read back from its axes."""
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from scipy.stats import norm
+
+import pacjax
+from pacjax import plots
+
+X = np.array([[2.0], [0.0], [1.0]])
+PREDICTION = pacjax.Regression(10 * X, np.full((3, 1), 2.0))
+
+
+@pytest.fixture
+def axes():
+    return Figure().subplots()
+
+
+def test_a_prediction_is_drawn_in_order_with_its_interval_and_real_rows(axes):
+    context = pacjax.Data(X, np.array([5.0, 6.0, 7.0]), np.array([True, False, True]))
+    plots.plot_prediction(axes, X, PREDICTION, context, query=pacjax.Data(X, X), level=0.8)
+    band, seen, unseen = axes.collections
+    np.testing.assert_allclose(axes.lines[0].get_xydata(), [[0, 0], [1, 10], [2, 20]])
+    x, y = band.get_paths()[0].vertices.T
+    np.testing.assert_allclose(abs(y - 10 * x), 2 * norm.ppf(0.9), rtol=1e-5)
+    np.testing.assert_array_equal(seen.get_offsets(), [[2, 5], [1, 7]])
+    assert len(unseen.get_offsets()) == 3
+
+
+@pytest.mark.parametrize(
+    ("x", "prediction", "message"),
+    [
+        (np.zeros((3, 2)), PREDICTION, r"x has shape \(3, 2\)"),
+        (X[:2], PREDICTION, "x has 2 rows and the prediction has 3"),
+        (X, pacjax.Regression(*np.ones((2, 3, 2, 1))), "the prediction has shape"),
+        (X, pacjax.Classification(np.zeros((3, 1))), "use plot_calibration"),
+    ],
+)
+def test_a_prediction_that_is_no_curve_is_refused(axes, x, prediction, message):
+    with pytest.raises(ValueError, match=message):
+        plots.plot_prediction(axes, x, prediction)
+
+
+@pytest.mark.parametrize(("score", "words"), [("rmse", "quantile"), ("accuracy", "label")])
+def test_calibration_is_named_for_the_kind_of_target(axes, score, words):
+    curve = np.array([[0.5, 0.4], [0.9, 0.7]])
+    plots.plot_calibration(axes, pacjax.Metrics(7, 0, 0.95, curve, None, None, **{score: 1}))
+    np.testing.assert_array_equal(axes.lines[1].get_xydata(), curve)
+    assert words in axes.get_xlabel()
+
+
+def test_a_history_is_averaged_and_marks_its_best_step(axes):
+    validation = np.array([100, 200, 300]), np.array([2.0, 1.0, np.nan])
+    plots.plot_history(axes, pacjax.History(np.arange(1.0, 1001), {}, *validation))
+    steps, means = axes.lines[0].get_data()
+    np.testing.assert_allclose([steps, means], [np.arange(5.5, 1000, 10)] * 2)
+    np.testing.assert_array_equal(axes.figure.axes[1].lines[1].get_xydata(), [[200, 1]])
+
+
+def test_a_history_needs_steps_but_no_validation(axes):
+    nothing = np.zeros(0)
+    plots.plot_history(axes, pacjax.History(np.array([3.0, 2.0]), {}, nothing, nothing))
+    assert axes.figure.axes == [axes]
+    with pytest.raises(ValueError, match="at least one step"):
+        plots.plot_history(axes, pacjax.History(nothing, {}, nothing, nothing))
+
+
+@pytest.mark.parametrize(
+    ("sources", "details", "steps"),
+    [
+        ("tasks", {}, {"finite tasks": 0.4}),
+        ("rows sampling", {"risk_bound": 0.15}, {"sampling": 0.05, "finite rows": 0.35}),
+        (
+            "tasks rows sampling",
+            {"risk_bound": 0.15, "within_tasks": 0.4},
+            {"sampling": 0.05, "finite rows": 0.25, "finite tasks": 0.1},
+        ),
+        # An unclipped formula can pass the bound on the way.
+        ("tasks rows", {"within_tasks": 1.7}, {"finite rows": 0.4, "finite tasks": 0}),
+    ],
+)
+def test_a_certificates_steps_add_up_to_its_bound(axes, sources, details, steps):
+    certificate = pacjax.Certificate(
+        bound=0.5,
+        empirical_risk=0.1,
+        num_tasks=9,
+        delta=0.05,
+        delta_spent=dict.fromkeys(sources.split(), 0.01),
+        method="a bound",
+        quantity="the loss",
+        assumptions=(),
+        details=details,
+    )
+    plots.plot_certificate(axes, certificate)
+    names = [label.get_text() for label in axes.get_yticklabels()]
+    drawn = dict(zip(names, (bar.get_width() for bar in axes.patches), strict=True))
+    assert drawn == pytest.approx({"measured": 0.1, **steps, "bound": 0.5})
