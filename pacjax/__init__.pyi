@@ -16,10 +16,14 @@ from .core.predictions import Classification as Classification
 from .core.predictions import Regression as Regression
 from .data import Batch as Batch
 from .data import Data as Data
+from .data import Pool as Pool
 from .data import Stream as Stream
 from .data import Task as Task
 from .data import TaskSet as TaskSet
+from .data import episode_sampler as episode_sampler
 from .data import sample_batch as sample_batch
+from .data import sample_episodes as sample_episodes
+from .data import split_classes as split_classes
 from .data import split_tasks as split_tasks
 from .data import stack_tasks as stack_tasks
 from .evaluation import Metrics as Metrics

@@ -1,9 +1,11 @@
-"""Tasks: their rows, ragged sets of them, batches, summaries and scaling."""
+"""Tasks: their rows, ragged sets of them, episodes, batches, summaries and scaling."""
 
 from pacjax.data.batch import Batch, make_batch, sample_batch
-from pacjax.data.episodes import split_tasks
+from pacjax.data.episodes import episode_sampler, sample_episodes
+from pacjax.data.pool import Pool, split_classes
 from pacjax.data.sampling import split_task
 from pacjax.data.scaling import Scaling
+from pacjax.data.splitting import split_tasks
 from pacjax.data.stacking import stack_tasks
 from pacjax.data.streams import Stream
 from pacjax.data.summary import Summary, summarize
@@ -13,13 +15,17 @@ from pacjax.data.task_set import TaskSet
 __all__ = [
     "Batch",
     "Data",
+    "Pool",
     "Scaling",
     "Stream",
     "Summary",
     "Task",
     "TaskSet",
+    "episode_sampler",
     "make_batch",
     "sample_batch",
+    "sample_episodes",
+    "split_classes",
     "split_task",
     "split_tasks",
     "stack_tasks",

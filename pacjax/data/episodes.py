@@ -1,46 +1,167 @@
-"""Splitting new tasks into rows to adapt on and rows to score."""
+"""N-way, k-shot classification tasks, drawn from a pool of labelled examples."""
+
+import dataclasses
+from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from pacjax.data.checks import require_count
-from pacjax.data.task_set import TaskSet, require_task_set
+from pacjax.data.pool import Pool, host_generator, listed, require_pool, unrelated
+from pacjax.data.sampling import sample_distinct
+from pacjax.data.task import AnyArray, Data, Task
+from pacjax.data.task_set import Rows, TaskSet
+
+MAX_BYTES = 2**33
+
+Augment = Callable[[jax.Array, jax.Array], jax.Array]
 
 
-def split_tasks(
-    key: jax.Array, tasks: TaskSet, shots: int | None, *, ordered: bool = False
-) -> TaskSet:
-    """Give each task `shots` rows to adapt on, and make the rest its query.
+def episode_sampler(
+    pool: Pool, *, ways: int, shots: int, queries: int, augment: Augment | None = None
+) -> Callable[[jax.Array], Task]:
+    """A function from a key to one episode, which `fit` takes as a stream of tasks.
 
-    The rows are drawn at random, or are the first ones if `ordered`. A task that already has a
-    query keeps it. Tasks too small for this are left out; `large_enough` says which. With
-    `shots=None` each task keeps its own split, or else is halved.
+    An episode has `ways` distinct classes, numbered from 0 at random, and distinct examples of
+    each. Every such choice is equally likely. Rows take the classes in turn, so the first
+    `ways * k` hold k of each. The function is a pytree: the pool goes to the device once, in its
+    own type, and is an argument of compiled code.
+
+    Args:
+        shots: Examples *of each class* to adapt on.
+        queries: Further examples of each class to score. With 0 the task has no query.
+        augment: `(key, x) -> x`, applied to all rows of an episode.
+
+    Raises:
+        ValueError: Naming the classes that have fewer than `shots + queries` examples.
     """
-    require_task_set(tasks)
-    require_count(0, shots=shots)
-    kept = large_enough(tasks, shots)
-    if not kept.any():
-        needed = "2 rows" if shots is None else f"{shots} rows to adapt on and one to score"
+    episode = _Episode(ways, shots, queries, augment)
+    episode.require_possible(pool)
+    return jax.tree_util.Partial(episode, *jax.device_put((pool.x, *_by_class(pool))))
+
+
+def sample_episodes(
+    key: jax.Array,
+    pool: Pool,
+    num_tasks: int | None = None,
+    *,
+    ways: int,
+    shots: int,
+    queries: int,
+    disjoint: bool = False,
+) -> TaskSet:
+    """Episodes like those of `episode_sampler`, as a set for `fit`, `evaluate` or `certify`.
+
+    They are independent *given the pool*, so a certificate from them covers further episodes of
+    this pool, and says nothing of other classes. With `disjoint`, it covers classes yet to come,
+    if those and the pool's are independent draws from one population.
+
+    Args:
+        num_tasks: The number of episodes, whose rows may take 8 GiB. With `disjoint` it may be
+            left out, for as many as there can be.
+        disjoint: Use no class twice, and only one of each group of related classes.
+
+    >>> pool = Pool(np.arange(40.0), np.arange(40) // 4)
+    >>> tasks = sample_episodes(jax.random.key(0), pool, ways=3, shots=1, queries=2, disjoint=True)
+    >>> len(tasks), tasks[0].data.y.tolist(), tasks[0].query.y.tolist()
+    (3, [0, 1, 2], [0, 1, 2, 0, 1, 2])
+    """
+    episode = _Episode(ways, shots, queries, None)
+    episode.require_possible(pool)
+    require_count(num_tasks=num_tasks)
+    class_key, key = jax.random.split(key)
+    classes = _disjoint_classes(class_key, pool, num_tasks, ways) if disjoint else None
+    count = num_tasks if classes is None else len(classes)
+    if count is None:
+        raise ValueError("Say how many episodes to draw, as in sample_episodes(key, pool, 600).")
+    size = count * ways * (shots + queries) * pool.x[0].nbytes
+    if size > MAX_BYTES:
         raise ValueError(
-            f"No task has {needed}: the largest has {int(np.max(tasks.sizes))} rows. "
-            "Use fewer shots, or larger tasks."
+            f"{count:,} episodes would take {size / 2**30:,.1f} GiB, and the limit is "
+            f"{MAX_BYTES // 2**30}. Draw fewer, or train on episode_sampler, which copies nothing."
         )
-    tasks = tasks[kept]
-    if shots is None and tasks.query is not None:
-        return tasks
-    rows = tasks.data
-    counts = np.broadcast_to(rows.sizes // 2 if shots is None else shots, rows.sizes.shape)
-    if ordered:
-        in_support = rows.positions < counts[rows.owners]
-    else:
-        seed = np.asarray(jax.random.bits(key, (4,), np.uint32))
-        in_support = rows.thin(np.random.default_rng(seed), counts)
-    return TaskSet(rows.keep(in_support), tasks.query or rows.keep(~in_support), tasks.num_classes)
+    index = np.asarray(_many_rows(episode, count, key, classes, *_by_class(pool)))
+    parts = [
+        Rows.from_sizes(pool.x[rows.ravel()], np.tile(y, count), np.full(count, len(y)))
+        for rows, y in episode.parts(index)
+    ]
+    return TaskSet(parts[0], parts[1] if queries else None, ways)
 
 
-def large_enough(tasks: TaskSet, shots: int | None) -> np.ndarray:
-    """Which tasks have `shots` rows to adapt on and at least one more to score."""
-    sizes = np.asarray(tasks.data.sizes)
-    if tasks.query is None:
-        return sizes > (1 if shots is None else shots)
-    return (sizes >= (shots or 0)) & (np.asarray(tasks.query.sizes) > 0)
+@dataclasses.dataclass(frozen=True)
+class _Episode:
+    """The shape of an episode. Equal ones share a compilation."""
+
+    ways: int
+    shots: int
+    queries: int
+    augment: Augment | None
+
+    def __call__(self, x: jax.Array, order: jax.Array, offsets: jax.Array, key: jax.Array) -> Task:
+        key, augment_key = jax.random.split(key)
+        x = x[self.rows(key, None, order, offsets)]
+        x = x if self.augment is None else self.augment(augment_key, x)
+        places = self.parts(np.arange(len(x)))
+        return Task(*(Data(x[rows[0] : rows[-1] + 1], jnp.asarray(y)) for rows, y in places))
+
+    def rows(
+        self, key: jax.Array, classes: jax.Array | None, order: jax.Array, offsets: jax.Array
+    ) -> jax.Array:
+        """The positions in the pool of one episode's examples, with the classes in turn."""
+        class_key, key = jax.random.split(key)
+        if classes is None:
+            classes = sample_distinct(class_key, len(offsets) - 1, self.ways)
+        sizes = offsets[classes + 1] - offsets[classes]
+        within = sample_distinct(key, sizes, self.shots + self.queries)
+        return order[offsets[classes] + within].ravel()
+
+    def parts(self, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """`[..., rows]` as the support and any query, each with its labels."""
+        parts = np.split(rows, [self.ways * self.shots], axis=-1)[: 1 + bool(self.queries)]
+        return [(part, np.arange(part.shape[-1], dtype=np.int32) % self.ways) for part in parts]
+
+    def require_possible(self, pool: Pool) -> None:
+        """Refuse a pool that cannot fill every such episode."""
+        require_pool(pool)
+        require_count(2, ways=self.ways)
+        require_count(shots=self.shots)
+        require_count(0, queries=self.queries)
+        if self.ways > len(pool.names):
+            raise ValueError(
+                f"ways={self.ways}, but the pool has only {len(pool.names)} classes. Lower it."
+            )
+        needed, sizes = self.shots + self.queries, pool.sizes
+        if small := [f"{pool.names[i]!r} has {sizes[i]}" for i in np.flatnonzero(sizes < needed)]:
+            raise ValueError(
+                f"shots={self.shots} and queries={self.queries} need {needed} examples of each "
+                f"class, but {listed(small, quoted=False)}. Lower them, add examples, or leave "
+                "such classes out with pool.select."
+            )
+
+
+def _by_class(pool: Pool) -> tuple[np.ndarray, np.ndarray]:
+    """Class `c` has the examples `order[offsets[c]:offsets[c + 1]]`."""
+    order, offsets = np.argsort(pool.y, kind="stable"), np.cumsum([0, *pool.sizes])
+    return order.astype(np.int32), offsets.astype(np.int32)
+
+
+@jax.jit(static_argnums=(0, 1))
+def _many_rows(
+    episode: _Episode, count: int, key: jax.Array, classes: AnyArray, *by_class: AnyArray
+) -> jax.Array:
+    keys = jax.random.split(key, count)
+    return jax.vmap(episode.rows, (0, 0, None, None))(keys, classes, *by_class)
+
+
+def _disjoint_classes(key: jax.Array, pool: Pool, num_tasks: int | None, ways: int) -> np.ndarray:
+    generator = host_generator(key)
+    shuffled = generator.permutation(len(pool.names))
+    one_of_each = shuffled[np.unique(pool.groups[shuffled], return_index=True)[1]]
+    count = num_tasks or max(len(one_of_each) // ways, 1)
+    if count * ways > len(one_of_each):
+        raise ValueError(
+            f"{count:,} disjoint episodes need {count * ways:,} unrelated classes, but the pool "
+            f"has {unrelated(pool)}. Lower num_tasks or ways."
+        )
+    return generator.permutation(one_of_each)[: count * ways].reshape(count, ways).astype(np.int32)

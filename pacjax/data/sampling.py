@@ -20,6 +20,22 @@ def sample_indices(key: jax.Array, size: AnyArray, count: int) -> jax.Array:
     return ((index + bits[-1] % size) % size).astype(jnp.int32)
 
 
+def sample_distinct(key: jax.Array, sizes: AnyArray, count: int) -> jax.Array:
+    """For each of `sizes`, `count` distinct indices below it: `[count, *sizes.shape]`.
+
+    Every ordered choice is equally likely, and the cost does not grow with the size.
+    """
+    turn = jnp.arange(count, dtype=jnp.int32).reshape(count, *[1] * jnp.ndim(sizes))
+    # Each draw is a rank among the indices still left. Going backwards puts the taken ones back.
+    ranks = jax.random.randint(key, (count, *jnp.shape(sizes)), 0, sizes - turn, jnp.int32)
+
+    def put_back(step: jax.Array, ranks: jax.Array) -> jax.Array:
+        taken = count - 1 - step
+        return ranks + ((turn > taken) & (ranks >= ranks[taken]))
+
+    return jax.lax.fori_loop(0, count, put_back, ranks)
+
+
 def most_in_range(size: int, count: int, width: int) -> int:
     """The most indices that `sample_indices` can draw from any `width` neighbours."""
     return min(width, count, -(-(width - 1) // (size // count)) + 1)

@@ -15,6 +15,9 @@ from pacjax.data.task import Data, Task
 from pacjax.data.task_set import TaskSet, join_tasks, require_task_set
 
 SAMPLE_TASKS = 128
+# Tasks of images are large, and a few of them already settle the scaling.
+SAMPLE_CELLS = 2**23
+FEWEST_SAMPLE_TASKS = 8
 
 Sampler = Callable[[jax.Array], Any]
 
@@ -30,7 +33,7 @@ class Stream:
             or an iterable, each item of which is one step's `TaskSet` or list of `(x, y)`.
         num_tasks: The n in objectives that weigh the tasks against a hyper-prior.
         sample: Typical tasks, which set the scaling and the number of classes. By default, the
-            first 128 or so of the source.
+            first 128 or so of the source, or fewer if a function gives very large ones.
     """
 
     source: Sampler | Iterable[Any]
@@ -72,7 +75,7 @@ def draw_batch(
 
 
 def draw_sample(key: jax.Array, sampler: jax.tree_util.Partial) -> TaskSet:
-    """About `SAMPLE_TASKS` checked tasks from a function."""
+    """Up to about `SAMPLE_TASKS` checked tasks from a function."""
     try:
         stacked = jax.device_get(_draw_many(key, sampler))
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
@@ -116,8 +119,14 @@ def pad_steps(
 def _draw_many(key: jax.Array, sampler: Sampler) -> Any:
     one = jax.eval_shape(sampler, key)
     if isinstance(one, TaskSet):
-        return jax.vmap(sampler)(jax.random.split(key, -(-SAMPLE_TASKS // len(one))))
-    return jax.vmap(lambda key: _one_task(sampler(key)))(jax.random.split(key, SAMPLE_TASKS))
+        count = _sample_size(sum(part.x.size for part in one.parts) // len(one))
+        return jax.vmap(sampler)(jax.random.split(key, -(-count // len(one))))
+    count = _sample_size(jax.eval_shape(lambda key: _one_task(sampler(key)).rows, key).x.size)
+    return jax.vmap(lambda key: _one_task(sampler(key)))(jax.random.split(key, count))
+
+
+def _sample_size(cells_per_task: int) -> int:
+    return min(max(SAMPLE_CELLS // max(cells_per_task, 1), FEWEST_SAMPLE_TASKS), SAMPLE_TASKS)
 
 
 def _one_task(drawn: Any) -> Task:

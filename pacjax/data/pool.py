@@ -1,0 +1,147 @@
+"""Labelled examples, from which episodes are drawn."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+import jax
+import numpy as np
+
+from pacjax.data.checks import require_count, require_finite
+from pacjax.data.task import AnyArray
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
+class Pool:
+    """Labelled examples of any kind, held on the host: pixels, token ids or features.
+
+    Attributes:
+        x: `[examples, ...]`, in the order and type given, so that bytes stay bytes.
+        y: `[examples]`, each example's class as a position in `names`.
+        names: Of the classes. By default the labels as text, "0" up to the largest.
+        groups: A number for each class. Classes with the same one are related, as the rotations
+            of a character are, and stay on one side of a split. By default none are related.
+
+    >>> pool = Pool.from_labels(np.zeros((3, 8)), ["dog", "cat", "dog"])
+    >>> pool.names, pool.y.tolist(), pool.sizes.tolist()
+    (('cat', 'dog'), [1, 0, 1], [1, 2])
+    """
+
+    x: np.ndarray
+    y: np.ndarray
+    names: tuple[str, ...]
+    groups: np.ndarray
+
+    def __init__(
+        self, x: AnyArray, y: AnyArray, names: Iterable[str] | None = None, groups: AnyArray = None
+    ) -> None:
+        x, y = _examples(x, y)
+        if y.dtype.kind not in "biu" or y.min() < 0:
+            raise ValueError("y must be whole numbers from 0 up. For others use Pool.from_labels.")
+        if names is None and y.max() >= max(len(y), 2**16):
+            raise ValueError(f"The label {y.max()} is no class number. Use Pool.from_labels.")
+        names = tuple(map(str, range(int(y.max()) + 1) if names is None else names))
+        if y.max() >= len(names):
+            raise ValueError(f"There is a label {y.max()}, but only {len(names)} names. Add more.")
+        if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
+            raise ValueError(f"Several classes are called {listed(twice)}. Rename or merge them.")
+        groups = np.arange(len(names)) if groups is None else np.asarray(groups)
+        if groups.shape != (len(names),):
+            raise ValueError(
+                f"groups has shape {groups.shape}. Give one for each of the {len(names)} classes."
+            )
+        groups = np.unique(groups, return_inverse=True)[1]
+        vars(self).update(x=x, y=y.astype(np.int32), names=names, groups=groups)
+
+    @classmethod
+    def from_labels(cls, x: AnyArray, labels: Iterable[object]) -> "Pool":
+        """From any labels, such as text. The classes are the distinct ones, sorted."""
+        labels = labels if isinstance(labels, jax.Array | np.ndarray) else list(labels)
+        for i, label in enumerate(np.asarray(labels, object).ravel()):
+            if str(label).strip() in ("", "<NA>") or label is None or label != label:
+                raise ValueError(f"Example {i} has no label ({label!r}). Label it or leave it out.")
+        x, values = _examples(x, labels)
+        names, y = np.unique(values.astype(str) if values.dtype == object else values, False, True)
+        return cls(x, y, names.tolist())
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of examples of each class."""
+        return np.bincount(self.y, minlength=len(self.names))
+
+    def select(self, names: Iterable[str]) -> "Pool":
+        """The examples of the named classes, which are numbered anew in that order."""
+        names = [names] if isinstance(names, str) else [str(name) for name in names]
+        places = {name: i for i, name in enumerate(self.names)}
+        if unknown := [name for name in names if name not in places]:
+            raise ValueError(
+                f"The pool has no class {listed(unknown)}. Choose among {listed(self.names)}."
+            )
+        chosen = np.array([places[name] for name in names], int)
+        renumbered = np.full(len(self.names), -1)
+        renumbered[chosen] = np.arange(len(chosen))
+        y = renumbered[self.y]
+        return Pool(self.x[y >= 0], y[y >= 0], names, self.groups[chosen])
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __repr__(self) -> str:
+        rows = f"{len(self):,} examples of {self.x.dtype}{list(self.x.shape[1:])}"
+        return f"Pool({rows} in {len(self.names):,} classes)"
+
+
+def split_classes(key: jax.Array, pool: Pool, counts: Sequence[int]) -> tuple[Pool, ...]:
+    """Pools of `counts[i]` random classes each, which share none.
+
+    Where the pool has related classes, `counts` are of groups, and a group is never divided.
+    """
+    require_pool(pool)
+    require_count(**{f"counts[{i}]": count for i, count in enumerate(counts)})
+    num_groups = int(pool.groups.max()) + 1
+    if sum(counts) > num_groups:
+        raise ValueError(
+            f"counts add up to {sum(counts):,}, but the pool has {unrelated(pool)}. Lower them."
+        )
+    parts = np.split(host_generator(key).permutation(num_groups), np.cumsum(counts))[:-1]
+    return tuple(pool.select(np.array(pool.names)[np.isin(pool.groups, part)]) for part in parts)
+
+
+def host_generator(key: jax.Array) -> np.random.Generator:
+    """NumPy's random numbers, decided by a key."""
+    return np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
+
+
+def require_pool(pool: object) -> None:
+    """Refuse anything but a `Pool`."""
+    if not isinstance(pool, Pool):
+        raise TypeError(
+            f"`pool` is a {type(pool).__name__}. Build one with pacjax.Pool.from_labels(x, labels)."
+        )
+
+
+def unrelated(pool: Pool) -> str:
+    """In words, how many classes can be kept apart."""
+    count = int(pool.groups.max()) + 1
+    return f"{count:,} {'classes' if count == len(pool.names) else 'groups of related classes'}"
+
+
+def listed(names: Sequence[str], most: int = 5, *, quoted: bool = True) -> str:
+    """The first few names, and how many more there are."""
+    shown = ", ".join(repr(name) if quoted else name for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _examples(x: AnyArray, y: AnyArray) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        x, y = np.asarray(x), np.asarray(y)
+    except ValueError:
+        raise ValueError("The examples differ in shape. Resize or pad them to one.") from None
+    if x.ndim == 0 or y.shape != x.shape[:1]:
+        raise ValueError(f"x has shape {x.shape} and the labels {y.shape}. Give one for each row.")
+    if len(y) == 0:
+        raise ValueError("There are no examples. Pass at least one.")
+    if x.dtype.kind not in "biuf":
+        raise ValueError(f"x holds {x.dtype}, not numbers. Read images, or encode texts, first.")
+    require_finite(x, "x")
+    return x[:, None] if x.ndim == 1 else x, y
