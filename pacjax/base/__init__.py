@@ -1,6 +1,7 @@
 """Single-task learners. They see standard rows and one particle."""
 
 from pacjax.base import kernels
+from pacjax.base.class_means import class_means
 from pacjax.base.gaussian_process import gp
 from pacjax.base.interface import GibbsLearner
 from pacjax.base.likelihoods import (
@@ -20,6 +21,7 @@ __all__ = [
     "Likelihood",
     "bnn",
     "bounded_cross_entropy",
+    "class_means",
     "cross_entropy",
     "custom_loss",
     "first_order",

@@ -1,7 +1,7 @@
 """What recipes ask of a base learner."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,10 @@ from pacjax.core.config import Config
 from pacjax.core.learner import PyTree, Terms
 from pacjax.core.predictions import Prediction
 from pacjax.data import Data, Scaling, Summary
+
+# `(params, support) -> params` for one task, where its start depends on its support set, as with
+# `class_means`. The learner's other functions take the result. `recipe` applies it before `adapt`.
+Condition = Callable[[PyTree, Data], PyTree]
 
 
 class BaseLearner(Protocol):
@@ -44,6 +48,7 @@ class GibbsLearner(NamedTuple):
         kl: `(params, posterior) -> KL(Q || P)`, if it is finite.
         minibatches: Whether a subsample of a task estimates the whole task's mean loss. If not, it
             counts as a smaller task, as it must where the objective depends on each row's noise.
+        condition: See `Condition`. The two objectives apply it themselves.
     """
 
     init: Callable[[jax.Array, Summary], PyTree]
@@ -55,7 +60,14 @@ class GibbsLearner(NamedTuple):
     sample: Callable[[jax.Array, PyTree, PyTree, jax.Array], Prediction] | None = None
     kl: Callable[[PyTree, PyTree], jax.Array] | None = None
     minibatches: bool = False
+    condition: Condition | None = None
     config: Config | None = None
+
+
+def conditioned(base: Any, params: PyTree, support: Data) -> PyTree:
+    """The `params` of a task with this support set; see `Condition`."""
+    condition = getattr(base, "condition", None)
+    return params if condition is None else condition(params, support)
 
 
 def example_row(summary: Summary) -> jax.Array:

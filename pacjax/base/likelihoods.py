@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ class Likelihood(NamedTuple):
         loss: `(params, outputs, y) -> [rows]`.
         predict: `(params, outputs) -> prediction`.
         numeric: Whether targets are numbers, to be standardised, or class labels.
+        head: The settings of `class_means`, if each task builds its own last layer.
     """
 
     num_outputs: Callable[[Summary], int]
@@ -32,6 +33,7 @@ class Likelihood(NamedTuple):
     loss: Callable[[PyTree, jax.Array, jax.Array], jax.Array]
     predict: Callable[[PyTree, jax.Array], Prediction]
     numeric: bool
+    head: Any = None
     config: Config | None = None
 
 

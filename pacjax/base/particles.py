@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from pacjax.base.interface import GibbsLearner
+from pacjax.base.interface import GibbsLearner, conditioned
 from pacjax.base.likelihoods import Likelihood, gaussian
-from pacjax.base.point_estimate import point
+from pacjax.base.point_estimate import point, require_shared_head
 from pacjax.core.config import recorded
 from pacjax.core.learner import PyTree, Terms
 from pacjax.core.predictions import Prediction
@@ -59,6 +59,7 @@ def bnn(
     require_count(inner_steps=inner_steps)
     require_positive(prior_std=prior_std, inner_rate=inner_rate)
     require_optimizer_of_rate(inner_optimizer)
+    require_shared_head(likelihood, "bnn")
     single = point(network, likelihood)
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
@@ -130,6 +131,7 @@ def first_order(
     likelihood: Likelihood = gaussian(),
     *,
     adapted: Mask = None,
+    standardize: bool = True,
     prior_std: float = 0.1,
     num_samples: int = 1,
     inner_steps: int = 10,
@@ -152,8 +154,10 @@ def first_order(
     A few samples cannot tell what a task's rows leave uncertain. So the likelihood's noise is
     fitted apart, on rows that were not adapted on: those outside S', or a random half for PACOH.
 
+    With `class_means`, the head of p comes from S' for PACMAML, and from S for PACOH.
+
     Args:
-        network, likelihood, adapted: See `point`.
+        network, likelihood, adapted, standardize: See `point`.
         num_samples: One gives the posterior's mode. More start from the prior and move by SVGD.
         inner_steps, inner_rate, inner_optimizer: The descent on
             beta L + |v|^2 / (2 prior_std^2). With `optax.sgd` the rate must be below
@@ -163,7 +167,7 @@ def first_order(
     require_count(num_samples=num_samples, inner_steps=inner_steps, new_task_steps=new_task_steps)
     require_positive(prior_std=prior_std, inner_rate=inner_rate)
     require_optimizer_of_rate(inner_optimizer)
-    single = point(network, likelihood, adapted=adapted)
+    single = point(network, likelihood, adapted=adapted, standardize=standardize)
 
     def draw(key: jax.Array, params: PyTree, data: Data, beta: jax.Array, steps: int) -> PyTree:
         centre, loss = single.start(params), single.loss_on(params, data)
@@ -195,6 +199,7 @@ def first_order(
         key: jax.Array, params: PyTree, data: Data, temperature: jax.Array
     ) -> tuple[jax.Array, Terms]:
         key, split_key = jax.random.split(key)
+        params = conditioned(single, params, data)
         value = risk(params, samples(key, params, data, temperature), data)
         if jax.tree.leaves(params["likelihood"]):
             half, rest = split_task(split_key, Task(data))
@@ -209,6 +214,7 @@ def first_order(
         support_temperature: jax.Array,
         temperature: jax.Array,
     ) -> jax.Array:
+        params = conditioned(single, params, support)
         # One key for both, so that the noise of the samples cancels in the difference.
         u = samples(key, params, support, support_temperature)
         v = samples(key, params, data, temperature)
@@ -231,6 +237,7 @@ def first_order(
         support_objective,
         sample,
         minibatches=True,
+        condition=single.condition,
     )
 
 

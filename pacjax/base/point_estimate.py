@@ -5,15 +5,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 
-from pacjax.base.interface import example_row
+from pacjax.base.interface import Condition, example_row
 from pacjax.base.likelihoods import Likelihood, squared_error
 from pacjax.core.config import Config, recorded
 from pacjax.core.learner import PyTree
 from pacjax.core.predictions import Prediction
 from pacjax.data import Data, Scaling, Summary
 from pacjax.networks import MLP, as_network
-from pacjax.networks.adapter import AnyNetwork, init_sized
+from pacjax.networks.adapter import AnyNetwork, Network, init_sized
 from pacjax.networks.masks import Mask, merge, select
 from pacjax.networks.mlp import dense
 
@@ -26,6 +27,7 @@ class PointLearner(NamedTuple):
         start: `(params) ->` the weights that adapt, as every task starts with them.
         loss_on: `(params, data) ->` the mean loss over real rows, as a function of a task's own
             weights. Work that does not depend on those is done here, once.
+        condition: With `class_means`, `(params, support) ->` the `params` that the others take.
     """
 
     init: Callable[[jax.Array, Summary], PyTree]
@@ -33,6 +35,7 @@ class PointLearner(NamedTuple):
     predict: Callable[[PyTree, PyTree, jax.Array], Prediction]
     start: Callable[[PyTree], PyTree]
     loss_on: Callable[[PyTree, Data], Callable[[PyTree], jax.Array]]
+    condition: Condition | None = None
     config: Config | None = None
 
     def loss(self, params: PyTree, weights: PyTree, data: Data) -> jax.Array:
@@ -42,15 +45,22 @@ class PointLearner(NamedTuple):
 
 @recorded
 def point(
-    network: AnyNetwork = MLP(), likelihood: Likelihood = squared_error(), *, adapted: Mask = None
+    network: AnyNetwork = MLP(),
+    likelihood: Likelihood = squared_error(),
+    *,
+    adapted: Mask = None,
+    standardize: bool = True,
 ) -> PointLearner:
     """A network whose weights are a point estimate, for regression or classification.
 
     Args:
         network: Anything that `pacjax.networks.as_network` takes.
-        likelihood: The loss, such as `squared_error()`, `cross_entropy()` or `custom_loss(...)`.
+        likelihood: The loss, such as `squared_error()`, `cross_entropy()`, `class_means(...)` or
+            `custom_loss(...)`.
         adapted: The weights that adapt to a task, by default all: names such as "head", or a
             function from the weights to a tree of booleans. All tasks share the others.
+        standardize: Whether to standardise each column of the inputs. Turn it off for token ids
+            and pretrained features.
     """
     if not isinstance(likelihood, Likelihood):
         raise TypeError(
@@ -58,6 +68,10 @@ def point(
             "wrap your own loss in pacjax.base.custom_loss."
         )
     model = as_network(network)
+    inputs = standardize and not model.raw_inputs
+    scaling = functools.partial(Scaling.from_summary, inputs=inputs, targets=likelihood.numeric)
+    if likelihood.head is not None:
+        return _with_class_means(model, likelihood, adapted, scaling)
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
         outputs = likelihood.num_outputs(summary)
@@ -81,5 +95,55 @@ def point(
         outputs = outputs_on(params, data.x)
         return lambda w: data.average(likelihood.loss(params["likelihood"], outputs(w), data.y))
 
-    scaling = functools.partial(Scaling.from_summary, inputs=True, targets=likelihood.numeric)
     return PointLearner(init, scaling, predict, start, loss_on)
+
+
+def require_shared_head(likelihood: Likelihood, learner: str) -> None:
+    """Refuse `class_means` where the prior covers the head, and so may not depend on the task."""
+    if getattr(likelihood, "head", None) is not None:
+        raise ValueError(
+            f"{learner} cannot start its head from class means. Pass cross_entropy(), or use "
+            "class_means with pacjax.base.point or pacjax.base.first_order."
+        )
+
+
+def _with_class_means(
+    model: Network, likelihood: Likelihood, adapted: Mask, scaling: Callable[[Summary], Scaling]
+) -> PointLearner:
+    """The weights are a "body" and a "head", which is one log scale until it is conditioned."""
+
+    def features(body: PyTree, x: jax.Array) -> jax.Array:
+        return likelihood.head.embed((model.body or model.apply)(body, x))
+
+    def init(key: jax.Array, summary: Summary) -> PyTree:
+        body = model.init(key, example_row(summary), likelihood.num_outputs(summary))
+        if model.body is not None:
+            body = {name: layer for name, layer in body.items() if name != "head"}
+        return {"weights": {"body": body, "head": {"log_scale": jnp.zeros(())}}, "likelihood": {}}
+
+    def condition(params: PyTree, support: Data) -> PyTree:
+        body, log_scale = params["weights"]["body"], params["weights"]["head"]["log_scale"]
+        head, classes = likelihood.head.start(log_scale, features(body, support.x), support)
+        return {**params, "weights": {"body": body, "head": head, "classes": classes}}
+
+    def start(params: PyTree) -> PyTree:
+        return select({name: params["weights"][name] for name in ("body", "head")}, adapted)
+
+    def outputs_on(params: PyTree, x: jax.Array) -> Callable[[PyTree], jax.Array]:
+        shared = params["weights"]
+        fixed = None if jax.tree.leaves(start(params)["body"]) else features(shared["body"], x)
+
+        def outputs(weights: PyTree) -> jax.Array:
+            found = features(merge(weights["body"], shared["body"]), x) if fixed is None else fixed
+            return shared["classes"].logits(merge(weights["head"], shared["head"]), found)
+
+        return outputs
+
+    def predict(params: PyTree, weights: PyTree, x: jax.Array) -> Prediction:
+        return likelihood.predict({}, outputs_on(params, x)(weights))
+
+    def loss_on(params: PyTree, data: Data) -> Callable[[PyTree], jax.Array]:
+        outputs, known = outputs_on(params, data.x), params["weights"]["classes"].known(data)
+        return lambda w: known.average(likelihood.loss({}, outputs(w), data.y))
+
+    return PointLearner(init, scaling, predict, start, loss_on, condition)

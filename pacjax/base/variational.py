@@ -9,7 +9,7 @@ import optax
 from jax.typing import ArrayLike
 
 from pacjax.base.likelihoods import Likelihood, gaussian
-from pacjax.base.point_estimate import point
+from pacjax.base.point_estimate import point, require_shared_head
 from pacjax.bounds import kl_diagonal
 from pacjax.core.config import Config, recorded
 from pacjax.core.learner import PyTree
@@ -93,6 +93,7 @@ def mean_field(
             posterior. With None it is that of the mean network, which no Gibbs bound covers.
     """
     require_count(num_samples=num_samples)
+    require_shared_head(likelihood, "mean_field")
     model = as_network(network)
     single = point(model, likelihood)
 

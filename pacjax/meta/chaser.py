@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 
-from pacjax.base.interface import require_base
+from pacjax.base.interface import conditioned, require_base
 from pacjax.base.particles import mixture
 from pacjax.base.point_estimate import PointLearner
 from pacjax.core.config import recorded
@@ -18,6 +18,7 @@ from pacjax.inference import transport
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
 from pacjax.inference.surrogates import gradient_only, only
 from pacjax.meta.recipes import mean_of, positive, recipe
+from pacjax.networks.masks import merge
 from pacjax.networks.noise import normal_like
 
 
@@ -28,6 +29,7 @@ class _Ensemble(NamedTuple):
     scaling: PyTree
     predict: PyTree
     sample: PyTree
+    condition: PyTree
 
 
 @recorded
@@ -75,6 +77,19 @@ def bmaml(
         # All networks share the weights that do not adapt. For the others, `starts` takes over.
         return {**params, "starts": starts}
 
+    def condition(params: PyTree, support: Data) -> PyTree:
+        """Every network's head starts near the class means of the ensemble's average."""
+        average = jax.tree.map(lambda leaf: leaf.mean(axis=0), params["starts"])
+        weights = merge(average, params["weights"])
+        params = conditioned(base, {**params, "weights": weights}, support)
+        head = base.start(params)["head"]
+        if jax.tree.leaves(head):
+            noise = normal_like(jax.random.key(0), head, (num_particles,))
+            head = jax.tree.map(lambda h, e: h + spread * (e - e.mean(axis=0)), head, noise)
+        return {**params, "starts": {**params["starts"], "head": head}}
+
+    ensemble = _Ensemble(init, base.scaling, *mixture(base.predict), base.condition and condition)
+
     def move(particle: Shared, start: PyTree, data: Data, num_steps: int) -> PyTree:
         hyper, loss = particle.frozen, base.loss_on(particle.params, data)
         beta = hyper["temperature"] * jnp.maximum(data.size, 1)
@@ -88,6 +103,7 @@ def bmaml(
 
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
         support, query = split_task(key, task, support_size)
+        particle = particle._replace(params=conditioned(ensemble, particle.params, support))
         network = particle._replace(params=only(particle.params, "weights", "starts"))
         chaser = move(network, network.params["starts"], support, inner_steps)
         leader = move(stop_gradient(particle), stop_gradient(chaser), task.rows, leader_steps)
@@ -101,7 +117,7 @@ def bmaml(
         return move(particle, particle.params["starts"], data, new_task_steps or inner_steps)
 
     return recipe(
-        _Ensemble(init, base.scaling, *mixture(base.predict)),
+        ensemble,
         task_terms=task_terms,
         objective=mean_of("distance"),
         adapt=adapt,

@@ -8,7 +8,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jax.lax import stop_gradient
 
-from pacjax.base.interface import require_base
+from pacjax.base.interface import conditioned, require_base
 from pacjax.base.point_estimate import PointLearner
 from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms
@@ -44,13 +44,17 @@ def maml(
             least one, are its query. Tasks that come with a query use their own split.
         score_support: Score all of a task's rows, support included, as Ding et al. (2021) do.
         first_order: Treat the steps as constant, so that memory does not grow with them.
-        inner_steps, inner_rate: The steps of the inner loop, and their learning rate.
+        inner_steps, inner_rate: The steps of the inner loop, and their learning rate. No steps
+            make sense with `class_means` alone, and give a prototypical network.
         inner_optimizer: A function from that rate to any optax optimiser.
         new_task_steps: The steps on a new task, by default `inner_steps`.
         remat: Recompute each step's activations in the backward pass, to save memory.
     """
     require_base(base, PointLearner, "MAML", "point")
-    require_count(support_size=support_size, new_task_steps=new_task_steps)
+    require_count(support_size=support_size)
+    fewest = 1 if base.condition is None else 0
+    require_count(fewest, inner_steps=inner_steps, new_task_steps=new_task_steps)
+    new_task_steps = inner_steps if new_task_steps is None else new_task_steps
     descend = _descent(base, inner_optimizer, inner_steps, remat=remat, unroll=not remat)
 
     def descend_first_order(key: jax.Array, particle: Shared, data: Data) -> PyTree:
@@ -62,7 +66,7 @@ def maml(
         base,
         task_terms=_query_terms(base, inner, support_size, score_support),
         objective=mean_of("query_loss"),
-        adapt=_descent(base, inner_optimizer, new_task_steps or inner_steps, remat=remat),
+        adapt=_descent(base, inner_optimizer, new_task_steps, remat=remat),
         hyper=positive(inner_rate=inner_rate),
     )
 
@@ -114,6 +118,7 @@ def reptile(
     q comes from all of the task's rows, and the gradient is p - q. See `maml` for the arguments.
     """
     require_base(base, PointLearner, "Reptile", "point")
+    require_count(inner_steps=inner_steps)
     adapt = _descent(base, inner_optimizer, inner_steps)
     return _pulled_towards_tasks(base, adapt, positive(inner_rate=inner_rate))
 
@@ -150,6 +155,7 @@ def pretraining(
     See `maml` for the arguments, which set the fine-tuning.
     """
     require_base(base, PointLearner, "Pretraining", "point")
+    require_count(inner_steps=inner_steps)
     adapt = _descent(base, inner_optimizer, inner_steps)
 
     def loss(key: jax.Array, particle: Shared, rows: Data) -> jax.Array:
@@ -159,8 +165,9 @@ def pretraining(
 
 
 def _descent(base: PointLearner, optimizer: OptimizerOfRate, num_steps: int, **how: bool) -> Adapt:
-    require_count(inner_steps=num_steps)
     require_optimizer_of_rate(optimizer)
+    if num_steps == 0:
+        return lambda key, particle, data: base.start(particle.params)
 
     def adapt(key: jax.Array, particle: Shared, data: Data) -> PyTree:
         start, loss = base.start(particle.params), base.loss_on(particle.params, data)
@@ -202,6 +209,7 @@ def _query_terms(
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
         split_key, key = jax.random.split(key)
         support, query = split_task(split_key, task, support_size, min_query=int(not score_support))
+        particle = particle._replace(params=conditioned(base, particle.params, support))
         scored = task.rows if score_support else query
         return {"query_loss": base.loss(particle.params, adapt(key, particle, support), scored)}
 
@@ -232,6 +240,7 @@ def _on_whole_tasks(
     """
 
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
+        particle = particle._replace(params=conditioned(base, particle.params, task.rows))
         value = loss(key, particle, task.rows)
         if jax.tree.leaves(particle.params["likelihood"]):
             support, query = split_task(key, task)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from pacjax.base.interface import BaseLearner
+from pacjax.base.interface import BaseLearner, conditioned
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
 from pacjax.core.predictions import Classification, Prediction
 from pacjax.data import Data, Scaling, Summary, Task
@@ -49,6 +49,8 @@ def recipe(
 
     Args:
         base: Initialises the parameters and predicts. Its `sample` and `kl`, if any, carry over.
+            If it has a `condition`, `adapt` gets the conditioned particle, and `task_terms` must
+            apply it to the support set that it chooses.
         task_terms, objective: See `MetaLearner`.
         adapt: `(key, particle, data) ->` the posterior that `base.predict` takes.
         hyper: Continuous hyper-parameters. Read them as `particle.frozen[name]`, so that changing
@@ -75,6 +77,7 @@ def recipe(
     def adapt_particles(key: jax.Array, params: PyTree, frozen: PyTree, data: Data) -> Posterior:
         rows = frozen["scaling"].rows(data)
         keys = jax.random.split(key, num_particles)
+        params = map_leading(lambda one: conditioned(base, one, rows), params)
         adapted = map_leading(lambda key, one: adapt(key, Shared(one, frozen), rows), keys, params)
         return Posterior(params, adapted, frozen["scaling"])
 
@@ -145,5 +148,5 @@ def _require_labels(data: Data, prediction: Prediction) -> None:
     if len(rows):
         raise ValueError(
             f"y is {y[rows[0]]} in row {rows[0]}, but the classes are 0 to {count - 1}. Recode "
-            "the labels, or train with cross_entropy(num_classes=...)."
+            "the labels, or build the learner with a larger num_classes."
         )

@@ -27,12 +27,14 @@ class Network(NamedTuple):
         body: Optional `(params, x) -> features`, if the output is `features @ kernel + bias` with
             those of `params["head"]`. Adapting the head alone then computes them only once.
         noisy: Optional `(key, mean, variance, x) -> [rows, outputs]`; see `MLP.noisy`.
+        raw_inputs: Whether standardising would ruin its inputs, as it would token ids.
     """
 
     init: Callable[[jax.Array, jax.Array, int], PyTree]
     apply: Callable[[PyTree, jax.Array], jax.Array]
     body: Callable[[PyTree, jax.Array], jax.Array] | None = None
     noisy: Callable[[jax.Array, PyTree, PyTree, jax.Array], jax.Array] | None = None
+    raw_inputs: bool = False
 
 
 def as_network(network: AnyNetwork) -> Network:
