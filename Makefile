@@ -1,13 +1,24 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
-.PHONY: demo test bench lint format install
+# uv is several times as fast as pip, but does not read pip's configuration, such as a mirror.
+install = $(BIN)/uv pip install --quiet --python $(BIN)/python --editable $(1) \
+	|| $(BIN)/pip install --quiet --editable $(1)
 
-demo: install
+.PHONY: demo test check-install docs bench lint format install
+
+demo: $(VENV)/core
 	$(BIN)/pacjax demo
 
 test: install lint
 	$(BIN)/pytest -n 2 --dist loadfile
+
+check-install: $(BIN)/uv
+	$(BIN)/python .ci/check_install.py $(SOURCE)
+
+docs: install
+	$(BIN)/mkdocs build --strict
 
 bench: install
 	$(BIN)/pip install --quiet --editable ".[bench]"
@@ -24,9 +35,16 @@ format: install
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-install: .venv/installed
+install: $(VENV)/installed
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+$(VENV)/installed: pyproject.toml | $(BIN)/uv
+	$(call install,".[dev]")
 	touch $@
+
+$(VENV)/core: pyproject.toml | $(BIN)/uv
+	$(call install,.)
+	touch $@
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
