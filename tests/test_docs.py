@@ -1,6 +1,11 @@
-"""The manual's examples run, its tables are current, and its links lead somewhere."""
+"""The manual's examples run, it says what the code and results say, and it builds."""
 
+import ast
+import inspect
+import operator
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -25,10 +30,45 @@ def test_tables_are_those_of_the_committed_results(page):
     assert regenerate(page.read_text()) == page.read_text()
 
 
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_troubleshooting_quotes_real_messages():
+    trees = (ast.parse(path.read_text()) for path in ROOT.glob("pacjax/**/*.py"))
+    nodes = (node for tree in trees for node in ast.walk(tree))
+    source = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    # A row that opens with code of several words quotes pacjax.
+    page = (ROOT / "docs/troubleshooting.md").read_text()
+    quotes = re.findall(r"^\| `([^`]+ [^`]+)`", page, re.M)
+    assert len(quotes) > 20
+    assert [part for q in quotes for part in q.split("…") if part.strip() not in source] == []
 
 
-def test_every_public_name_loads():
-    assert all(getattr(pacjax, name) is not None for name in pacjax.__all__)
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A strict build, which fails on a link or an anchor that leads nowhere."""
+    folder = tmp_path_factory.mktemp("site")
+    command = sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", folder
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    return folder
+
+
+def test_no_table_or_list_runs_into_a_paragraph(site):
+    pages = {path.name: path.read_text() for path in site.glob("**/*.html")}
+    assert len(pages) >= len(PAGES)
+    unparsed = re.compile(r"<p>(?:(?!</p>).)*?^(?:\| ---|- )", re.DOTALL | re.M)
+    assert [name for name, html in pages.items() if unparsed.search(html)] == []
+
+
+def public(module):
+    """Every public function and class of a module and those it exports, with its name."""
+    for name in module.__all__:
+        value = getattr(module, name)
+        yield from public(value) if inspect.ismodule(value) else [(name, value)]
+
+
+def test_the_api_page_has_every_public_name(site):
+    headings = re.findall(r'<h\d id="pacjax\.([\w.]+)"', (site / "docs/api.html").read_text())
+    wanted = list(public(pacjax))
+    names = {name for name, _ in wanted}
+    paths = [path for path in headings if path.split(".")[-1] in names]
+    shown = [operator.attrgetter(path)(pacjax) for path in paths]
+    assert [name for name, value in wanted if value not in shown] == []

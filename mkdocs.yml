@@ -1,0 +1,75 @@
+site_name: pacjax
+# Pages end in .html, so the built site also works from a folder.
+use_directory_urls: false
+hooks: [docs/hooks.py]
+watch: [README.md, BUILD.md, pacjax]
+
+nav:
+  - Start: README.md
+  - Installing: BUILD.md
+  - Using it:
+      - docs/tables.md
+      - docs/tasks.md
+      - docs/default.md
+      - docs/methods.md
+      - docs/few-shot.md
+      - docs/evaluation.md
+      - docs/certificates.md
+      - docs/model-format.md
+      - docs/troubleshooting.md
+  - Larger runs:
+      - docs/composing.md
+      - docs/devices.md
+      - docs/checkpoints.md
+      - docs/sweeps.md
+  - Results:
+      - docs/results.md
+      - docs/task-size.md
+      - docs/mnist.md
+      - docs/images.md
+      - docs/text.md
+      - docs/performance.md
+  - Reference:
+      - docs/api.md
+      - docs/bounds.md
+      - docs/errata.md
+      - docs/architecture.md
+      - docs/new-learner.md
+
+validation:
+  nav:
+    not_found: info
+  links:
+    anchors: warn
+    absolute_links: warn
+    unrecognized_links: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: ["docs/hooks.py:Docstrings"]
+            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
+            docstring_section_style: list
+            filters: ["!^_"]
+            heading_level: 3
+            line_length: 88
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
