@@ -11,8 +11,8 @@ nav:
       - docs/tables.md
       - docs/tasks.md
       - docs/default.md
-      - docs/methods.md
-      - docs/few-shot.md
+      - Choosing a method: docs/methods.md
+      - Few-shot classification: docs/few-shot.md
       - docs/evaluation.md
       - docs/certificates.md
       - docs/model-format.md
@@ -23,16 +23,16 @@ nav:
       - docs/checkpoints.md
       - docs/sweeps.md
   - Results:
-      - docs/results.md
-      - docs/task-size.md
-      - docs/mnist.md
-      - docs/images.md
-      - docs/text.md
+      - Regression: docs/results.md
+      - Task size: docs/task-size.md
+      - MNIST: docs/mnist.md
+      - Images: docs/images.md
+      - Text: docs/text.md
       - docs/performance.md
   - Reference:
       - docs/api.md
       - docs/bounds.md
-      - docs/errata.md
+      - Errata: docs/errata.md
       - docs/architecture.md
       - docs/new-learner.md
 
@@ -64,7 +64,8 @@ plugins:
             extensions: ["docs/hooks.py:Docstrings"]
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             docstring_section_style: list
-            filters: ["!^_"]
+            # Methods that only pacjax's own layers call are no part of the API.
+            filters: ["!^_", "!^(all_rows|map_per_task|noisy|own_share|parts|pooled|unscaled)$"]
             heading_level: 3
             line_length: 88
             members_order: source

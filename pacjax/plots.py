@@ -5,11 +5,11 @@ Each draws on matplotlib axes that the caller provides, and leaves the figure to
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pacjax.core.predictions import Regression
+from pacjax.core.predictions import Classification, Regression
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,13 +28,15 @@ _MAX_POINTS = 100
 def plot_prediction(
     axes: Axes,
     x: AnyArray,
-    prediction: Regression,
+    prediction: Regression | Classification,
     context: Data | None = None,
     *,
     query: Data | None = None,
     level: float = 0.95,
 ) -> None:
-    """The mean and interval of one output along one input.
+    """The mean and interval of one output, or the probability of each class, along one input.
+
+    A classifier's rows are marked at the top, in the colour of their class.
 
     Args:
         x: One number or date for each predicted row, in any order.
@@ -43,26 +45,37 @@ def plot_prediction(
         query: Rows to mark as not seen.
         level: The probability of the interval.
     """
-    if not isinstance(prediction, Regression):
+    x = _column(x, "x")
+    if len(x) != len(prediction[0]):
         raise ValueError(
-            f"`prediction` is a {type(prediction).__name__}, and only a Regression has an "
-            "interval. For a classifier, use plot_calibration."
-        )
-    x, mean = _column(x, "x"), _column(prediction.mean, "the prediction")
-    if len(x) != len(mean):
-        raise ValueError(
-            f"x has {len(x)} rows and the prediction has {len(mean)}. Pass the rows that were "
-            "predicted."
+            f"x has {len(x)} rows and the prediction has {len(prediction[0])}. Pass the rows that "
+            "were predicted."
         )
     order = np.argsort(x)
-    lower, upper = (np.ravel(end)[order] for end in prediction.interval(level))
-    label = f"{100 * level:g}% interval"
-    axes.fill_between(x[order], lower, upper, alpha=0.25, linewidth=0, label=label)
-    axes.plot(x[order], mean[order], label="prediction")
-    if context is not None:
-        axes.scatter(*_points(context, "context"), color="black", zorder=3, label="rows seen")
-    if query is not None:
-        axes.scatter(*_points(query, "query"), s=6, color="grey", label="rows not seen")
+    if isinstance(prediction, Classification):
+        for label, probs in enumerate(np.asarray(prediction.probs).T):
+            axes.plot(x[order], probs[order], color=f"C{label}", label=f"class {label}")
+    else:
+        mean = _column(prediction.mean, "the prediction")[order]
+        lower, upper = (np.ravel(end)[order] for end in prediction.interval(level))
+        band = f"{100 * level:g}% interval"
+        axes.fill_between(x[order], lower, upper, alpha=0.25, linewidth=0, label=band)
+        axes.plot(x[order], mean, label="prediction")
+    marks = (context, "rows seen", 36, "black", 1.1), (query, "rows not seen", 6, "grey", 1.05)
+    for rows, name, size, color, height in marks:
+        if rows is not None:
+            real = np.asarray(rows.real)
+            at, y = (_column(a, f"an array of the {name}")[real] for a in (rows.x, rows.y))
+            style: dict[str, Any] = {"color": color}
+            if isinstance(prediction, Classification):
+                # A label below zero is none of the classes.
+                style["color"] = [f"C{label}" if label >= 0 else color for label in y.astype(int)]
+                y = np.full(len(y), height)
+            axes.scatter(at, y, s=size, zorder=3 if rows is context else 1, label=name, **style)
+    if x.dtype.kind == "M":
+        from matplotlib.dates import ConciseDateFormatter
+
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
 
 
 def plot_calibration(axes: Axes, metrics: Metrics) -> None:
@@ -141,11 +154,6 @@ def _levels(certificate: Certificate) -> dict[str, float]:
     if "within_tasks" in details:
         levels[f"finite {sources.pop(0)}"] = details["within_tasks"]
     return levels | {f"finite {' and '.join(sources)}": certificate.bound}
-
-
-def _points(data: Data, name: str) -> tuple[np.ndarray, np.ndarray]:
-    real = np.asarray(data.real)
-    return _column(data.x, f"{name}.x")[real], _column(data.y, f"{name}.y")[real]
 
 
 def _column(values: AnyArray, name: str) -> np.ndarray:

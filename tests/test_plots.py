@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from scipy.stats import norm
 
@@ -28,13 +29,26 @@ def test_a_prediction_is_drawn_in_order_with_its_interval_and_real_rows(axes):
     assert len(unseen.get_offsets()) == 3
 
 
+def test_dates_get_short_labels(axes):
+    plots.plot_prediction(axes, np.array(["2025-01", "2025-04", "2025-08"], "M8[D]"), PREDICTION)
+    assert "Mar" in [label.get_text() for label in axes.get_xticklabels()]
+
+
+def test_a_classifiers_rows_have_the_colours_of_their_curves(axes):
+    probs = np.array([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5]])
+    context = pacjax.Data(X[:2], np.array([1, 0]))
+    plots.plot_prediction(axes, X, pacjax.Classification(np.log(probs)), context)
+    np.testing.assert_allclose(axes.lines[1].get_ydata(), [0.8, 0.5, 0.1], rtol=1e-6)
+    colors = to_rgba_array([line.get_color() for line in axes.lines])
+    np.testing.assert_array_equal(axes.collections[0].get_facecolors(), colors[::-1])
+
+
 @pytest.mark.parametrize(
     ("x", "prediction", "message"),
     [
         (np.zeros((3, 2)), PREDICTION, r"x has shape \(3, 2\)"),
         (X[:2], PREDICTION, "x has 2 rows and the prediction has 3"),
         (X, pacjax.Regression(*np.ones((2, 3, 2, 1))), "the prediction has shape"),
-        (X, pacjax.Classification(np.zeros((3, 1))), "use plot_calibration"),
     ],
 )
 def test_a_prediction_that_is_no_curve_is_refused(axes, x, prediction, message):
