@@ -8,12 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacjax.data.checks import require_count
-from pacjax.data.pool import Pool, host_generator, listed, require_pool, unrelated
+from pacjax.data.pool import Pool, host_generator, listed, require_pool, require_room, unrelated
 from pacjax.data.sampling import sample_distinct
 from pacjax.data.task import AnyArray, Data, Task
 from pacjax.data.task_set import Rows, TaskSet
-
-MAX_BYTES = 2**33
 
 Augment = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -76,11 +74,7 @@ def sample_episodes(
     if count is None:
         raise ValueError("Say how many episodes to draw, as in sample_episodes(key, pool, 600).")
     size = count * ways * (shots + queries) * pool.x[0].nbytes
-    if size > MAX_BYTES:
-        raise ValueError(
-            f"{count:,} episodes would take {size / 2**30:,.1f} GiB, and the limit is "
-            f"{MAX_BYTES // 2**30}. Draw fewer, or train on episode_sampler, which copies nothing."
-        )
+    require_room(size, "Draw fewer episodes, or train on episode_sampler, which copies nothing")
     index = np.asarray(_many_rows(episode, count, key, classes, *_by_class(pool)))
     parts = [
         Rows.from_sizes(pool.x[rows.ravel()], np.tile(y, count), np.full(count, len(y)))

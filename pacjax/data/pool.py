@@ -10,6 +10,8 @@ import numpy as np
 from pacjax.data.checks import require_count, require_finite
 from pacjax.data.task import AnyArray
 
+MAX_BYTES = 2**33
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
 class Pool:
@@ -117,6 +119,15 @@ def require_pool(pool: object) -> None:
     if not isinstance(pool, Pool):
         raise TypeError(
             f"`pool` is a {type(pool).__name__}. Build one with pacjax.Pool.from_labels(x, labels)."
+        )
+
+
+def require_room(num_bytes: int, cure: str) -> None:
+    """Refuse examples that would take more memory than the limit."""
+    if num_bytes > MAX_BYTES:
+        raise ValueError(
+            f"The examples would take {num_bytes / 2**30:,.1f} GiB, and the limit is "
+            f"{MAX_BYTES / 2**30:g}. {cure}."
         )
 
 

@@ -1,10 +1,23 @@
 """Sources of tasks: generators, and readers of published data sets."""
 
 from pacjax.environments.idx import read_idx
+from pacjax.environments.images import read_image_list, read_images
 from pacjax.environments.intensive_care import physionet
 from pacjax.environments.laser import swissfel
+from pacjax.environments.pixels import read_image
 from pacjax.environments.sensors import berkeley
 from pacjax.environments.splits import Splits
 from pacjax.environments.synthetic import cauchy, sinusoid
 
-__all__ = ["Splits", "berkeley", "cauchy", "physionet", "read_idx", "sinusoid", "swissfel"]
+__all__ = [
+    "Splits",
+    "berkeley",
+    "cauchy",
+    "physionet",
+    "read_idx",
+    "read_image",
+    "read_image_list",
+    "read_images",
+    "sinusoid",
+    "swissfel",
+]

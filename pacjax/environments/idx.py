@@ -8,8 +8,7 @@ import zlib
 import numpy as np
 
 from pacjax.data import Pool
-
-MAX_BYTES = 2**33
+from pacjax.data.pool import require_room
 
 
 def read_idx(images: str | os.PathLike[str], labels: str | os.PathLike[str]) -> Pool:
@@ -39,8 +38,9 @@ def _read(path: str | os.PathLike[str], what: str, rank: int) -> np.ndarray:
                 )
             shape = np.frombuffer(header[4:], ">u4").tolist()
             size = math.prod(shape)
-            if not 0 < size <= MAX_BYTES:
-                raise ValueError(f"{path} declares shape {shape}: it is empty, or above 8 GiB.")
+            if size == 0:
+                raise ValueError(f"{path} holds no {what}. Download it again.")
+            require_room(size, f"Check that {path} is the right file")
             content = stream.read(size + 1)
         except (EOFError, gzip.BadGzipFile, zlib.error):
             content, size = b"", 1
