@@ -1,5 +1,6 @@
 """Sources of tasks: generators, and readers of published data sets."""
 
+from pacjax.environments.catalogue import read_tfds
 from pacjax.environments.idx import read_idx
 from pacjax.environments.images import read_image_list, read_images
 from pacjax.environments.intensive_care import physionet
@@ -18,6 +19,7 @@ __all__ = [
     "read_image",
     "read_image_list",
     "read_images",
+    "read_tfds",
     "sinusoid",
     "swissfel",
 ]

@@ -56,7 +56,14 @@ class Conv4(nn.Module):
     @nn.nowrap
     def body(self, params: PyTree, x: jax.Array) -> jax.Array:
         """The features that enter the head."""
-        for name in _BLOCKS:
+        return jax.lax.collapse(self.feature_maps(params, x), 1)
+
+    @nn.nowrap
+    def feature_maps(self, params: PyTree, x: jax.Array, num_blocks: int = 4) -> jax.Array:
+        """`[rows, height, width, filters]` after the first blocks, each of which halves a side."""
+        if num_blocks not in range(len(_BLOCKS) + 1):
+            raise ValueError(f"num_blocks={num_blocks!r}, but Conv4 has four. Pass 0 to 4.")
+        for name in _BLOCKS[:num_blocks]:
             block = params[name]
             full = convolve(x, block["kernel"])
             # All that follows commutes with the maximum, and after it is a quarter of the work.
@@ -65,7 +72,7 @@ class Conv4(nn.Module):
                 mean, variance = _moments(full, self.groups)
                 x = (x - mean) * (jax.lax.rsqrt(variance + 1e-5) * jnp.exp(block["log_scale"]))
             x = nn.relu(x + block["bias"])
-        return jax.lax.collapse(x, 1)
+        return x
 
     @nn.nowrap
     def _draw(self, key: jax.Array, x: jax.Array, outputs: int) -> PyTree:
