@@ -1,7 +1,6 @@
 """Single-task learners. They see standard rows and one particle."""
 
 from pacjax.base import kernels
-from pacjax.base.class_means import class_means
 from pacjax.base.gaussian_process import gp
 from pacjax.base.interface import GibbsLearner
 from pacjax.base.likelihoods import (
@@ -14,6 +13,7 @@ from pacjax.base.likelihoods import (
 )
 from pacjax.base.particles import bnn, first_order
 from pacjax.base.point_estimate import point
+from pacjax.base.prototypes import class_means
 from pacjax.base.variational import mean_field
 
 __all__ = [

@@ -83,10 +83,10 @@ def point(
 
     def outputs_on(params: PyTree, x: jax.Array) -> Callable[[PyTree], jax.Array]:
         shared = params["weights"]
-        if model.body is None or jax.tree.leaves({**start(params), "head": None}):
+        if model.body is None:
             return lambda weights: model.apply(merge(weights, shared), x)
-        features = model.body(shared, x)
-        return lambda weights: dense(merge(weights["head"], shared["head"]), features)
+        features = _features_on(model, shared, {**start(params), "head": None}, x)
+        return lambda weights: dense(merge(weights["head"], shared["head"]), features(weights))
 
     def predict(params: PyTree, weights: PyTree, x: jax.Array) -> Prediction:
         return likelihood.predict(params["likelihood"], outputs_on(params, x)(weights))
@@ -107,13 +107,26 @@ def require_shared_head(likelihood: Likelihood, learner: str) -> None:
         )
 
 
+def _features_on(
+    model: Network,
+    shared: PyTree,
+    part: PyTree,
+    x: jax.Array,
+    finish: Callable[[jax.Array], jax.Array] = jnp.asarray,
+) -> Callable[[PyTree], jax.Array]:
+    """The features of `x`, given a task's weights. Those differ from `shared` only in `part`."""
+    body = model.body or model.apply
+    if not jax.tree.leaves(part):
+        fixed = finish(body(shared, x))
+        return lambda weights: fixed
+    rest = model.staged(shared, part, x) if model.staged else lambda weights: body(weights, x)
+    return lambda weights: finish(rest(merge(weights, shared)))
+
+
 def _with_class_means(
     model: Network, likelihood: Likelihood, adapted: Mask, scaling: Callable[[Summary], Scaling]
 ) -> PointLearner:
     """The weights are a "body" and a "head", which is one log scale until it is conditioned."""
-
-    def features(body: PyTree, x: jax.Array) -> jax.Array:
-        return likelihood.head.embed((model.body or model.apply)(body, x))
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
         body = model.init(key, example_row(summary), likelihood.num_outputs(summary))
@@ -123,7 +136,8 @@ def _with_class_means(
 
     def condition(params: PyTree, support: Data) -> PyTree:
         body, log_scale = params["weights"]["body"], params["weights"]["head"]["log_scale"]
-        head, classes = likelihood.head.start(log_scale, features(body, support.x), support)
+        features = likelihood.head.embed((model.body or model.apply)(body, support.x))
+        head, classes = likelihood.head.start(log_scale, features, support)
         return {**params, "weights": {"body": body, "head": head, "classes": classes}}
 
     def start(params: PyTree) -> PyTree:
@@ -131,10 +145,12 @@ def _with_class_means(
 
     def outputs_on(params: PyTree, x: jax.Array) -> Callable[[PyTree], jax.Array]:
         shared = params["weights"]
-        fixed = None if jax.tree.leaves(start(params)["body"]) else features(shared["body"], x)
+        features = _features_on(
+            model, shared["body"], start(params)["body"], x, likelihood.head.embed
+        )
 
         def outputs(weights: PyTree) -> jax.Array:
-            found = features(merge(weights["body"], shared["body"]), x) if fixed is None else fixed
+            found = features(weights["body"])
             return shared["classes"].logits(merge(weights["head"], shared["head"]), found)
 
         return outputs

@@ -9,11 +9,15 @@ from pacjax.environments.pixels import read_image
 from pacjax.environments.sensors import berkeley
 from pacjax.environments.splits import Splits
 from pacjax.environments.synthetic import cauchy, sinusoid
+from pacjax.environments.text import Texts, glue, leopard
 
 __all__ = [
     "Splits",
+    "Texts",
     "berkeley",
     "cauchy",
+    "glue",
+    "leopard",
     "physionet",
     "read_idx",
     "read_image",

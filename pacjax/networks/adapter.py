@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 from pacjax.core.learner import PyTree
+from pacjax.networks.bert import Bert
 from pacjax.networks.conv import Conv4
 from pacjax.networks.mlp import MLP
 from pacjax.networks.noise import normal_like
@@ -28,6 +29,8 @@ class Network(NamedTuple):
             those of `params["head"]`. Adapting the head alone then computes them only once.
         noisy: Optional `(key, mean, variance, x) -> [rows, outputs]`; see `MLP.noisy`.
         raw_inputs: Whether standardising would ruin its inputs, as it would token ids.
+        staged: Optional `(params, part, x) ->` `body` as a function of the parameters, of which
+            only those in `part` will change. Work that they do not affect is done once.
     """
 
     init: Callable[[jax.Array, jax.Array, int], PyTree]
@@ -35,6 +38,7 @@ class Network(NamedTuple):
     body: Callable[[PyTree, jax.Array], jax.Array] | None = None
     noisy: Callable[[jax.Array, PyTree, PyTree, jax.Array], jax.Array] | None = None
     raw_inputs: bool = False
+    staged: Callable[[PyTree, PyTree, jax.Array], Callable[[PyTree], jax.Array]] | None = None
 
 
 def as_network(network: AnyNetwork) -> Network:
@@ -52,6 +56,10 @@ def as_network(network: AnyNetwork) -> Network:
     if type(network) in (MLP, Conv4):
         noisy = getattr(network, "noisy", None)
         return _from_linen(network)._replace(body=network.body, noisy=noisy)
+    if type(network) is Bert:
+        return _from_linen(network)._replace(
+            body=network.body, raw_inputs=not network.is_frozen, staged=network.staged
+        )
     if isinstance(network, nn.Module):
         return _checked(_from_linen(network))
     if isinstance(network, tuple) and len(network) == 2 and all(map(callable, network)):

@@ -1,0 +1,1 @@
+"""Few-shot text classification: meta-training on GLUE, testing on LEOPARD."""
