@@ -14,6 +14,8 @@ from pacjax.evaluation.predicting import _size_groups
 from pacjax.inference import minimize
 from pacjax.inference.mapping import map_leading
 from pacjax.networks import MLP, Conv4
+from pacjax.networks.mlp import dense
+from pacjax.networks.noise import fused_normal
 from tests.support import KEY, assert_trees_close, toy_tasks
 
 RNG = np.random.default_rng(0)
@@ -32,6 +34,17 @@ def test_mapping_equals_vmap(length):
     found, wanted = map_leading(function, *arguments), jax.vmap(function)(*arguments)
     assert jax.tree.map(jnp.shape, found) == jax.tree.map(jnp.shape, wanted)
     assert_trees_close(found, wanted)
+
+
+@pytest.mark.parametrize("key", [KEY, jax.random.PRNGKey(7), jax.random.key(1, impl="rbg")])
+def test_fused_noise_is_that_of_jax(key):
+    found = jax.jit(fused_normal, static_argnums=1)(key, (300, 400))
+    np.testing.assert_allclose(found, jax.random.normal(key, (300, 400)), rtol=1e-6)
+
+
+def test_a_layer_with_one_input_is_the_matrix_product():
+    layer, x = {"kernel": normal(1, 3), "bias": normal(3)}, normal(4, 1)
+    assert_trees_close(dense(layer, x), x @ layer["kernel"] + layer["bias"])
 
 
 @pytest.mark.parametrize("columns", [2, 7])

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from pacjax.core.learner import PyTree
-from pacjax.networks.noise import normal_like
+from pacjax.networks.noise import fused_normal, normal_like
 
 _ACTIVATIONS = {"tanh": nn.tanh, "relu": nn.relu, "elu": nn.elu, "gelu": nn.gelu}
 
@@ -56,7 +56,8 @@ class MLP(nn.Module):
         This is local reparameterisation (Kingma et al., 2015): given a layer's inputs, its units
         are independent Gaussians, so they are drawn in place of its far more numerous weights.
         """
-        noise = normal_like(key, [mean[name]["bias"] for name in self._names], (len(x),))
+        units = [mean[name]["bias"] for name in self._names]
+        noise = normal_like(key, units, (len(x),), fused_normal)
         x = jax.lax.collapse(x, 1)
         for name, unit_noise in zip(self._names, noise, strict=True):
             # The floor keeps the root's slope finite when variances underflow.
@@ -73,6 +74,9 @@ class MLP(nn.Module):
 
 def dense(layer: PyTree, x: jax.Array) -> jax.Array:
     """An affine layer."""
+    if x.shape[-1] == 1 == len(layer["kernel"]):
+        # This fuses with what follows, where a matrix product would be a call and two transposes.
+        return x * layer["kernel"][0] + layer["bias"]
     return x @ layer["kernel"] + layer["bias"]
 
 

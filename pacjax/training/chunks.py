@@ -95,7 +95,7 @@ class Pace:
     def observe(self, steps: int, seconds: float) -> None:
         """Learn from a chunk that was timed."""
         wanted = CHUNK_SECONDS
-        if self._compiled:
+        if self._compiled or seconds < CHUNK_SECONDS:
             # A call has a fixed cost, which grows with per-task state and must stay a small share.
             self._quickest = min(self._quickest, seconds)
             wanted = max(wanted, min(20 * self._quickest, 5 * CHUNK_SECONDS), 5 * self._quickest)
