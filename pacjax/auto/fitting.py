@@ -2,6 +2,8 @@
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -9,74 +11,120 @@ import numpy as np
 import optax
 
 from pacjax.auto import mean
+from pacjax.auto.classifier import mixed_classifier, require_classes
 from pacjax.auto.forecaster import built_on, mixed_forecaster
-from pacjax.auto.frame import measure_frame
+from pacjax.auto.frame import Frame, measure_frame
 from pacjax.auto.model import mixed_model, with_pooled
 from pacjax.auto.pooling import pool
-from pacjax.core.learner import MetaLearner, PyTree
-from pacjax.data import TaskSet
+from pacjax.core.learner import MetaLearner, PyTree, Shared
+from pacjax.data import Scaling, TaskSet
 from pacjax.data.checks import require_count, require_positive
 from pacjax.data.task_set import Rows, require_task_set
 from pacjax.inference.threads import one_blas_thread
-from pacjax.training import State, fit
+from pacjax.training import History, Progress, State, fit
 
 MAX_INPUTS = 2_000
 ROWS_PER_STEP = 2_048
+# Each task costs a classifier several factorisations, however few rows it has.
+CLASSIFIED_TASKS_PER_STEP = 128
+KINDS = "regression", "classification"
+
+Train = Callable[..., tuple[State, History]]
 
 
 def fit_auto(
     key: jax.Array,
     tasks: TaskSet,
     *,
+    kind: Literal["regression", "classification"] = "regression",
     ordered: bool = False,
     num_steps: int = 200,
     learning_rate: float = 0.05,
+    callback: Callable[[Progress], Any] | None = None,
     progress: bool | None = None,
 ) -> tuple[MetaLearner, State]:
-    """Fit the default for one numeric target, as `pacjax fit` does. It needs no tuning.
+    """Fit the default for one target, as `pacjax fit` does. It needs no tuning.
 
     It is a mixed model with a non-linear mean. The evidence decides how much of each part to keep,
     so no tasks are set aside for validation.
 
     Args:
         tasks: With rows of up to 2,000 inputs.
+        kind: Whether targets are numbers, or labels from 0 up of 2 to 50 classes. It is never
+            guessed, since whole numbers can be either.
         ordered: State that each task's rows are in time order, and that later rows will be
             predicted from earlier ones. A third round of training then fits just that forecast.
-        num_steps, learning_rate: Adam's, in each round.
-        progress: See `fit`.
+            A classifier has no such round, and is the same either way.
+        num_steps, learning_rate: Adam's, in each round. A classifier has one of twice the length.
+        callback, progress: See `fit`. Each round counts its own steps.
 
     Returns:
         The learner and its state, for `adapt`, `evaluate`, `certify` and `save`.
     """
+    if kind not in KINDS:
+        raise ValueError(f"kind={kind!r}, but it must be {' or '.join(map(repr, KINDS))}.")
     require_count(0, num_steps=num_steps)
     require_positive(learning_rate=learning_rate)
-    rows = _training_rows(tasks, ordered)
-    max_rows = _row_cap(rows)
+    classifies = kind == "classification"
+    rows = _training_rows(tasks, ordered and not classifies)
+    max_rows, most_tasks = _row_cap(rows), len(tasks)
+    if classifies:
+        require_classes(tasks.num_classes)
+        num_steps, most_tasks = 2 * num_steps, min(most_tasks, CLASSIFIED_TASKS_PER_STEP)
     train = functools.partial(
         fit,
         tasks=tasks,
         optimizer=_optimizer(num_steps, learning_rate),
-        tasks_per_step=min(len(tasks), ROWS_PER_STEP // max_rows),
+        num_steps=num_steps,
+        tasks_per_step=min(most_tasks, ROWS_PER_STEP // max_rows),
         max_rows=math.ceil(max_rows / len(tasks.parts)),
+        callback=callback,
         progress=progress,
     )
-    keys, learner = jax.random.split(key, 4), mixed_model()
-    shared = train(keys[0], learner, num_steps=0)[0].shared
-    generator = np.random.default_rng(np.asarray(jax.random.key_data(keys[0])))
+    keys = jax.random.split(key, 4)
+    if classifies:
+        return mixed_classifier(), _fit_classifier(keys, train, rows)
+    state = _fit_mixed_model(keys, train, rows)
+    if not ordered:
+        return mixed_model(), state
+    learner = mixed_forecaster()
+    shared = built_on(state.shared, _start(keys[3], train, learner))
+    return learner, train(keys[3], learner, start=shared)[0]
+
+
+def _fit_mixed_model(keys: jax.Array, train: Train, rows: Rows) -> State:
+    learner = mixed_model()
+    shared = _start(keys[0], train, learner)
     with one_blas_thread():
-        frame = measure_frame(generator, jax.device_get(shared.frozen["scaling"]), rows.x, rows.y)
-        shared = with_pooled(shared, frame=frame)
+        shared = with_pooled(
+            shared, frame=_frame(keys[0], shared.frozen["scaling"], rows.x, rows.y)
+        )
         # The first round's mean is the pilot of the second.
-        shared = pool(train(keys[1], learner, num_steps=num_steps, start=shared)[0].shared, rows)
+        shared = pool(train(keys[1], learner, start=shared)[0].shared, rows)
         params = jax.tree.map(lambda a: np.asarray(a)[0], shared.params["mean"])
         shared = with_pooled(shared, pilot=mean.Curve(params, shared.frozen["pooled"].weights))
-        state, _ = train(keys[2], learner, num_steps=num_steps, start=shared)
-        state = state._replace(shared=pool(state.shared, rows))
-    if not ordered:
-        return learner, state
-    learner = mixed_forecaster()
-    shared = built_on(state.shared, train(keys[3], learner, num_steps=0)[0].shared)
-    return learner, train(keys[3], learner, num_steps=num_steps, start=shared)[0]
+        state, _ = train(keys[2], learner, start=shared)
+        return state._replace(shared=pool(state.shared, rows))
+
+
+def _fit_classifier(keys: jax.Array, train: Train, rows: Rows) -> State:
+    learner = mixed_classifier()
+    shared = _start(keys[0], train, learner)
+    # Labels have no least-squares line, so the frame gets that of a target of zero.
+    scaling = shared.frozen["scaling"]._replace(y_mean=0.0, y_std=1.0)
+    with one_blas_thread():
+        frame = jax.device_put(_frame(keys[0], scaling, rows.x, np.zeros(len(rows.y))))
+        shared = shared._replace(frozen=shared.frozen | {"frame": frame})
+        return train(keys[1], learner, start=shared)[0]
+
+
+def _start(key: jax.Array, train: Train, learner: MetaLearner) -> Shared:
+    return train(key, learner, num_steps=0, callback=None)[0].shared
+
+
+def _frame(key: jax.Array, scaling: Scaling, x: np.ndarray, y: np.ndarray) -> Frame:
+    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    return measure_frame(generator, jax.device_get(scaling), x, y)
 
 
 def _training_rows(tasks: TaskSet, ordered: bool) -> Rows:
