@@ -9,6 +9,7 @@ chosen. The logistic regressions choose their penalties on each split's training
 
 import argparse
 import functools
+import itertools
 import os
 import sys
 import time
@@ -25,13 +26,15 @@ import pacjax
 from benchmarks.report import Row, write_report
 from pacjax import TaskSet
 
-PENALTIES = (0.1, 1.0, 10.0, 100.0)
+# On the intercept, and on the slopes.
+PENALTIES = list(itertools.combinations_with_replacement((0.3, 2.0, 10.0, 100.0), 2))
 PRESETS = {"quick": (1, 50), "cpu": (3, 200), "paper": (10, 200)}  # seeds, and steps
 BINS = 10
 
+Penalty = tuple[float, float]
 Pairs = list[tuple[np.ndarray, np.ndarray]]
 # `(training tasks, penalty) -> (x, y, new x) ->` log probabilities.
-Baseline = Callable[[TaskSet, float], Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]]
+Baseline = Callable[[TaskSet, Penalty], Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]]
 
 
 class Setting(NamedTuple):
@@ -84,13 +87,10 @@ SETTINGS = {
 }
 
 
-def logistic(x: np.ndarray, y: np.ndarray, centre: np.ndarray, penalty: float) -> np.ndarray:
-    """Softmax weights that minimise the summed loss plus `penalty / 2 |weights - centre|^2`.
-
-    The first column is the intercept's, whose penalty is at most one.
-    """
+def logistic(x: np.ndarray, y: np.ndarray, centre: np.ndarray, penalty: Penalty) -> np.ndarray:
+    """Softmax weights that minimise the summed loss plus `penalty / 2 |weights - centre|^2`."""
     width, classes = centre.shape
-    ridge = np.repeat(np.r_[min(penalty, 1), np.full(width - 1, penalty)], classes)
+    ridge = np.repeat(np.repeat(penalty, [1, width - 1]), classes)
     weights = centre.copy()
     for _ in range(100):
         probs = softmax(x @ weights, axis=1)
@@ -107,7 +107,7 @@ def logistic(x: np.ndarray, y: np.ndarray, centre: np.ndarray, penalty: float) -
     return weights
 
 
-def _regressions(pools: bool, adapts: bool, tasks: TaskSet, penalty: float) -> Callable:
+def _regressions(pools: bool, adapts: bool, tasks: TaskSet, penalty: Penalty) -> Callable:
     """Fitted to all training rows, to the context, or to the context about the pooled weights."""
     rows = tasks.data
     mean, std = rows.x.mean(axis=0), np.where(rows.x.std(axis=0) > 0, rows.x.std(axis=0), 1)
@@ -117,7 +117,7 @@ def _regressions(pools: bool, adapts: bool, tasks: TaskSet, penalty: float) -> C
 
     centre = np.zeros((1 + len(mean), tasks.num_classes or 0))
     if pools:
-        centre = logistic(design(rows.x), rows.y, centre, 1.0 if adapts else penalty)
+        centre = logistic(design(rows.x), rows.y, centre, (1.0, 1.0) if adapts else penalty)
 
     def predict(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
         weights = logistic(design(x), y, centre, penalty) if adapts else centre
@@ -126,7 +126,7 @@ def _regressions(pools: bool, adapts: bool, tasks: TaskSet, penalty: float) -> C
     return predict
 
 
-def _majority(tasks: TaskSet, penalty: float) -> Callable:
+def _majority(tasks: TaskSet, penalty: Penalty) -> Callable:
     """The context's class counts, plus one row shared out as in training, which settles ties."""
     count = functools.partial(np.bincount, minlength=tasks.num_classes or 0)
     prior = count(tasks.data.y) / len(tasks.data.y)
@@ -158,14 +158,14 @@ def scores(log_probs: np.ndarray, episodes: TaskSet) -> dict[str, float]:
 def _baseline(name: str, training: TaskSet, episodes: TaskSet, shots: int) -> np.ndarray:
     """With the penalty of least log loss over three folds of the training tasks."""
 
-    def predict(tasks: TaskSet, penalty: float, new: TaskSet) -> np.ndarray:
+    def predict(tasks: TaskSet, penalty: Penalty, new: TaskSet) -> np.ndarray:
         of_task = BASELINES[name](tasks, penalty)
         return np.concatenate([of_task(t.data.x, t.data.y, t.query.x) for t in new if t.query])
 
     folds = [np.arange(len(training)) % 3 == fold for fold in range(3)]
     held = [pacjax.split_tasks(jax.random.key(0), training[fold], shots) for fold in folds]
 
-    def loss(penalty: float) -> float:
+    def loss(penalty: Penalty) -> float:
         pairs = zip(folds, held, strict=True)
         return sum(scores(predict(training[~f], penalty, h), h)["log_loss"] for f, h in pairs)
 

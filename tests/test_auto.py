@@ -11,6 +11,7 @@ import scipy.stats
 import pacjax
 from pacjax.auto import deviation, mean, parts
 from pacjax.auto.frame import measure_frame
+from pacjax.auto.pooling import pool
 from pacjax.data import Scaling, summarize
 from tests.support import KEY, assert_trees_close, pairs
 
@@ -134,6 +135,48 @@ def test_training_on_the_forecast_improves_it_and_the_model_is_saved(tmp_path):
     loaded, shared = pacjax.load(tmp_path / "model")
     assert loaded == learner
     assert_trees_close(shared, state.shared, 0, 0)
+
+
+def test_a_huge_task_does_not_pass_its_deviation_off_as_the_shared_mean():
+    learner, state, _ = fitted()
+    x, y = pairs(seed=3, sizes=[20_000])[0]
+    rows = pacjax.stack_tasks([*pairs(sizes=SIZES), (x, y + 1.5)]).all_rows()
+    new = pacjax.split_tasks(KEY, pacjax.stack_tasks(pairs(seed=1, sizes=[12] * 200)), 6)
+    # Without a context, but in the shapes that the other tests have compiled.
+    kept = new.data.keep(new.data.owners == 0)
+    before, after = (
+        pacjax.predict_tasks(KEY, learner, shared, pacjax.TaskSet(kept, new.query)).mean.mean()
+        for shared in (state.shared, pool(state.shared, rows))
+    )
+    own = np.mean(y + 1.5 - 2 * np.sin(1.5 * x[:, 0]) - x[:, 1])
+    assert 0 < after - before < 0.2 * own
+
+
+@pytest.mark.parametrize("size", [1500, 4000])
+def test_a_long_context_is_cut_to_its_latest_rows_or_to_a_fair_sample(size):
+    place = np.arange(6000)
+    real = (place % 3 > 0) & (place < 1.5 * size)
+    for latest in (True, False):
+        kept = jax.jit(parts.thinned, static_argnames="latest")(
+            KEY, pacjax.Data(place, place, real), latest=latest
+        )
+        rows = np.asarray(kept.y)[kept.mask]
+        assert len(np.unique(rows)) == len(rows) == min(size, 2000)
+        assert real[rows].all()
+        if latest:
+            np.testing.assert_array_equal(rows, place[real][-2000:])
+        else:
+            # Every second real row would be of one of these two kinds.
+            assert np.mean(rows % 3 == 1) == pytest.approx(0.5, abs=0.05)
+            assert rows.mean() == pytest.approx(0.75 * size, rel=0.02)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_adapting_to_a_huge_context_factorises_2000_rows(ordered):
+    learner, state, _ = fitted(settling, ordered)
+    data = pacjax.Data(np.zeros((100_000, 2)), np.zeros(100_000))
+    posterior = jax.eval_shape(learner.adapt, KEY, state.shared, data)
+    assert max(leaf.size for leaf in jax.tree.leaves(posterior)) == 2000**2
 
 
 def test_a_second_fit_compiles_nothing(caplog):

@@ -60,7 +60,7 @@ def mixed_classifier() -> MetaLearner:
     def init(key: jax.Array, summary: Summary) -> tuple[Shared, None]:
         shared, _ = learner.init(key, summary)
         size = effects.count(*summary.x_shape, require_classes(summary.num_classes))
-        draws = softmax.matched_draws(jax.random.fold_in(key, 1), size, max(PAIRS, 2 * size))
+        draws = softmax.matched_draws(jax.random.fold_in(key, 1), size, max(PAIRS, size + 16))
         fixed = {"frame": Frame.blank(*summary.x_shape), "draws": draws}
         return shared._replace(frozen=shared.frozen | fixed), None
 
@@ -140,6 +140,7 @@ def _energy(particle: Shared, terms: Terms, weights: jax.Array, summary: Summary
 @parts.precise
 def _adapt(key: jax.Array, particle: Shared, data: Data) -> Posterior:
     frame, draws = particle.frozen["frame"], particle.frozen["draws"]
+    data = parts.thinned(key, data)
     of_rows, _ = logits(particle.params, frame, data.x)
     return Posterior(softmax.posterior(of_rows, data, draws, STEPS), frame, draws)
 

@@ -125,6 +125,7 @@ def _init(key: jax.Array, summary: Summary) -> PyTree:
 
 
 def _adapt(key: jax.Array, particle: Shared, data: Data) -> Posterior:
+    data = parts.thinned(key, data, latest=True)
     params = _shifted(particle.frozen["mixed"], particle.params["shifts"])
     pooled, caution = particle.frozen["pooled"], particle.frozen["caution"]
     trend = caution.trust * jnp.sum(pooled.root * particle.params["trend"], axis=1)

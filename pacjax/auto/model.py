@@ -71,12 +71,11 @@ def mixed_model() -> MetaLearner:
     def regression(params: PyTree, posterior: Posterior, x: jax.Array) -> Regression:
         return gaussian(*predict(params, posterior, x))
 
-    learner = recipe(
-        Base(_init, regression),
-        task_terms=task_terms,
-        objective=_energy,
-        adapt=lambda key, particle, data: adapt(particle.params, particle.frozen["pooled"], data),
-    )
+    def posterior(key: jax.Array, particle: Shared, data: Data) -> Posterior:
+        return adapt(particle.params, particle.frozen["pooled"], parts.thinned(key, data))
+
+    base = Base(_init, regression)
+    learner = recipe(base, task_terms=task_terms, objective=_energy, adapt=posterior)
 
     def init(key: jax.Array, summary: Summary) -> tuple[Shared, None]:
         shared, _ = learner.init(key, summary)

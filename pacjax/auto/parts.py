@@ -1,4 +1,4 @@
-"""What the mixed model's mean, deviations and forecasts are built from.
+"""What the mixed models' means, deviations and forecasts are built from.
 
 Every parameter has a standard normal hyper-prior. The code scales it to what is plausible.
 """
@@ -8,11 +8,30 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from pacjax.core.learner import PyTree
+from pacjax.data import Data
+from pacjax.data.sampling import sample_indices
 
 # Matrix products on accelerators round too coarsely, by default, for the factorisations here.
 precise = jax.default_matmul_precision("highest")
 
+MAX_CONTEXT_ROWS = 2_000
 _MOST_DIRECT_COLUMNS = 3
+
+
+def thinned(key: jax.Array, data: Data, *, latest: bool = False) -> Data:
+    """At most `MAX_CONTEXT_ROWS` of the real rows, drawn at random or else the latest.
+
+    The choice ignores their values, so a posterior given them is as well calibrated as any.
+    """
+    if len(data.y) <= MAX_CONTEXT_ROWS:
+        return data
+    size = jnp.maximum(data.size, MAX_CONTEXT_ROWS)
+    if latest:
+        ranks = size - MAX_CONTEXT_ROWS + jnp.arange(MAX_CONTEXT_ROWS)
+    else:
+        ranks = sample_indices(key, size, MAX_CONTEXT_ROWS)
+    index = jnp.minimum(jnp.searchsorted(jnp.cumsum(data.mask), ranks + 1), len(data.y) - 1)
+    return Data(data.x[index], data.y[index], ranks < data.size)
 
 
 def draw(key: jax.Array, deviations: PyTree) -> PyTree:

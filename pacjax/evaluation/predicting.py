@@ -14,10 +14,13 @@ from pacjax.data.fingerprints import digest
 from pacjax.data.task_set import Rows, require_task_set
 from pacjax.inference.threads import one_blas_thread
 
-MAX_QUERY_BLOCK = 1024
+# The most query rows in a block, which grows with the context so that adapting again costs little.
+QUERY_BLOCKS = 1024, 8192
 MAX_BLOCKS_PER_CALL = 256
 # Roughly the entries of Gram matrices and inputs in one call, for each particle.
 CALL_BUDGET = 2**21
+# However small a task is, each of its rows has features, hidden units or draws.
+LEAST_ROW_COST = 128
 # About as many entries of Gram matrices as are worked through in the time of one compilation.
 MERGE_BUDGET = 2**24
 
@@ -63,12 +66,13 @@ def predict_tasks(
     for group in np.unique(groups[query.sizes > 0]):
         ids = np.flatnonzero((groups == group) & (query.sizes > 0))
         width = max(int(context.sizes[ids].max()), 1)
-        block = min(_power_of_two(query.sizes[ids].mean()), query.largest, MAX_QUERY_BLOCK)
+        most = min(int(np.clip(4 * width, *QUERY_BLOCKS)), query.largest)
+        block = min(_power_of_two(query.sizes[ids].mean()), most)
         # A long query is cut into blocks, each of which adapts again with the task's key.
         counts = -(-query.sizes[ids] // block)
         owners = np.repeat(ids, counts)
         skips = block * (np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts))
-        cost = (width + block) * (width + int(np.prod(query.x.shape[1:])))
+        cost = (width + block) * max(width + int(np.prod(query.x.shape[1:])), LEAST_ROW_COST)
         share = -(-len(owners) // num_devices)
         per_call = num_devices * min(max(CALL_BUDGET // cost, 1), MAX_BLOCKS_PER_CALL, share)
         for start in range(0, len(owners), per_call):

@@ -160,7 +160,7 @@ def _factories() -> dict[str, Callable[..., Any]]:
     """The only things that a file can ask to have called."""
     modules = pacjax.bounds, pacjax.networks, pacjax.base.kernels, pacjax.base, pacjax.meta
     named = {name: getattr(module, name) for module in modules for name in module.__all__}
-    return named | {f.__name__: f for f in (pacjax.auto.mixed_model, pacjax.auto.mixed_forecaster)}
+    return named | {n: getattr(pacjax.auto, n) for n in pacjax.auto.__all__ if n != "fit_auto"}
 
 
 def _name(path: Any) -> str:
