@@ -15,16 +15,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import numpy as np
 import optax
 
 import pacjax
 from benchmarks import waits
+from benchmarks.floors import bare_mlap, floor_seconds, machine_rates, seconds_of
 from benchmarks.report import Row, write_report
 from benchmarks.workloads import BASELINE, LEARNING_RATE, WORKLOADS, Workload, reference_point
 
 # Rounding in float32 leaves errors of about 1e-6.
 TOLERANCE = 1e-4
+BARE = "products and Adam alone"
 Figures = dict[str, float]
 
 
@@ -40,10 +41,14 @@ class Contender:
 
     def take_turn(self, seconds: float) -> None:
         """Time one run of about that length, less a run of one step, which has the same set-up."""
-        set_up = min(_seconds(self._run, 1) for _ in range(2))
-        while (spent := _seconds(self._run, 1 + self._num_steps) - set_up) < seconds / 2:
+        set_up = min(seconds_of(self._run, 1) for _ in range(2))
+        while (spent := seconds_of(self._run, 1 + self._num_steps) - set_up) < seconds / 2:
             self._num_steps = math.ceil(self._num_steps * seconds / max(spent, seconds / 20))
         self._seconds.append(spent / self._num_steps)
+
+    def times_as_long_as(self, other: "Contender") -> list[float]:
+        """The ratio of the two steps in each round of turns."""
+        return [a / b for a, b in zip(self._seconds, other._seconds, strict=True)]
 
     def figures(self) -> Figures:
         """The median step, the range of the turns, and the cost of starting."""
@@ -60,17 +65,23 @@ def compare(workload: Workload, quick: bool, floor: float) -> dict[str, Figures]
         pacjax.fit, jax.random.key(0), workload.learner, tasks, optimizer, progress=False, **sizes
     )
     contenders = {"pacjax": Contender(fit), **dict(_peers(workload, compiled=not quick))}
-    for _ in range(3 if quick else 5):
+    peers = list(contenders)[1:]
+    if workload.family == "mlap":
+        contenders[BARE] = Contender(bare_mlap(workload))
+    rounds, seconds = (3, 0.1) if quick else (11, 0.3) if floor < 5e-3 else (5, 3.0)
+    for _ in range(rounds):
         for contender in contenders.values():
-            contender.take_turn(0.1 if quick else 0.4 if floor < 5e-3 else 4.0)
+            contender.take_turn(seconds)
     found = {name: contender.figures() for name, contender in contenders.items()}
     # It would mostly tell whether torch's cache was warm.
     found.get("torch.compile", {}).pop("first_call_s", None)
+    for name in peers:
+        ratio = statistics.median(contenders[name].times_as_long_as(contenders["pacjax"]))
+        found[name]["speedup" if name == BASELINE else "speedup_other"] = ratio
+    if BARE in contenders and peers:
+        ratios = contenders[BASELINE].times_as_long_as(contenders[BARE])
+        found[BARE]["speedup_ceiling"] = statistics.median(ratios)
     ours = found["pacjax"]["step_ms"]
-    for name in list(found)[1:]:
-        found[name]["speedup" if name == BASELINE else "speedup_other"] = (
-            found[name]["step_ms"] / ours
-        )
     found["pacjax"] |= {"floor_ms": 1e3 * floor, "over_floor": ours / (1e3 * floor)}
     return found
 
@@ -93,37 +104,6 @@ def _peers(workload: Workload, compiled: bool) -> Iterator[tuple[str, Contender]
         peers["blackjax"] = blackjax_training.Training(workload, point)
     for name, peer in peers.items():
         yield name, Contender(peer.run, functools.partial(check, name, peer))
-
-
-def machine_rates() -> Figures:
-    """The best rate of a large matrix product, and of adding to an array too large for a cache."""
-    matrix, long = np.ones((1536, 1536), np.float32), np.ones(2**26, np.float32)
-    on_device, multiply = jax.device_put(matrix), jax.jit(lambda a: a @ a)
-    products = [lambda: matrix @ matrix, lambda: multiply(on_device).block_until_ready()]
-    product = min(_seconds(each) for each in products for _ in range(5))
-    add, held = jax.jit(lambda a: a + 1, donate_argnums=0), [jax.numpy.array(long)]
-    sweep = min(
-        _seconds(lambda: held.append(add(held.pop()).block_until_ready())) for _ in range(5)
-    )
-    return {
-        "gflop_per_s": 2e-9 * len(matrix) ** 3 / product,
-        "gb_per_s": 2e-9 * long.nbytes / sweep,
-    }
-
-
-def floor_seconds(workload: Workload, rates: Figures) -> float:
-    """The longer of a step's matrix products and one pass of Adam over the parameters."""
-    init = pacjax.trainer(workload.learner, optax.identity()).init
-    state = jax.eval_shape(init, jax.random.key(0), workload.tasks())
-    size = sum(4 * a.size for a in jax.tree.leaves((state.shared.params, state.local)))
-    # Adam reads and writes each parameter and its two moments.
-    return 1e-9 * max(workload.flops / rates["gflop_per_s"], 6 * size / rates["gb_per_s"])
-
-
-def _seconds(function: Callable[..., Any], *arguments: Any) -> float:
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
 
 
 def main() -> None:
