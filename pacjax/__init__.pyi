@@ -6,6 +6,7 @@ from . import environments as environments
 from . import inference as inference
 from . import networks as networks
 from . import plots as plots
+from . import tables as tables
 from .auto import fit_auto as fit_auto
 from .certificates import Certificate as Certificate
 from .certificates import certify as certify

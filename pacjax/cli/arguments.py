@@ -5,7 +5,9 @@ import math
 from collections.abc import Callable
 
 import pacjax
-from pacjax.tables.methods import METHODS
+from pacjax.tables.methods import KINDS, METHODS
+
+_TABLE = "a CSV, TSV, Parquet or Excel file; BOOK.xlsx#NAME picks a sheet"
 
 
 def parser() -> argparse.ArgumentParser:
@@ -28,29 +30,33 @@ def parser() -> argparse.ArgumentParser:
     add("--plot", default="pacjax-demo.png", metavar="FILE", help="default: %(default)s")
 
     add = command("fit", "learn a prior from a table of tasks")
-    add("table", metavar="TRAIN.csv")
+    add("table", metavar="TRAIN.csv", help=_TABLE)
     add("--task", required=True, metavar="COL", help="the column that names each row's task")
-    add("--target", required=True, metavar="COL", help="the numeric column to predict")
+    add("--target", required=True, metavar="COL", help="the column to predict")
+    add("--kind", choices=KINDS, help="default: classification for text or boolean targets")
     add("--features", type=_names, metavar="A,B", help="default: all other columns")
+    add("--exclude", type=_names, default=(), metavar="A,B", help="no features, such as row ids")
     add("--categorical", type=_names, default=(), metavar="A,B", help="read these as categories")
     add("--order-by", metavar="COL", help="the time column, if later rows follow from earlier ones")
     methods = ["auto", *METHODS]
     add("--method", choices=methods, default="auto", metavar="NAME", help=", ".join(methods))
     add("--steps", type=_count, metavar="N", help="the most training steps")
     add("--learning-rate", type=_positive, metavar="R", help="Adam's rate")
+    add("--plot", metavar="FILE", help="save a plot of the training history of a named --method")
     add("--out", required=True, metavar="MODEL")
 
-    add = command("predict", "add mean, std and a 95 per cent interval to the query's rows")
+    add = command("predict", "add a mean and interval, or a label and probabilities, to each row")
     add("model", metavar="MODEL")
     add("--context", metavar="SEEN.csv", help="rows with targets, which each task adapts to")
     add("--query", required=True, metavar="NEW.csv", help="the rows to predict")
-    add("--out", required=True, metavar="PREDICTIONS.csv")
+    add("--out", required=True, metavar="PREDICTIONS.csv", help="or .tsv, .xlsx or .parquet")
+    add("--plot", metavar="FILE", help="save a plot of the first tasks' predictions")
 
     evaluate = command("evaluate", "estimate the error and calibration on new tasks")
-    certify = command("certify", "guarantee how often a prediction on a new task is far off")
+    certify = command("certify", "guarantee how often a prediction on a new task is wrong")
     for add, table in ((evaluate, "TEST.csv"), (certify, "HELD_OUT.csv")):
         add("model", metavar="MODEL")
-        add("table", metavar=table)
+        add("table", metavar=table, help=_TABLE)
         add("--shots", type=_count, required=True, metavar="K", help="rows to adapt on, per task")
         add(
             "--order-by",
@@ -59,8 +65,9 @@ def parser() -> argparse.ArgumentParser:
         )
         add("--json", action="store_true", help="print one JSON object")
     evaluate("--plot", metavar="FILE", help="save a calibration plot")
+    certify("--plot", metavar="FILE", help="save a plot of the certificate's terms")
     certify(
-        "--tolerance", type=_positive, required=True, metavar="T", help="the largest error allowed"
+        "--tolerance", type=_positive, metavar="T", help="the largest error allowed in a number"
     )
     certify("--delta", type=float, default=0.05, help="the chance of a false guarantee (0.05)")
     for what in ("names", "rows"):

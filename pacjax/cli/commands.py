@@ -1,80 +1,83 @@
-"""The commands on tables."""
+"""The commands on tables. Each is one call of `pacjax.tables`, with its outputs checked first."""
 
 import json
+import math
 from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
 
-import jax
-
+from pacjax import plots, tables
 from pacjax.cli.demo import demo
-from pacjax.cli.outputs import plotting, require_output, require_plot
-from pacjax.evaluation.plots import plot_calibration
-from pacjax.tables.fitting import TableDivergenceError, fit_table
-from pacjax.tables.model import TableModel
-from pacjax.tables.reading import read_table
-from pacjax.tables.schema import infer_schema
-from pacjax.tables.writing import write_table
+from pacjax.storage.atomic import require_output
+from pacjax.tables.fitting import TableDivergenceError
+from pacjax.tables.pictures import plotting, require_plot
+from pacjax.tables.reading import file_of
+from pacjax.tables.table import counted
 
 
 def fit(args: Namespace) -> None:
     """Learn a prior from a table, and save the model."""
-    require_output(args.out, args.table)
-    table = read_table(args.table, [args.task, args.target, *(args.features or ())])
-    schema = infer_schema(
-        table,
-        args.task,
-        args.target,
-        args.features,
-        order_by=args.order_by,
-        categorical=args.categorical,
-    )
-    given = {"num_steps": args.steps, "learning_rate": args.learning_rate}
-    settings = {name: value for name, value in given.items() if value is not None}
+    require_output(args.out, file_of(args.table))
+    if args.plot:
+        require_plot(args.plot, args.out, file_of(args.table))
+        if args.method in ("auto", "plain-bnn") or args.steps == 0:
+            raise ValueError(
+                f"--plot draws the steps of one training run, and --method {args.method} has none "
+                "to show here. Leave it out, or name a method such as pacoh-gp."
+            )
+    names = "task target features exclude categorical order_by kind method learning_rate seed"
     try:
-        model = fit_table(jax.random.key(args.seed), table, schema, args.method, **settings)
+        model = tables.fit(args.table, num_steps=args.steps, **_flags(args, names))
     except TableDivergenceError as error:
         kept = f"{args.out}.last-finite"
         error.model.save(kept)
         raise FloatingPointError(f"{error} The last finite model is in {kept}.") from None
     model.save(args.out)
+    _plot(args, plots.plot_history, model.history)
     print(f"Saved the model to {args.out}.")
 
 
 def predict(args: Namespace) -> None:
     """Write the query's rows with their predictions."""
-    require_output(args.out, args.model, args.context, args.query)
-    model = TableModel.load(args.model)
-    query = read_table(args.query, model.schema.inputs)
-    context = args.context and read_table(args.context, model.schema.inputs, may_be_empty=True)
-    write_table(args.out, query, model.predict(jax.random.key(args.seed), query, context))
-    print(f"Wrote {len(query.cells):,} predictions to {args.out}.")
+    for output in filter(None, (args.out, args.plot)):
+        require_output(output, args.model)
+    rows = tables.load(args.model).predict(args.query, **_flags(args, "context out plot seed"))
+    print(f"Wrote {counted(len(rows), 'prediction')} to {args.out}.")
 
 
 def evaluate(args: Namespace) -> None:
     """Print the scores on new tasks."""
-    if args.plot:
-        require_plot(args.plot, args.model, args.table)
-    model = TableModel.load(args.model).ordered_by(args.order_by)
-    table = read_table(args.table, model.schema.inputs)
-    metrics = model.evaluate(jax.random.key(args.seed), table, args.shots)
-    print(json.dumps(metrics.to_dict()) if args.json else metrics)
-    if args.plot:
-        with plotting(args.plot) as axes:
-            plot_calibration(axes, metrics)
+    metrics = _load(args).evaluate(args.table, **_flags(args, "shots order_by seed"))
+    _report(args, plots.plot_calibration, metrics)
 
 
 def certify(args: Namespace) -> None:
     """Print a certificate from held-out tasks."""
-    model = TableModel.load(args.model).ordered_by(args.order_by)
-    certificate = model.certify(
-        jax.random.key(args.seed),
-        read_table(args.table, model.schema.inputs),
-        args.shots,
-        tolerance=args.tolerance,
-        delta=args.delta,
-        names_coincide=args.names_coincide,
-        rows_coincide=args.rows_coincide,
-    )
-    print(json.dumps(certificate.to_dict()) if args.json else certificate)
+    names = "shots tolerance delta order_by names_coincide rows_coincide seed"
+    _report(args, plots.plot_certificate, _load(args).certify(args.table, **_flags(args, names)))
+
+
+def _flags(args: Namespace, names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names.split()}
+
+
+def _load(args: Namespace) -> tables.TableModel:
+    if args.plot:
+        require_plot(args.plot, args.model, file_of(args.table))
+    return tables.load(args.model)
+
+
+def _report(args: Namespace, plot: Callable[..., None], result: Any) -> None:
+    # JSON has no infinity, which is the log-likelihood of a label unseen in training.
+    values = {k: None if v == -math.inf else v for k, v in result.to_dict().items()}
+    print(json.dumps(values) if args.json else result)
+    _plot(args, plot, result)
+
+
+def _plot(args: Namespace, plot: Callable[..., None], result: Any) -> None:
+    if args.plot:
+        with plotting(args.plot) as axes:
+            plot(axes, result)
 
 
 COMMANDS = {command.__name__: command for command in (demo, fit, predict, evaluate, certify)}

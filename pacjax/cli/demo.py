@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 import pacjax
-from pacjax.cli.outputs import plotting, require_plot
+from pacjax.tables.pictures import plotting, require_plot
 
 SHOTS = 5
 TRAINING_TASKS = 100
@@ -60,9 +60,9 @@ def _plot(
             for i, (axes, task) in enumerate(zip(row, tasks, strict=True)):
                 x, y, _ = task.data
                 context = pacjax.Data(x[:SHOTS], y[:SHOTS])
+                query = pacjax.Data(x[SHOTS:], y[SHOTS:])
                 prediction = learner.predict(learner.adapt(key, shared, context), grid)
-                pacjax.plots.plot_prediction(axes, grid, prediction, context)
-                axes.scatter(x[SHOTS:], y[SHOTS:], s=6, color="grey", label="rows not seen")
+                pacjax.plots.plot_prediction(axes, grid, prediction, context, query=query)
                 axes.set(title=f"New task {i + 1}, {name}", xlabel="x")
             row[0].set(ylabel="y")
         panels[0, 0].legend(loc="upper left")

@@ -83,6 +83,8 @@ def rebuild(config: Any, factories: Mapping[str, Callable[..., Any]]) -> Any:
     if "function" in config:
         return functools.partial(factory, **arguments) if arguments else factory
     bound = inspect.signature(factory).bind_partial()
+    if unknown := sorted(arguments.keys() - bound.signature.parameters.keys()):
+        raise ValueError(f"In this version, `{name}` has no `{unknown[0]}`. Upgrade pacjax.")
     bound.arguments.update(arguments)
     return factory(*bound.args, **bound.kwargs)
 

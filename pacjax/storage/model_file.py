@@ -19,12 +19,12 @@ import pacjax.networks
 from pacjax.core.config import first_difference, rebuild
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import Summary, TaskSet, summarize
-from pacjax.storage.atomic import write_atomically
+from pacjax.storage.atomic import Path, write_atomically
 from pacjax.training import State
 
 FORMAT_VERSION = 1
-
-Path = str | os.PathLike[str]
+# How every file goes on after the eight bytes that give its header's length.
+_OPENING = b'{"__metadata__":{"format":"pacjax-model"'
 
 
 class Contents(NamedTuple):
@@ -105,7 +105,7 @@ def write(path: Path, contents: Contents) -> None:
         "header": header,
         "sha256": _digest(arrays, header),
     }
-    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+    write_atomically(path, _sorted(safetensors.numpy.save(arrays, metadata)))
 
 
 def read(path: Path) -> Contents:
@@ -117,15 +117,29 @@ def read(path: Path) -> Contents:
             metadata = file.metadata() or {}
             _require_readable(path, metadata)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise ValueError(
-            f"{path} is not a whole pacjax model ({error}). Check the path, or copy it again."
-        ) from None
+    except (safetensors.SafetensorError, TypeError):
+        raise ValueError(_why_unreadable(path)) from None
     if metadata.get("sha256") != _digest(arrays, metadata.get("header", "")):
         raise ValueError(
             f"{path} is damaged: its checksum does not match. Copy it again, or refit."
         )
     return Contents(arrays, json.loads(metadata["header"]))
+
+
+def _sorted(content: bytes) -> bytes:
+    """The same file with its keys in order, so that equal models give equal bytes."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    keys = json.loads(content[8:end])
+    text = json.dumps(keys, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
+    return content[:8] + text.ljust(end - 8) + content[end:]
+
+
+def _why_unreadable(path: Path) -> str:
+    with open(path, "rb") as file:
+        opening = file.read(8 + len(_OPENING))[8:]
+    if _OPENING.startswith(opening):
+        return f"{path} is not a whole pacjax model: it is truncated or damaged. Copy it again."
+    return f"{path} is not a pacjax model. Give the file that `pacjax fit` or `save` wrote."
 
 
 def _require_readable(path: Path, metadata: Mapping[str, str]) -> None:
@@ -170,5 +184,6 @@ def _name(path: Any) -> str:
 def _digest(arrays: Mapping[str, np.ndarray], header: str) -> str:
     digest = hashlib.sha256(header.encode())
     for name in sorted(arrays):
-        digest.update(name.encode() + arrays[name].tobytes())
+        array = arrays[name]
+        digest.update(f"{name} {array.dtype.name} {array.shape}".encode() + array.tobytes())
     return digest.hexdigest()

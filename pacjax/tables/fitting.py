@@ -2,22 +2,28 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from typing import Any, cast
 
 import jax
 import numpy as np
 import optax
 
+import pacjax.training
 from pacjax.auto import fit_auto
 from pacjax.core.learner import MetaLearner
 from pacjax.data import TaskSet, split_tasks
+from pacjax.data.checks import require_count, require_positive
 from pacjax.storage.model_file import row_format
+from pacjax.tables.episodes import rows_of
+from pacjax.tables.inferring import infer_schema
 from pacjax.tables.methods import METHODS, Method
 from pacjax.tables.model import TableModel
-from pacjax.tables.reading import Table
+from pacjax.tables.reading import Source, file_of, read_table
 from pacjax.tables.schema import Schema
 from pacjax.tables.seen import Seen
-from pacjax.training import DivergenceError, State, fit
+from pacjax.tables.table import counted, suggestion
+from pacjax.training import DivergenceError, History, State
 
 MIN_TASKS_TO_VALIDATE = 8
 MAX_VALIDATION_TASKS = 200
@@ -36,44 +42,111 @@ class TableDivergenceError(FloatingPointError):
         self.model = model
 
 
-def fit_table(
-    key: jax.Array, table: Table, schema: Schema, method: str = "auto", **settings: Any
+def fit(
+    table: Source,
+    *,
+    task: str,
+    target: str,
+    features: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    order_by: str | None = None,
+    kind: str | None = None,
+    method: str = "auto",
+    num_steps: int | None = None,
+    learning_rate: float | None = None,
+    seed: int = 0,
 ) -> TableModel:
-    """Train a named method on a table's tasks. `settings` are `num_steps` and `learning_rate`."""
-    grouped = schema.group(table)
-    tasks, ordered = TaskSet(grouped.rows), schema.order_by is not None
-    if len(tasks) < 2:
+    """Learn a prior from a table of tasks, as `pacjax fit` does.
+
+    How each column was read is logged to the logger "pacjax", and shown by `print(model)`.
+
+    Args:
+        table: A DataFrame, or the path of a CSV, TSV, Parquet or Excel file.
+        task: The column that names each row's task.
+        target: The column to predict.
+        features: The columns to predict it from; by default all others.
+        exclude: Columns that are no features, such as row ids.
+        categorical: Columns to read as categories, although they hold numbers or dates.
+        order_by: The time column, if later rows of a task will be predicted from earlier ones.
+        kind: "regression" or "classification". By default, a target of text, booleans or
+            categorical type makes a classifier.
+        method: "auto", or a name that `pacjax fit --help` lists.
+        num_steps, learning_rate: Adam's, in place of the method's own.
+        seed: Decides every random draw.
+
+    Raises:
+        ValueError: Naming the place in the table that is wrong or ambiguous.
+        FloatingPointError: If training diverges. Its `model` is the last finite one.
+    """
+    if method != "auto" and method not in METHODS:
+        raise ValueError(f"There is no method {method!r}. {suggestion(method, ['auto', *METHODS])}")
+    require_count(0, num_steps=num_steps, seed=seed)
+    require_positive(**({} if learning_rate is None else {"learning_rate": learning_rate}))
+    given = {"num_steps": num_steps, "learning_rate": learning_rate}
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    features = None if features is None else _names(features)
+    cells = read_table(table, [task, target, *(features or ())])
+    schema = infer_schema(
+        cells,
+        task,
+        target,
+        features,
+        exclude=_names(exclude),
+        categorical=_names(categorical),
+        order_by=order_by,
+        kind=kind,
+    )
+    _require_suited(method, schema)
+    grouped = schema.group(cells)
+    if len(grouped.names) < 2:
         raise ValueError(
             f"Column {schema.task!r} names only one task, and a prior is learned from several. "
             "Check --task."
         )
-    log.info(f"{table.source}: {len(table.cells):,} rows in {len(tasks):,} tasks.")
-    for column in schema.features:
-        log.info(f"  {column}")
+    log.info(f"{cells.source}: {len(grouped.y):,} rows in {len(grouped.names):,} tasks.\n{schema}")
+    # The text can take more memory than all of training.
+    del cells
+    tasks, seen = TaskSet(rows_of(grouped), None, schema.num_classes), Seen.of(grouped)
 
-    def model(learner: MetaLearner, state: State) -> TableModel:
+    def model(learner: MetaLearner, state: State, history: History | None = None) -> TableModel:
         rows = row_format(state.summary)
-        return TableModel(learner, state.shared, rows, schema, Seen.of(grouped))
+        return TableModel(learner, state.shared, rows, schema, seen, history, file_of(table))
 
+    key, ordered = jax.random.key(seed), schema.order_by is not None
     try:
         if method == "auto":
-            return model(*fit_auto(key, tasks, ordered=ordered, **settings))
-        return model(*_fit_method(key, tasks, ordered, METHODS[method]._replace(**settings)))
+            return model(*fit_auto(key, tasks, kind=schema.kind, ordered=ordered, **settings))
+        chosen = METHODS[method]._replace(**settings)
+        return model(*_fit_method(key, tasks, schema.kind, ordered, chosen))
     except DivergenceError as error:
-        last = model(cast(MetaLearner, error.learner), error.state)
+        last = model(cast(MetaLearner, error.learner), error.state, error.history)
         raise TableDivergenceError(error.step, last) from None
 
 
+def _names(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _require_suited(method: str, schema: Schema) -> None:
+    if schema.num_classes and method != "auto" and not METHODS[method].classifies:
+        able = ", ".join(name for name, other in METHODS.items() if other.classifies)
+        raise ValueError(
+            f"--method {method} predicts numbers only, and the target {schema.target.name!r} has "
+            f"{schema.num_classes} classes. Choose one that classifies: auto, {able}."
+        )
+
+
 def _fit_method(
-    key: jax.Array, tasks: TaskSet, ordered: bool, method: Method
-) -> tuple[MetaLearner, State]:
+    key: jax.Array, tasks: TaskSet, kind: str, ordered: bool, method: Method
+) -> tuple[MetaLearner, State, History]:
     """Train on most of the tasks, and stop early on the others."""
     choice_key, split_key, fit_key = jax.random.split(key, 3)
     if ordered:
         tasks = split_tasks(split_key, tasks, None, ordered=True)
     training, validation = _hold_out(choice_key, tasks)
-    learner = method.learner()
-    state, _ = fit(
+    learner = method.learner(kind)
+    state, history = pacjax.training.fit(
         fit_key,
         learner,
         training,
@@ -84,8 +157,8 @@ def _fit_method(
         validation=validation,
     )
     chosen = f", the best on {len(validation)} validation tasks" if validation else ""
-    log.info(f"Trained on {len(training):,} tasks. Kept step {int(state.step):,}{chosen}.")
-    return learner, state
+    log.info(f"Trained on {counted(len(training), 'task')}. Kept step {int(state.step):,}{chosen}.")
+    return learner, state, history
 
 
 def _hold_out(key: jax.Array, tasks: TaskSet) -> tuple[TaskSet, TaskSet | None]:
@@ -94,7 +167,7 @@ def _hold_out(key: jax.Array, tasks: TaskSet) -> tuple[TaskSet, TaskSet | None]:
     if len(candidates) < MIN_TASKS_TO_VALIDATE:
         log.warning(
             f"Under {MIN_TASKS_TO_VALIDATE} tasks have two rows or more, so none is held out to "
-            "stop training early. Intervals may be too narrow: check them with `pacjax evaluate`."
+            "stop training early. Predictions may be overconfident: check with `pacjax evaluate`."
         )
         return tasks, None
     count = min(round(len(candidates) / 5), MAX_VALIDATION_TASKS)

@@ -6,160 +6,223 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
-from pacjax.certificates import Certificate, certify, losses
+from pacjax.certificates import Certificate, certify, losses, wording
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
-from pacjax.data.task_set import Rows
+from pacjax.data.checks import require_count, require_probability
 from pacjax.evaluation import Metrics, evaluate, predict_tasks
 from pacjax.storage import model_file
-from pacjax.tables.reading import Table, fold, listed
+from pacjax.storage.atomic import Path, require_output
+from pacjax.tables import episodes, pictures, predictions, writing
+from pacjax.tables.reading import Source, file_of, read_table
 from pacjax.tables.schema import Grouped, Schema
 from pacjax.tables.seen import Seen
-
-MAX_CONTEXT_ROWS = 2_000
+from pacjax.tables.table import counted, listed
+from pacjax.training import History
 
 log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TableModel:
-    """What `pacjax fit` saves, and the other commands use."""
+    """A model of a table, from `pacjax.tables.fit` or `pacjax.tables.load`.
 
-    learner: MetaLearner
-    shared: Shared
-    row_format: dict[str, Any]
-    schema: Schema
-    seen: Seen
+    Wherever a method takes a table, it takes a DataFrame or a file's path. `print(model)` shows how
+    the model reads each column.
 
-    @classmethod
-    def load(cls, path: model_file.Path) -> "TableModel":
-        """Read a model that was fitted to a table."""
-        contents = model_file.read(path)
-        if "table" not in contents.header:
-            raise ValueError(
-                f"{path} was saved from arrays and knows no column names. Open it with "
-                "pacjax.load, or make a model with `pacjax fit`."
-            )
-        seen = Seen(*(contents.arrays[f"table/{name}"] for name in Seen._fields))
-        schema = Schema.from_dict(contents.header["table"])
-        return cls(*model_file.unpack(contents), contents.header["rows"], schema, seen)
+    Attributes:
+        history: Of the training run, for `pacjax.plots.plot_history`. It is None for the method
+            "auto", which trains in several rounds, and for a loaded model.
+    """
 
-    def save(self, path: model_file.Path) -> None:
-        """Write one file, atomically."""
-        contents = model_file.pack(self.learner, self.shared, self.row_format)
-        contents.header["table"] = dataclasses.asdict(self.schema)
-        contents.arrays.update({f"table/{name}": a for name, a in self.seen._asdict().items()})
-        model_file.write(path, contents)
+    _learner: MetaLearner
+    _shared: Shared
+    _row_format: dict[str, Any]
+    _schema: Schema
+    _seen: Seen
+    history: History | None = None
+    _training_file: str | None = None
 
-    def predict(self, key: jax.Array, query: Table, context: Table | None) -> dict[str, np.ndarray]:
-        """`mean`, `std` and a 95% interval for each query row, given its task's context."""
-        new = self.schema.group(query, targets=False)
-        context = self._relevant(context, new.names) if context else None
-        if context is None or context.cells.empty:
-            known = new.rows.keep(np.zeros(len(new.places), bool))
-        else:
-            known = self._context_of(new.names, self.schema.group(context))
-        if (unknown := known.sizes == 0).any():
-            log.info(
-                f"{unknown.sum():,} of {len(unknown):,} tasks have no context rows, and get the "
-                f"prior's prediction: {listed(new.names[unknown])}."
-            )
-        prediction = predict_tasks(key, self.learner, self.shared, TaskSet(known, new.rows))
-        order = np.argsort(new.places)
-        mean, std, lower, upper = (
-            np.asarray(values, np.float64)[order]
-            for values in (prediction.mean, prediction.std, *prediction.interval(0.95))
-        )
-        centre = self.schema.target.centre
-        return {"mean": mean + centre, "std": std, "lower": lower + centre, "upper": upper + centre}
+    def predict(
+        self,
+        query: Source,
+        *,
+        context: Source | None = None,
+        out: Path | None = None,
+        plot: Path | None = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Adapt to each task's rows in the context, and predict its rows in the query.
 
-    def evaluate(self, key: jax.Array, table: Table, shots: int) -> Metrics:
-        """Adapt to `shots` rows of each task and score the rest."""
-        grouped = self._group(table, shots)
-        if (known := self.seen.same_rows(Seen.of(grouped))).any():
+        Args:
+            context: Rows with targets. A task that has none gets the prior's prediction.
+            out: A CSV, TSV, Parquet or Excel file to write the result to.
+            plot: A picture to draw the first tasks' predictions in.
+
+        Returns:
+            The query's rows in their order, with `mean`, `std`, and `lower` and `upper` of a 95%
+            interval. A classifier adds `label`, and `prob_<class>` for each class.
+        """
+        schema, key = self._schema, _key(seed)
+        inputs = file_of(query), file_of(context), self._training_file
+        if out is not None:
+            writing.require_table_output(out, *inputs)
+        if plot is not None:
+            pictures.require_plot(plot, out, *inputs)
+        table = read_table(query, schema.inputs, role="query")
+        grouped, known = schema.group_query(table), None
+        if context is not None:
+            expected = [*schema.inputs, schema.target.name]
+            known = read_table(context, expected, role="context", may_be_empty=True)
+        tasks = episodes.with_context(key, schema, grouped, known)
+        prediction = predict_tasks(key, self._learner, self._shared, tasks)
+        added = predictions.as_columns(schema, prediction, np.argsort(grouped.places))
+        typed = predictions.joined(predictions.typed_cells(schema, table), added)
+        if plot is not None:
+            pictures.plot_tasks(plot, schema, grouped.names, tasks, prediction)
+        if out is not None:
+            verbatim = predictions.joined(table.cells, added)
+            writing.write_table(out, verbatim if writing.is_text(out) else typed)
+        if isinstance(query, pd.DataFrame):
+            return predictions.joined(query.iloc[table.cells.index], added)
+        return typed.reset_index(drop=True)
+
+    def evaluate(
+        self, table: Source, *, shots: int, order_by: str | None = None, seed: int = 0
+    ) -> Metrics:
+        """Adapt to `shots` rows of each task, and score the rest.
+
+        Args:
+            order_by: Adapt to the first rows by this column, not to rows drawn from `seed`. The
+                default is the one given to `fit`.
+        """
+        key = _key(seed)
+        _, grouped, tasks = self._split(key, table, shots, order_by)
+        if (known := self._seen.same_rows(Seen.of(grouped))).any():
             log.warning(
                 f"The model was fitted on {known.sum():,} of these tasks, so the scores flatter it."
             )
-        tasks, ordered = TaskSet(grouped.rows), self.schema.order_by is not None
-        return evaluate(key, self.learner, self.shared, tasks, shots, ordered=ordered)
+        metrics = evaluate(key, self._learner, self._shared, tasks)
+        return dataclasses.replace(metrics, num_left_out=_num_left_out(grouped, tasks))
 
     def certify(
         self,
-        key: jax.Array,
-        table: Table,
-        shots: int,
+        table: Source,
         *,
-        tolerance: float,
-        delta: float,
+        shots: int,
+        tolerance: float | None = None,
+        delta: float = 0.05,
+        order_by: str | None = None,
         names_coincide: bool = False,
         rows_coincide: bool = False,
+        seed: int = 0,
     ) -> Certificate:
-        """Bound the chance of an error above `tolerance`, from tasks that the model never saw."""
-        grouped = self._group(table, shots)
+        """Bound the chance of a wrong prediction on a new task, from tasks that `fit` never saw.
+
+        Args:
+            shots, order_by: See `evaluate`.
+            tolerance: The error above which a number is wrong. A classifier takes none.
+            delta: The probability that the certificate is false.
+            names_coincide, rows_coincide: State that tasks with the names, or the rows, of
+                training tasks are nevertheless different tasks.
+        """
+        key, loss = _key(seed), self._loss(tolerance)
+        require_probability(delta=delta)
+        schema, grouped, tasks = self._split(key, table, shots, order_by)
+        self._require_unseen(grouped, file_of(table), names_coincide, rows_coincide)
+        certificate = certify(
+            key, self._learner, self._shared, tasks, loss=loss, delta=delta, assume_unseen=True
+        )
+        new_task = wording.new_task(tasks, shots, schema.order_by is not None)
+        covered, details = "", {}
+        if grouped.rows_left_out:
+            needed = " and ".join(map(repr, filter(None, [schema.target.name, schema.order_by])))
+            left_out = counted(grouped.rows_left_out, "row")
+            covered = f" counting only rows with {needed} filled in ({left_out} left out),"
+            details = {"rows_left_out": float(grouped.rows_left_out)}
+        return dataclasses.replace(
+            certificate,
+            quantity=f"{loss.description}, {new_task},{covered}",
+            details=certificate.details | details,
+            num_left_out=_num_left_out(grouped, tasks),
+        )
+
+    def save(self, path: Path) -> None:
+        """Write one file, atomically."""
+        require_output(path, self._training_file)
+        contents = model_file.pack(self._learner, self._shared, self._row_format)
+        contents.header["table"] = dataclasses.asdict(self._schema)
+        contents.arrays.update({f"table/{name}": a for name, a in self._seen._asdict().items()})
+        model_file.write(path, contents)
+
+    def __repr__(self) -> str:
+        return f"A model of {counted(len(self._seen.names), 'task')}:\n{self._schema}"
+
+    def _split(
+        self, key: jax.Array, source: Source, shots: int, order_by: str | None
+    ) -> tuple[Schema, Grouped, TaskSet]:
+        require_count(0, shots=shots)
+        if shots > episodes.MAX_CONTEXT_ROWS:
+            raise ValueError(
+                f"--shots {shots} is over the limit of {episodes.MAX_CONTEXT_ROWS:,}. Lower it."
+            )
+        schema = dataclasses.replace(self._schema, order_by=order_by or self._schema.order_by)
+        table = read_table(source, [*schema.inputs, schema.target.name])
+        grouped = schema.group(table)
+        return schema, grouped, episodes.split(key, schema, table, grouped, shots)
+
+    def _loss(self, tolerance: float | None) -> losses.Loss:
+        target = self._schema.target.name
+        if self._schema.num_classes:
+            if tolerance is not None:
+                raise ValueError(
+                    f"The model classifies {target!r}, and a label is right or wrong. Leave out "
+                    "--tolerance."
+                )
+            return losses.zero_one()
+        if tolerance is None:
+            raise ValueError(
+                f"Pass --tolerance: the largest error in {target!r} that still counts as right."
+            )
+        return losses.tolerance(tolerance)
+
+    def _require_unseen(
+        self, grouped: Grouped, file: str | None, names_coincide: bool, rows_coincide: bool
+    ) -> None:
         new = Seen.of(grouped)
         for what, waived, same in (
-            ("rows", rows_coincide, self.seen.same_rows),
-            ("names", names_coincide, self.seen.same_names),
+            ("rows", rows_coincide, self._seen.same_rows),
+            ("names", names_coincide, self._seen.same_names),
         ):
             if not waived and (known := same(new)).any():
                 raise ValueError(
-                    f"{known.sum():,} of the {len(known):,} tasks in {table.source} have the "
-                    f"{what} of tasks that the model was trained or validated on "
+                    f"{known.sum():,} of the {len(known):,} tasks in {file or 'the table'} have "
+                    f"the {what} of tasks that the model was trained or validated on "
                     f"({listed(grouped.names[known])}), so they prove nothing about new ones. "
                     f"Certify on tasks kept out of fit or, if the equal {what} are a coincidence, "
                     f"pass --{what}-coincide."
                 )
-        return certify(
-            key,
-            self.learner,
-            self.shared,
-            TaskSet(grouped.rows),
-            shots,
-            loss=losses.tolerance(tolerance),
-            delta=delta,
-            ordered=self.schema.order_by is not None,
-            assume_unseen=True,
+
+
+def load(path: Path) -> TableModel:
+    """Read a model that `pacjax fit` or `TableModel.save` wrote."""
+    contents = model_file.read(path)
+    if "table" not in contents.header:
+        raise ValueError(
+            f"{path} was saved from arrays and knows no column names. Open it with pacjax.load, or "
+            "make a model with `pacjax fit`."
         )
+    seen = Seen(*(contents.arrays[f"table/{name}"] for name in Seen._fields))
+    schema = Schema.from_dict(contents.header["table"])
+    return TableModel(*model_file.unpack(contents), contents.header["rows"], schema, seen)
 
-    def ordered_by(self, column: str | None) -> "TableModel":
-        """The same model with another time column; None keeps the one from training."""
-        schema = dataclasses.replace(self.schema, order_by=column or self.schema.order_by)
-        return dataclasses.replace(self, schema=schema)
 
-    def _group(self, table: Table, shots: int) -> Grouped:
-        if shots > MAX_CONTEXT_ROWS:
-            raise ValueError(
-                f"--shots {shots} is over the limit of {MAX_CONTEXT_ROWS:,}. Lower it."
-            )
-        return self.schema.group(table)
+def _key(seed: int) -> jax.Array:
+    require_count(0, seed=seed)
+    return jax.random.key(seed)
 
-    def _relevant(self, context: Table, names: np.ndarray) -> Table:
-        """The context's rows of the named tasks."""
-        tasks, wanted = context.column(self.schema.task), set(names)
-        present = set(tasks)
-        unused = {fold(name): name for name in present - wanted}
-        for name in sorted(wanted - present):
-            if fold(name) in unused:
-                raise ValueError(
-                    f"The query has a task {name!r} and the context has {unused[fold(name)]!r}. "
-                    "Spell them alike if they are one task, or rename one if not."
-                )
-        # A row that names no task stays, to be refused.
-        return dataclasses.replace(context, cells=context.cells[tasks.isin([*wanted, ""])])
 
-    def _context_of(self, names: np.ndarray, context: Grouped) -> Rows:
-        """The context rows of each of the sorted names, at most `MAX_CONTEXT_ROWS` of them."""
-        sizes = np.zeros(len(names), int)
-        sizes[np.searchsorted(names, context.names)] = context.rows.sizes
-        rows = Rows.from_sizes(context.rows.x, context.rows.y, sizes)
-        if rows.largest <= MAX_CONTEXT_ROWS:
-            return rows
-        size, position = sizes[rows.owners], rows.positions
-        latest = self.schema.order_by is not None
-        log.warning(
-            f"{listed(names[sizes > MAX_CONTEXT_ROWS])}: only {MAX_CONTEXT_ROWS:,} context rows "
-            f"are used, {'the latest' if latest else 'evenly spaced'}."
-        )
-        spaced = position * MAX_CONTEXT_ROWS % size < MAX_CONTEXT_ROWS
-        return rows.keep(position >= size - MAX_CONTEXT_ROWS if latest else spaced)
+def _num_left_out(grouped: Grouped, tasks: TaskSet) -> int:
+    return grouped.tasks_left_out + len(grouped.names) - len(tasks)

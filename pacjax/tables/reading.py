@@ -1,133 +1,110 @@
-"""From a delimited text file, as people save it, to a table of text cells."""
+"""From a file or a DataFrame to a `Table`."""
 
-import csv
 import dataclasses
-import difflib
-import itertools
 import os
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from pacjax.tables import excel
+from pacjax.tables.delimited import read_delimited
+from pacjax.tables.table import Table, as_text, require_size, spell, visible
 
 MAX_BYTES = 10**9
-MAX_ROWS = 5_000_000
-MAX_COLUMNS = 2_000
-MAX_TITLE_LINES = 50
-SEPARATORS = ",;\t|"
+PARQUET_SUFFIXES = ".parquet", ".pq"
 
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Table:
-    """Text cells under a header.
-
-    Attributes:
-        source: The file's name, for messages.
-        cells: Labelled by the header's names, and indexed by line number.
-        separator: What stood between the cells.
-    """
-
-    source: str
-    cells: pd.DataFrame
-    separator: str
-
-    def find(self, name: str) -> str:
-        """The header's spelling of a column's name, whatever its case and spacing."""
-        header = list(self.cells.columns)
-        same = [h for h in header if h == name] or [h for h in header if fold(h) == fold(name)]
-        if len(same) == 1:
-            return same[0]
-        if same:
-            raise ValueError(f"{self.source} has {len(same)} columns named {name!r}. Rename one.")
-        by_fold = {fold(h): h for h in header}
-        near = difflib.get_close_matches(fold(name), by_fold, n=1)
-        hint = f"Did you mean {by_fold[near[0]]!r}?" if near else f"It has {listed(header)}."
-        raise ValueError(f"{self.source} has no column {name!r}. {hint}")
-
-    def column(self, name: str) -> pd.Series:
-        """A column's cells, without the spaces around them."""
-        return self.cells[self.find(name)].str.strip()
-
-
-class CellError(ValueError):
-    """A fault in the first of the marked cells. Whoever knows the file and task adds them."""
-
-    def __init__(self, cells: pd.Series, marked: np.ndarray | pd.Series, problem: str) -> None:
-        self.line = cells.index[np.argmax(marked)]
-        others = int(np.sum(marked)) - 1
-        more = f" (and {others:,} more)" if others else ""
-        super().__init__(f"column {cells.name!r}: {cells[self.line][:60]!r}{more} {problem}")
+Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 
 def read_table(
-    path: str | os.PathLike[str], expected: Sequence[str], *, may_be_empty: bool = False
+    source: Source, expected: Sequence[str], *, role: str = "table", may_be_empty: bool = False
 ) -> Table:
-    """Read a UTF-8 table. Its header is the line that best holds the `expected` column names."""
-    source = os.fspath(path)
-    if os.path.getsize(path) > MAX_BYTES:
-        raise ValueError(f"{source} is over the limit of 1 GB. Keep fewer rows or columns.")
-    try:
-        with open(path, encoding="utf-8-sig", newline="") as file:
-            # An accent can be stored in two ways, which would make two categories of one.
-            table = _parse((unicodedata.normalize("NFC", line) for line in file), source, expected)
-    except UnicodeDecodeError:
-        raise ValueError(f'{source} is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    if not (len(table.cells) or may_be_empty):
-        raise ValueError(f"{source} has no rows under its header. Add at least one.")
+    """Read a frame, or a file in the format that its name ends in.
+
+    Args:
+        expected: Names of columns, by which the header, and the sheet, are recognised.
+        role: What messages call a frame.
+    """
+    if isinstance(source, pd.DataFrame):
+        table = _of_frame(source, f"The {role}")
+    elif isinstance(source, str | os.PathLike):
+        table = _of_file(os.fspath(source), [str(name) for name in expected])
+    else:
+        raise TypeError(f"The {role} is a {type(source).__name__}. Pass a DataFrame or a path.")
+    require_size(table.source, *table.cells.shape)
+    table = _without_blanks(table)
+    if not (len(table) or may_be_empty):
+        raise ValueError(f"{table.source} has no rows under its header. Add at least one.")
     return table
 
 
-def fold(name: str) -> str:
-    """A name without differences of case or spacing."""
-    return " ".join(name.replace("_", " ").casefold().split())
+def file_of(source: Source | None) -> str | None:
+    """The file that a table is read from, if any."""
+    return _split_sheet(os.fspath(source))[0] if isinstance(source, str | os.PathLike) else None
 
 
-def listed(names: Iterable[str], most: int = 8) -> str:
-    """The first few names, quoted."""
-    names = list(names)
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(name[:40]) for name in names[:most]) + more
+def suffix_of(path: str | os.PathLike[str]) -> str:
+    """The ending that decides a file's format."""
+    return Path(path).suffix.lower()
 
 
-def _parse(file: Iterator[str], source: str, expected: Sequence[str]) -> Table:
-    top = list(itertools.islice(file, MAX_TITLE_LINES))
-    if not "".join(top).strip():
-        raise ValueError(f"{source} is empty. It needs a header and at least one row.")
-    rows, lines, line = [], [], 1
-    try:
-        skipped, separator = _find_header(top, expected)
-        text = itertools.chain(top[skipped:], file)
-        reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-        header = [name.strip() for name in next(reader)]
-        if len(header) > MAX_COLUMNS:
-            raise ValueError(f"{source} is over the limit of {MAX_COLUMNS:,} columns. Drop some.")
-        line = skipped + reader.line_num + 1
-        for row in reader:
-            if "".join(row[len(header) :]).strip():
-                raise ValueError(
-                    f"{source}, line {line}: {len(row)} cells under a header of {len(header)}. "
-                    f"Put quotes around any cell that contains {separator!r}."
-                )
-            if "".join(row).strip():
-                rows.append(row[: len(header)] + [""] * (len(header) - len(row)))
-                lines.append(line)
-            if len(rows) > MAX_ROWS:
-                raise ValueError(f"{source} is over the limit of {MAX_ROWS:,} rows. Keep fewer.")
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"{source}, line {line}: {error}. Check its quotation marks.") from None
-    cells = pd.DataFrame(rows, index=lines, columns=header, dtype=object)
-    # Spreadsheets leave blank columns behind.
-    used = [bool(name or "".join(cells.iloc[:, i]).strip()) for i, name in enumerate(header)]
-    return Table(source, cells.loc[:, used], separator)
+def _split_sheet(name: str) -> tuple[str, str | None]:
+    for i in (i for i, character in enumerate(name) if character == "#"):
+        if suffix_of(name[:i]) in excel.SUFFIXES:
+            return name[:i], name[i + 1 :]
+    return name, None
 
 
-def _find_header(lines: list[str], expected: Sequence[str]) -> tuple[int, str]:
-    wanted = {fold(name) for name in expected}
+def _of_file(name: str, expected: Sequence[str]) -> Table:
+    path, sheet = _split_sheet(name)
+    if os.path.getsize(path) > MAX_BYTES:
+        raise ValueError(f"{path} is over the limit of 1 GB. Keep fewer rows or columns.")
+    if suffix_of(path) in excel.SUFFIXES:
+        return excel.read_excel(path, sheet, expected)
+    if suffix_of(path) in PARQUET_SUFFIXES:
+        return _of_parquet(path)
+    return read_delimited(path, expected)
 
-    def score(choice: tuple[int, str]) -> tuple[int, int]:
-        cells = next(csv.reader([lines[choice[0]]], delimiter=choice[1], skipinitialspace=True), [])
-        return len(wanted & {fold(cell) for cell in cells}), len(cells)
 
-    return max(itertools.product(range(len(lines)), SEPARATORS), key=score)
+def _of_parquet(path: str) -> Table:
+    with open(path, "rb") as file:
+        try:
+            metadata = pyarrow.parquet.read_metadata(file)
+            require_size(path, metadata.num_rows, metadata.num_columns)
+            # Nullable types, or else one gap would turn a column of long ids into rounded floats.
+            frame = pd.read_parquet(file, dtype_backend="numpy_nullable")
+        except (pa.ArrowException, OSError) as error:
+            cause = " ".join(str(error).split())
+            raise ValueError(
+                f"{path} cannot be read as Parquet ({cause}). Copy it again."
+            ) from None
+    return _of_frame(frame, path)
+
+
+def _of_frame(frame: pd.DataFrame, source: str) -> Table:
+    """A named index counts as columns."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    cells = (frame.reset_index(named) if named else frame).reset_index(drop=True)
+    return Table(source, cells.set_axis([*map(spell, cells.columns)], axis=1), "position")
+
+
+def _without_blanks(table: Table) -> Table:
+    """Spreadsheets leave empty rows, and empty columns without a name, behind."""
+    header = [visible(name) for name in table.cells.columns]
+    columns = [column for _, column in table.cells.items()]
+    used = [bool(name) or not _blank(c).all() for name, c in zip(header, columns, strict=True)]
+    empty = np.ones(len(table), bool)
+    for column in columns:
+        empty[empty] = _blank(column[empty])
+    cells = table.cells.set_axis(header, axis=1).loc[:, used]
+    return dataclasses.replace(table, cells=cells).keep(~empty)
+
+
+def _blank(cells: pd.Series) -> np.ndarray:
+    blank = cells.isna() if cells.dtype.kind != "O" else as_text(cells).str.strip() == ""
+    return blank.to_numpy(bool)

@@ -1,100 +1,41 @@
-"""How a table's columns become a learner's inputs and targets. A saved model remembers it."""
+"""How a table becomes a learner's tasks. A saved model remembers it."""
 
 import contextlib
 import dataclasses
-import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pacjax.data.task_set import Rows
-from pacjax.tables.reading import CellError, Table, fold, listed
-from pacjax.tables.values import guess_kind, require_filled, to_days, to_numbers
+from pacjax.tables.columns import Column, missing_cells
+from pacjax.tables.table import CellError, Table, fold
+from pacjax.tables.values import guess_kind
 
-MAX_CATEGORIES = 1_000
 MAX_INPUTS = 2_000
 MAX_VALUES = 250_000_000
 
 log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Column:
-    """One column's encoding.
-
-    Attributes:
-        kind: "number", "date" or "text".
-        centre: Subtracted in float64, so that a large offset costs the learner no precision.
-        spread: The range of the training values, or zero if they differ by rounding alone.
-        notation: The decimal mark or date order in training, which settles a later ambiguity.
-        categories: For text, each category's share of the training rows.
-    """
-
-    name: str
-    kind: str
-    centre: float = 0.0
-    spread: float = 0.0
-    notation: str = ""
-    categories: dict[str, float] = dataclasses.field(default_factory=dict)
-
-    @property
-    def width(self) -> int:
-        """The number of inputs that it becomes."""
-        return len(self.categories) or 1
-
-    def read(self, table: Table) -> tuple[np.ndarray, str]:
-        """The numbers, or the dates as days, and their notation."""
-        cells = table.column(self.name)
-        require_filled(cells, self.kind)
-        if self.kind == "date":
-            return to_days(cells, self.notation)
-        return to_numbers(cells, table, self.notation)
-
-    def encode(self, table: Table) -> np.ndarray:
-        """`[rows, width]`. Text is one-hot, and an unseen category gets the training average."""
-        if self.kind != "text":
-            values = self.read(table)[0] - self.centre
-            if not self.spread:
-                return np.zeros((len(values), 1))
-            if (far := np.abs(values) > 10 * self.spread).any():
-                log.warning(
-                    f"{table.source}: {far.sum():,} rows have a {self.name!r} far outside its "
-                    f"range in training, first on line {table.cells.index[far][0]}. Check units."
-                )
-            return values[:, None]
-        cells = table.column(self.name)
-        require_filled(cells, self.kind)
-        exact = {name: i for i, name in enumerate(self.categories)}
-        folded = {fold(name): i for name, i in exact.items()}
-        codes = {cell: exact.get(cell, folded.get(fold(cell), -1)) for cell in cells.unique()}
-        index = cells.map(codes).to_numpy(int)
-        if unseen := [cell for cell, code in codes.items() if code < 0]:
-            log.warning(
-                f"{table.source}: {np.sum(index < 0):,} rows have a {self.name!r} unseen in "
-                f"training ({listed(unseen)}), and are treated as the average category."
-            )
-        vectors = np.vstack([np.eye(self.width), list(self.categories.values())])
-        return vectors.astype(np.float32)[index]
-
-    def __str__(self) -> str:
-        detail = f" ({listed(self.categories, 5)})" if self.categories else ""
-        constant = "" if self.spread or self.width > 1 else ", constant and so ignored"
-        return f"{self.name}: {self.kind}{detail}{constant}"
-
-
 class Grouped(NamedTuple):
-    """A table's rows by task, with tasks sorted by name.
+    """A table's encoded rows, task after task, with tasks sorted by name.
 
     Attributes:
-        places: Where in the table each of the rows stands.
+        y: The centred numbers, or the classes' places, with -1 for one unseen in training.
+        sizes: The number of rows of each task.
+        places: Where among the table's rows each of these stands, if none was left out.
+        rows_left_out, tasks_left_out: Those without a target or a time.
     """
 
     names: np.ndarray
-    rows: Rows
+    x: np.ndarray
+    y: np.ndarray
+    sizes: np.ndarray
     places: np.ndarray
+    rows_left_out: int = 0
+    tasks_left_out: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,102 +58,91 @@ class Schema:
         """The names of the columns that a query needs."""
         return [self.task, *(column.name for column in self.features)]
 
-    def group(self, table: Table, *, targets: bool = True) -> Grouped:
-        """Encode a table. With targets, a task's rows follow `order_by`, if that is set."""
-        width = sum(column.width for column in self.features)
-        if width > MAX_INPUTS or width * len(table.cells) > MAX_VALUES:
+    @property
+    def num_classes(self) -> int | None:
+        """None for a numeric target."""
+        return len(self.target.categories) or None
+
+    @property
+    def kind(self) -> str:
+        """Either "regression" or "classification"."""
+        return "classification" if self.num_classes else "regression"
+
+    def gaps(self, table: Table) -> dict[str, np.ndarray]:
+        """The rows without a target, and of the others those without a time, by column name."""
+        gaps = {self.target.name: self.target.missing(table)}
+        if self.order_by is not None:
+            has_target = ~gaps[self.target.name]
+            gaps[self.order_by] = np.zeros(len(table), bool)
+            gaps[self.order_by][has_target] = np.isnan(self._times(table.keep(has_target)))
+        return gaps
+
+    def group(self, table: Table) -> Grouped:
+        """Encode the rows that have a target, each task's in the order of time if there is one."""
+        with locating(table, self.task):
+            gaps = self.gaps(table)
+            for name, missing in gaps.items():
+                if missing.any():
+                    log.warning(f"{table.source}: {missing_cells(table, name, missing)}, left out.")
+            kept = table.keep(~np.any(list(gaps.values()), axis=0))
+            y = self.target.codes(kept) if self.num_classes else self.target.centred(kept)
+            grouped = self._group(kept, y, self._times(kept))
+        num_tasks = len(set(table.text(self.task).unique()) - {""})
+        return grouped._replace(
+            rows_left_out=len(table) - len(kept), tasks_left_out=num_tasks - len(grouped.names)
+        )
+
+    def group_query(self, table: Table) -> Grouped:
+        """Encode every row, with targets of zero."""
+        zeros = np.zeros(len(table), np.int32 if self.num_classes else float)
+        with locating(table, self.task):
+            return self._group(table, zeros, zeros)
+
+    def _group(self, table: Table, y: np.ndarray, times: np.ndarray) -> Grouped:
+        ends = np.cumsum([column.width for column in self.features])
+        if ends[-1] > MAX_INPUTS or ends[-1] * len(table) > MAX_VALUES:
+            widest = max(self.features, key=lambda column: column.width)
             raise ValueError(
-                f"{table.source} comes to {len(table.cells):,} rows of {width:,} inputs, counting "
-                f"one for each category. The limits are {MAX_INPUTS:,} inputs and {MAX_VALUES:,} "
-                "values in all. Use fewer rows, or fewer --features."
+                f"{table.source} comes to {len(table):,} rows of {ends[-1]:,} inputs, counting one "
+                f"for each category ({widest.width:,} for {widest.name!r}). That is over the limit "
+                f"of {MAX_INPUTS:,} inputs or {MAX_VALUES:,} values in all. Use fewer rows or "
+                "features."
             )
-        tasks = table.column(self.task)
-        with _locating(table, self.task):
-            require_filled(tasks, "text")
-            x = np.hstack([column.encode(table) for column in self.features], dtype=np.float32)
-            y = self.target.read(table)[0] - self.target.centre if targets else np.zeros(len(x))
-            times = self._times(table) if targets else np.zeros(len(x))
+        tasks = table.text(self.task)
+        if (nameless := (tasks == "").to_numpy(bool)).any():
+            problem = "is missing. Every row needs its task's name: fill it in, or drop the row."
+            raise CellError(tasks, nameless, problem)
         codes, names = pd.factorize(tasks, sort=True)
         places = np.lexsort((times, codes))
-        rows = Rows.from_sizes(x[places], y[places], np.bincount(codes))
-        return Grouped(np.asarray(names), rows, places)
+        x = np.empty((len(table), ends[-1]), np.float32)
+        for column, end in zip(self.features, ends, strict=True):
+            x[:, end - column.width : end] = column.encode(table)[places]
+        return Grouped(np.asarray(names), x, y[places], np.bincount(codes), places)
 
     def _times(self, table: Table) -> np.ndarray:
-        if self.order_by is None:
-            return np.zeros(len(table.cells))
-        kind = guess_kind(table.column(self.order_by))
+        if self.order_by is None or not len(table):
+            return np.zeros(len(table))
+        kind = guess_kind(table, self.order_by)
         if kind == "text":
-            raise ValueError(f"--order-by {self.order_by!r} must hold numbers or dates, not text.")
-        known = (c for c in self.features if (fold(c.name), c.kind) == (fold(self.order_by), kind))
-        return next(known, Column(self.order_by, kind)).read(table)[0]
-
-
-def infer_schema(
-    table: Table,
-    task: str,
-    target: str,
-    features: Sequence[str] | None = None,
-    *,
-    order_by: str | None = None,
-    categorical: Sequence[str] = (),
-) -> Schema:
-    """Decide how to read each column. By default, every other named column is a feature."""
-    task, target = table.find(task), table.find(target)
-    order_by = order_by and table.find(order_by)
-    as_text = {table.find(name) for name in categorical}
-    if features is None:
-        features = [name for name in table.cells.columns if name not in (task, target, "")]
-    # Sorted, so that the order of a file's columns does not matter.
-    names = sorted({table.find(name) for name in features}, key=lambda name: (fold(name), name))
-    if task == target or {task, target} & {*names, order_by}:
-        raise ValueError(
-            f"The task column {task!r} and the target {target!r} must differ from each other, "
-            "from the features and from --order-by. Give each column one role."
-        )
-    if not names:
-        raise ValueError(f"{table.source} has no feature columns. Add at least one.")
-    if guess_kind(table.column(target)) != "number":
-        raise ValueError(
-            f"The target {target!r} holds {listed(table.column(target).unique(), 3)}, but it must "
-            "hold numbers. Check --target."
-        )
-    with _locating(table, task):
-        columns = tuple(_infer_column(table, name, name in as_text) for name in names)
-        return Schema(task, _infer_column(table, target, False), columns, order_by)
-
-
-def _infer_column(table: Table, name: str, as_text: bool) -> Column:
-    cells = table.column(name)
-    kind = "text" if as_text else guess_kind(cells)
-    if kind != "text":
-        values, notation = Column(name, kind).read(table)
-        low, centre, high = np.quantile(values, [0.05, 0.5, 0.95]).tolist()
-        spread = float(np.ptp(values)) if np.ptp(values) > 1e-12 * abs(centre) else 0.0
-        if spread and low < high and (far := np.abs(values - centre) > 20 * (high - low)).any():
-            log.warning(
-                f"Column {name!r} has {far.sum():,} extreme values, first {cells[far].iloc[0]!r} "
-                f"on line {cells.index[far][0]}. If they mark missing ones, drop those rows."
+            raise ValueError(
+                f"{table.source}: --order-by {self.order_by!r} must hold numbers or dates, not "
+                "text or empty cells."
             )
-        return Column(name, kind, centre, spread, notation)
-    shares = cells.value_counts(normalize=True)
-    if len(shares) > MAX_CATEGORIES:
-        raise ValueError(
-            f"Column {name!r} has {len(shares):,} different texts, over the limit of "
-            f"{MAX_CATEGORIES:,} categories. If it is an id or free text, leave it out of "
-            "--features."
-        )
-    ordered = sorted(shares.index, key=lambda text: (fold(text), text))
-    for one, other in itertools.pairwise(ordered):
-        if fold(one) == fold(other):
-            log.warning(f"Column {name!r} has both {one!r} and {other!r}. They are kept apart.")
-    return Column(name, kind, categories={text: float(shares[text]) for text in ordered})
+        known = (c for c in self.features if (fold(c.name), c.kind) == (fold(self.order_by), kind))
+        return next(known, Column(self.order_by, kind)).values(table)
+
+    def __str__(self) -> str:
+        lines = [f"task {self.task}", f"target {self.target} -> {self.kind}"]
+        lines += [f"ordered by {self.order_by}"] if self.order_by else []
+        return "\n".join(f"  {line}" for line in [*lines, *(f"feature {c}" for c in self.features)])
 
 
 @contextlib.contextmanager
-def _locating(table: Table, task: str) -> Iterator[None]:
+def locating(table: Table, task: str) -> Iterator[None]:
     """Add the file, line and task to a cell's fault."""
     try:
         yield
     except CellError as error:
-        name = table.column(task)[error.line]
-        raise ValueError(f"{table.source}, line {error.line} (task {name!r}), {error}") from None
+        name = table.text(task)[error.place]
+        where = f"{table.unit} {error.place}" + (f" (task {name[:40]!r})" if name else "")
+        raise ValueError(f"{table.source}, {where}, {error}") from None

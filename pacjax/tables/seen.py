@@ -24,11 +24,12 @@ class Seen(NamedTuple):
     @classmethod
     def of(cls, grouped: Grouped) -> "Seen":
         """The hashes of a table's tasks."""
-        rows = grouped.rows
-        # Adding zero turns -0.0 into 0.0.
-        values = (np.column_stack([rows.x, rows.y]) + 0.0).astype("<f4", order="C")
+        values = np.concatenate([grouped.x, grouped.y[:, None]], axis=1, dtype="<f4")
+        # This turns -0.0 into 0.0.
+        values += 0.0
         names = _hash(name.casefold().encode() for name in grouped.names)
-        return cls(names, _hash(row.tobytes() for row in values), rows.owners.astype(np.int32))
+        owners = np.repeat(np.arange(len(names), dtype=np.int32), grouped.sizes)
+        return cls(names, _hash(row.tobytes() for row in values), owners)
 
     def same_names(self, new: "Seen") -> np.ndarray:
         """Which of the new tasks have the name of a known one."""

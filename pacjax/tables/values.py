@@ -1,144 +1,139 @@
-"""Numbers and dates from text cells. What could be read in two ways is refused, not guessed."""
-
-import datetime
-import itertools
-import re
+"""What a column holds, and its numbers. What could be read in two ways is refused, not guessed."""
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from pacjax.tables.reading import CellError, Table
+from pacjax.tables.table import CellError, Table, as_text, matches, tidy
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", ".", "-"}
-_SPACERS = " '\u00a0\u202f\u2019"
+# How programs and people mark a gap, with the errors that formulas leave in a spreadsheet.
+_MISSING = (
+    r"(?i)|na|n/a|n\.a\.|<na>|nan|nat|null|none|\?|\.|--?|\x{2013}|\x{2014}"
+    r"|#n/a|#(?:div/0|value|ref|num|null)!|#name\?"
+)
+_SPACERS = " '\u00a0\u202f\u2009\u2019"
 _OTHER_MARK = {".": ",", ",": "."}
 _NUMBER = {
-    mark: rf"[-+\u2212]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+)(?:[{mark}]\d*)?"
-    rf"|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    mark: rf"[-+\x{{2212}}]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+)"
+    rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
     for mark, other in _OTHER_MARK.items()
 }
+NUMBER = "|".join(_NUMBER.values())
+BOOLEAN = "(?i)true|false"
 # Also takes in currency and per cent signs, so that such a column is refused, not made categories.
-_LIKE_A_NUMBER = rf"[^\w]{{0,3}}\d[\d.,{_SPACERS}]*(?:[eE][-+]?\d+)?[^\w]{{0,2}}"
-_LIKE_A_DATE = (
-    r"(?:\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}"
-    r"|[A-Za-z]{3,9} \d\d?, \d{4})(?:[ T]\d.*)?"
+LIKE_A_NUMBER = rf"[^\pL\pN]{{0,3}}\d[\d.,{_SPACERS}]*(?:[eE][-+]?\d+)?[^\pL\pN]{{0,2}}"
+COMPACT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+LIKE_A_DATE = (
+    r"(?:[A-Za-z]{3,9},? )?(?:"
+    + "|".join(rf"\d{{1,4}}{mark}\d\d?{mark}\d{{1,4}}" for mark in ("-", "/", r"\. ?"))
+    + rf"|{_DAY}\.?[-/ ]?{_MONTH},?[-/ ]?\d{{2,4}}|{_MONTH}[- ](?:{_DAY},? )?\d{{4}}"
+    + rf"|\d{{4}}-{_MONTH}-\d\d?|(?:19|20)\d\d-(?:0[1-9]|1[0-2]))(?:(?:,? |T)\d.*)?"
 )
-_DAYS = [
-    *(
-        mark.join(order.split())
-        for mark in "/.-"
-        for order in ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y")
-    ),
-    *("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y", "%d-%b-%y"),
-]
-_TIMES = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
+_SAMPLE = 10_000
 
 
-def guess_kind(cells: pd.Series) -> str:
-    """Whether most of a column's filled cells look like a "date" or a "number", or are "text"."""
-    counts = cells.value_counts()
-    counts = counts[~counts.index.str.casefold().isin(_MISSING)]
-    for kind, pattern in (("date", _LIKE_A_DATE), ("number", _LIKE_A_NUMBER)):
-        if 2 * counts[_matches(counts.index, pattern)].sum() >= max(counts.sum(), 1):
+def guess_kind(table: Table, name: str) -> str:
+    """Whether most of a column's filled cells are a "date" or a "number", or else "text"."""
+    column = table.column(name)
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "b":
+        return "text"
+    if column.dtype.kind == "m":
+        return "number"
+    if column.dtype.kind in "iuf":
+        cells = as_text(_sample(column.dropna()))
+    else:
+        cells = table.text(name)
+        cells = _sample(cells[~is_missing(cells)])
+    if len(cells) and matches(cells, COMPACT_DATE).all():
+        return "date"
+    for kind, pattern in (("date", LIKE_A_DATE), ("number", LIKE_A_NUMBER)):
+        if 2 * matches(cells, pattern).sum() >= max(len(cells), 1):
             return kind
     return "text"
 
 
-def require_filled(cells: pd.Series, kind: str) -> None:
-    """Refuse missing cells. In text, "NA" and its like are ordinary words."""
-    missing = cells == "" if kind == "text" else cells.str.casefold().isin(_MISSING)
-    if missing.any():
-        raise CellError(
-            cells, missing, "is a missing value. Fill it in, or drop the row or column."
-        )
+def is_missing(cells: pd.Series) -> np.ndarray:
+    """Which text cells are empty, or hold a word for a gap, such as NA."""
+    return matches(cells, _MISSING)
 
 
-def to_numbers(cells: pd.Series, table: Table, usual: str) -> tuple[np.ndarray, str]:
+def to_numbers(table: Table, name: str, usual: str) -> tuple[np.ndarray, str]:
     """Read a column with decimal points or decimal commas, and any thousands separators.
 
     Returns:
-        The numbers, and their decimal mark if it mattered. `usual` is the one from training.
+        The numbers, NaN where missing, and their decimal mark if it mattered. `usual` is the one
+        from training.
     """
-    fits = {mark: _matches(cells, pattern) for mark, pattern in _NUMBER.items()}
-    readings = {mark: _convert(cells, mark) for mark in fits if fits[mark].all()}
-    if not readings:
-        problem = (
-            "is not a plain number like the column's others. Correct it or, if the column holds "
-            "categories, name it in fit's --categorical."
-        )
-        raise CellError(cells, ~max(fits.values(), key=np.sum), problem)
-    values, mark = next(iter(readings.values())), "" if len(readings) == 2 else min(readings)
-    if len(readings) == 2 and (differ := readings["."] != readings[","]).any():
-        mark = _decimal_mark(table, cells, usual)
-        if not mark:
-            problem = (
-                "could have a decimal mark or a thousands separator. Save the file without "
-                "thousands separators, with decimal points and commas between cells."
-            )
-            raise CellError(cells, differ, problem)
-        values = readings[mark]
-    if (huge := ~(np.abs(values) < 1e30)).any():
-        raise CellError(cells, huge, "is over the limit of 1e30. Use a larger unit.")
+    column, mark = table.column(name), ""
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
+    if column.dtype.kind in "biuf":
+        array = pa.array(column, from_pandas=True)
+        # By way of its shortest spelling, a float32 gives the number that a CSV file would.
+        array = array.cast(pa.string()) if array.type == pa.float32() else array
+        values = np.asarray(array.cast(pa.float64(), safe=False))
+    else:
+        cells = tidy(as_text(column, for_numbers=True))
+        values, filled = np.full(len(cells), np.nan), ~is_missing(cells)
+        values[filled], mark = _parse(cells[filled], table, usual)
+    if (huge := np.abs(values) >= 1e30).any():
+        raise CellError(column, huge, "is over the limit of 1e30. Correct it, or empty the cell.")
     return values, mark
 
 
-def to_days(cells: pd.Series, usual: str) -> tuple[np.ndarray, str]:
-    """Read a column of dates, with or without times.
-
-    Returns:
-        Days since 1970, and how their format starts: "%d" or "%m". `usual` is that of training.
-    """
-    first = cells.iloc[0]
-    formats = [d + t for d, t in itertools.product(_DAYS, _TIMES) if _parses(first, d + t)]
-    if re.match(r"\d{4}-", first):
-        formats = ["ISO8601"]
-    epoch, day = pd.Timestamp(0, tz="UTC").as_unit("s"), np.timedelta64(1, "D")
-    readings = {
-        form[:2]: (pd.to_datetime(cells, format=form, errors="coerce", utc=True) - epoch) / day
-        for form in formats
-    }
-    whole = {start: days.to_numpy() for start, days in readings.items() if days.notna().all()}
-    if not whole:
-        bad = min((days.isna() for days in readings.values()), key=np.sum, default=cells == first)
-        raise CellError(cells, bad, "is not a date like the column's others. Write 2024-12-31.")
-    if usual in whole:
-        return whole[usual], usual
-    days, *others = whole.values()
-    if others and (differ := days != others[-1]).any():
-        raise CellError(cells, differ, "could be day first or month first. Write 2024-12-31.")
-    return days, "" if others else min(whole)
+def _parse(cells: pd.Series, table: Table, usual: str) -> tuple[np.ndarray, str]:
+    if _all_match(cells, BOOLEAN):
+        return matches(cells, "(?i)true").astype(float), ""
+    readings = {mark: _convert(cells, mark) for mark in _NUMBER if _all_match(cells, _NUMBER[mark])}
+    if not readings:
+        problem = (
+            "is not a plain number like the column's others. Correct it, or empty the cell if the "
+            "value is missing. If the column holds categories or classes, name it in fit's "
+            "--categorical."
+        )
+        fits = (matches(cells, pattern) for pattern in _NUMBER.values())
+        raise CellError(cells, ~max(fits, key=np.sum), problem)
+    if len(readings) == 1:
+        return readings[min(readings)], min(readings)
+    if not (differ := readings["."] != readings[","]).any():
+        return readings["."], ""
+    if mark := _decimal_mark(table, cells, usual):
+        return readings[mark], mark
+    problem = (
+        "could have a decimal mark or a thousands separator. Save the file without thousands "
+        "separators, with decimal points and commas between cells."
+    )
+    raise CellError(cells, differ, problem)
 
 
-def is_number(text: str) -> bool:
-    """Whether a cell is a plain number, with either decimal mark."""
-    return any(re.fullmatch(pattern, text) for pattern in _NUMBER.values())
-
-
-def _matches(cells: pd.Series | pd.Index, pattern: str) -> np.ndarray:
-    match = re.compile(pattern).fullmatch
-    return np.array([match(cell) is not None for cell in cells.tolist()], bool)
+def _all_match(cells: pd.Series, pattern: str) -> bool:
+    # The first few cells usually tell.
+    return bool(matches(cells.iloc[:100], pattern).all() and matches(cells, pattern).all())
 
 
 def _convert(cells: pd.Series, mark: str) -> np.ndarray:
-    plain = str.maketrans(f"{mark}\u2212", ".-", _OTHER_MARK[mark] + _SPACERS)
-    return np.array([float(cell.translate(plain)) for cell in cells.tolist()])
+    plain = pc.replace_substring_regex(pa.array(cells), f"[{_OTHER_MARK[mark]}{_SPACERS}]", "")
+    plain = pc.replace_substring(pc.replace_substring(plain, "\u2212", "-"), mark, ".")
+    return np.asarray(plain.cast(pa.float64()))
 
 
 def _decimal_mark(table: Table, cells: pd.Series, usual: str) -> str:
     """The mark of the table's other numbers, or else the one that all hints agree on, if any."""
     marks = set()
-    for _, column in table.cells.head(1000).items():
-        fitting = [mark for mark in _NUMBER if _matches(column.str.strip(), _NUMBER[mark]).all()]
+    for _, column in _sample(table.cells).items():
+        # A cell that is stored as a number says nothing about how the others were typed.
+        texts = tidy(as_text(column[[isinstance(cell, str) for cell in column.tolist()]]))
+        texts = texts[~is_missing(texts)]
+        fitting = [mark for mark in _NUMBER if _all_match(texts, _NUMBER[mark])]
         marks.update(fitting if len(fitting) == 1 else [])
     if len(marks) != 1:
-        suggests_a_comma = table.separator == ";" or cells.str.contains(",").any()
-        marks = {usual, "" if suggests_a_comma else "."} - {""}
+        signs = table.separator == ";", bool(cells.str.contains(",").any())
+        marks = {usual, "" if any(signs) else ".", "," if all(signs) and usual else ""} - {""}
     return marks.pop() if len(marks) == 1 else ""
 
 
-def _parses(text: str, form: str) -> bool:
-    try:
-        datetime.datetime.strptime(text, form)
-    except ValueError:
-        return False
-    return True
+def _sample(rows: pd.Series) -> pd.Series:
+    return rows.iloc[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE), dtype=int)]

@@ -1,0 +1,94 @@
+"""From encoded tables to the rows that each task adapts on, and the rows that it predicts."""
+
+import logging
+
+import jax
+import numpy as np
+
+from pacjax.data import TaskSet, split_tasks
+from pacjax.data.task_set import Rows
+from pacjax.tables.columns import UNSEEN
+from pacjax.tables.schema import Grouped, Schema
+from pacjax.tables.table import Table, counted, fold, listed
+
+MAX_CONTEXT_ROWS = 2_000
+
+log = logging.getLogger(__name__)
+
+
+def rows_of(grouped: Grouped) -> Rows:
+    """The rows as learners take them."""
+    return Rows.from_sizes(grouped.x, grouped.y, grouped.sizes)
+
+
+def with_context(key: jax.Array, schema: Schema, query: Grouped, context: Table | None) -> TaskSet:
+    """The query's tasks, each with its rows in the context to adapt on."""
+    new = rows_of(query)
+    known = new.keep(np.zeros(len(new.y), bool))
+    if context is not None:
+        context = _relevant(context, schema.task, query.names)
+        grouped, sizes = schema.group(context), np.zeros(len(query.names), int)
+        sizes[np.searchsorted(query.names, grouped.names)] = grouped.sizes
+        _count_unseen(schema, context, "left out")
+        known = _with_known_labels(schema, Rows.from_sizes(grouped.x, grouped.y, sizes))
+        known = _capped(key, known, query.names, latest=schema.order_by is not None)
+    if (unknown := known.sizes == 0).any():
+        log.log(
+            logging.INFO if context is None else logging.WARNING,
+            f"{unknown.sum():,} of {len(unknown):,} tasks have no context rows, and get the "
+            f"prior's prediction: {listed(query.names[unknown])}.",
+        )
+    return TaskSet(known, new, schema.num_classes)
+
+
+def split(key: jax.Array, schema: Schema, table: Table, grouped: Grouped, shots: int) -> TaskSet:
+    """Each task's `shots` rows to adapt on, and the others to score."""
+    if not len(grouped.y):
+        raise ValueError(f"No row of {table.source} has a {schema.target.name!r} to score against.")
+    _count_unseen(schema, table, "scored as wrong, and not adapted on")
+    tasks = TaskSet(rows_of(grouped), None, schema.num_classes)
+    episodes = split_tasks(key, tasks, shots, ordered=schema.order_by is not None)
+    # Only after the split, or the scored rows would be easier than those of a new task.
+    return TaskSet(_with_known_labels(schema, episodes.data), episodes.query, schema.num_classes)
+
+
+def _relevant(context: Table, task: str, names: np.ndarray) -> Table:
+    """The context's rows of the named tasks."""
+    tasks, wanted = context.text(task), set(names)
+    present = set(tasks.unique())
+    unused = {fold(name): name for name in present - wanted}
+    for name in sorted(wanted - present):
+        if fold(name) in unused:
+            raise ValueError(
+                f"The query has a task {name!r} and the context has {unused[fold(name)]!r}. "
+                "Spell them alike if they are one task, or rename one if not."
+            )
+    # A row that names no task stays, to be refused.
+    return context.keep(tasks.isin([*wanted, ""]).to_numpy(bool))
+
+
+def _count_unseen(schema: Schema, table: Table, treatment: str) -> None:
+    if schema.num_classes and (unseen := schema.target.codes(table) == UNSEEN).any():
+        labels = table.keep(unseen).text(schema.target.name).unique()
+        log.warning(
+            f"{table.source}: {counted(unseen.sum(), 'row')} with a label unseen in training "
+            f"({listed(labels)}; first at {table.first(unseen)}), {treatment}."
+        )
+
+
+def _with_known_labels(schema: Schema, rows: Rows) -> Rows:
+    return rows.keep(rows.y != UNSEEN) if schema.num_classes else rows
+
+
+def _capped(key: jax.Array, rows: Rows, names: np.ndarray, *, latest: bool) -> Rows:
+    """At most `MAX_CONTEXT_ROWS` of each task."""
+    if rows.largest <= MAX_CONTEXT_ROWS:
+        return rows
+    log.warning(
+        f"{listed(names[rows.sizes > MAX_CONTEXT_ROWS])}: only {MAX_CONTEXT_ROWS:,} context rows "
+        f"are used, {'the latest' if latest else 'drawn at random'}."
+    )
+    if latest:
+        return rows.keep(rows.positions >= rows.sizes[rows.owners] - MAX_CONTEXT_ROWS)
+    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    return rows.keep(rows.thin(generator, MAX_CONTEXT_ROWS))

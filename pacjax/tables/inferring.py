@@ -1,0 +1,98 @@
+"""Deciding what role each column of a training table has, and how to read it."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from pacjax.tables import suspects
+from pacjax.tables.columns import Column
+from pacjax.tables.methods import KINDS
+from pacjax.tables.schema import Schema, locating
+from pacjax.tables.table import Table, fold, listed, matches
+from pacjax.tables.values import COMPACT_DATE, guess_kind
+
+MAX_CLASSES = 50
+
+log = logging.getLogger(__name__)
+
+
+def infer_schema(
+    table: Table,
+    task: str,
+    target: str,
+    features: Sequence[str] | None = None,
+    *,
+    exclude: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    order_by: str | None = None,
+    kind: str | None = None,
+) -> Schema:
+    """The arguments are those of `fit`. Rows without a target or a time play no part."""
+    task, target = table.find(task), table.find(target)
+    order_by = None if order_by is None else table.find(order_by)
+    as_text = {table.find(name) for name in categorical}
+    names = _feature_names(table, features, {table.find(name) for name in exclude}, task, target)
+    if task == target or {task, target} & {*names, order_by}:
+        raise ValueError(
+            f"The task column {task!r} and the target {target!r} must differ from each other, "
+            "from the features and from --order-by. Give each column one role."
+        )
+    if not names:
+        raise ValueError(f"{table.source} has no feature columns. Add at least one.")
+    target_kind = _target_kind(table, target, kind, target in as_text)
+    with locating(table, task):
+        gaps = Schema(task, _learn_target(table, target, target_kind), (), order_by).gaps(table)
+        table = table.keep(~np.any(list(gaps.values()), axis=0))
+        kinds = ("text" if name in as_text else guess_kind(table, name) for name in names)
+        columns = tuple(Column.learn(table, *pair) for pair in zip(names, kinds, strict=True))
+        schema = Schema(task, _learn_target(table, target, target_kind), columns, order_by)
+    declared = as_text | ({target} if kind else set())
+    for warning in suspects.in_table(table, schema, declared):
+        log.warning(warning)
+    return schema
+
+
+def _feature_names(
+    table: Table, features: Sequence[str] | None, excluded: set[str], task: str, target: str
+) -> list[str]:
+    if features is None:
+        features = [name for name in table.cells.columns if name not in (task, target, "")]
+        if "" in table.cells.columns:
+            log.warning(f"{table.source}: a column without a name, such as a row id, is left out.")
+    # Sorted, so that the order of a file's columns does not matter.
+    names = {table.find(name) for name in features} - excluded
+    return sorted(names, key=lambda name: (fold(name), name))
+
+
+def _target_kind(table: Table, target: str, kind: str | None, as_text: bool) -> str:
+    if kind is not None:
+        if kind not in KINDS:
+            raise ValueError(f"kind={kind!r}; choose from {', '.join(KINDS)}.")
+        return "text" if kind == "classification" else "number"
+    guess = "text" if as_text else guess_kind(table, target)
+    if guess == "date" and not matches(table.text(target), COMPACT_DATE).any():
+        raise ValueError(
+            f"The target {target!r} holds dates. Make it a number, such as the days from a start, "
+            "or pass --kind classification."
+        )
+    return "text" if guess == "text" else "number"
+
+
+def _learn_target(table: Table, name: str, kind: str) -> Column:
+    if kind == "text":
+        labels = table.text(name).drop_duplicates()
+        if (count := np.sum(labels != "")) > MAX_CLASSES:
+            raise ValueError(
+                f"The target {name!r} has {count:,} different labels ({listed(labels, 3)}), over "
+                f"the limit of {MAX_CLASSES} classes. Merge some, or check --target and --kind."
+            )
+    column = Column.learn(table, name, kind)
+    if column.missing(table).all():
+        raise ValueError(f"No row of {table.source} has a value for the target {name!r}. Add some.")
+    if len(column.categories) == 1:
+        raise ValueError(
+            f"The target {name!r} is {listed(column.categories)} in every row, and a classifier "
+            "needs two classes or more. Check --target."
+        )
+    return column

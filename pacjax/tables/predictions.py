@@ -1,0 +1,63 @@
+"""A query's rows with their predictions, as a DataFrame."""
+
+import contextlib
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacjax.tables.dates import from_days
+from pacjax.tables.schema import Schema
+from pacjax.tables.table import Table
+
+
+def as_columns(schema: Schema, prediction: Any, order: np.ndarray) -> dict[str, np.ndarray]:
+    """What `predict` adds to the query, by name, in the targets' units."""
+    if schema.num_classes:
+        classes = list(schema.target.categories)
+        probs = np.exp(np.asarray(prediction.log_probs, np.float64))[order]
+        probs /= probs.sum(axis=1, keepdims=True)
+        named = {f"prob_{name}": column for name, column in zip(classes, probs.T, strict=True)}
+        return {"label": _as_labels(classes)[probs.argmax(axis=1)], **named}
+    mean, std, lower, upper = (
+        np.asarray(values, np.float64)[order]
+        for values in (prediction.mean, prediction.std, *prediction.interval(0.95))
+    )
+    centre = schema.target.centre
+    return {"mean": mean + centre, "std": std, "lower": lower + centre, "upper": upper + centre}
+
+
+def typed_cells(schema: Schema, table: Table) -> pd.DataFrame:
+    """The table's cells. Of a text file, the model's numbers and dates get their types."""
+    if not table.separator:
+        return table.cells
+    cells = table.cells.mask(table.cells == "")
+    for column in (*schema.features, schema.target):
+        # A query need not have a readable target.
+        with contextlib.suppress(ValueError):
+            if column.kind != "text":
+                values = column.values(table)
+                cells[table.find(column.name)] = (
+                    from_days(values) if column.kind == "date" else values
+                )
+    return cells
+
+
+def joined(cells: pd.DataFrame, added: dict[str, np.ndarray]) -> pd.DataFrame:
+    """The cells with more columns. One that has the name of a new one gets the suffix `_input`."""
+    taken, names = {*cells.columns, *added}, {}
+    for name in added.keys() & set(cells.columns):
+        names[name] = name
+        while names[name] in taken:
+            names[name] += "_input"
+    return cells.rename(columns=names).assign(**added)
+
+
+def _as_labels(classes: list[str]) -> np.ndarray:
+    """Booleans or whole numbers if all classes are spelled so, and otherwise text."""
+    if classes == ["False", "True"]:
+        return np.array([False, True])
+    if all(re.fullmatch("0|-?[1-9][0-9]{0,14}", name) for name in classes):
+        return np.array([*map(int, classes)])
+    return np.array(classes, object)

@@ -1,0 +1,118 @@
+"""Warnings about training columns that can be read, but may not mean what was intended."""
+
+import collections
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from pacjax.tables.columns import Column
+from pacjax.tables.schema import Schema
+from pacjax.tables.table import TEXT, Table, counted, fold, listed, matches
+from pacjax.tables.values import LIKE_A_DATE, LIKE_A_NUMBER, is_missing
+
+_ID_NAME = r"(?i:^|[\W_])(?i:id|idx|index|row|rownames?|uuid|serial)$|[a-z]I[dD]$|^Unnamed: \d+$"
+_TIME_NAME = r"(?i)time|date|day|week|month|year|hour|minute|second|step|visit|trial|period|^t$"
+_WITH_UNIT = r"[-+]?\d[\d.,]* ?\pL{1,4}(?:/\pL{1,4})?"
+_TOTALS = "total", "totals", "grand total", "subtotal", "sum", "mean", "average"
+# Fewer distinct whole numbers than this fall in a dense run by chance.
+_RUN = 10
+
+
+def in_table(table: Table, schema: Schema, declared: set[str]) -> Iterator[str]:
+    """The warnings. `declared` are the columns whose kind the user has stated."""
+    tasks = table.text(schema.task)
+    owners, names = pd.factorize(tasks)
+    if totals := [name for name in names if fold(name) in _TOTALS]:
+        yield (
+            f"{table.source} has a task named {listed(totals)}, at "
+            f"{table.first((tasks == totals[0]).to_numpy(bool))}. If it sums up others, remove it."
+        )
+    yield from _near_twins(schema.task, list(names))
+    for column in (schema.target, *schema.features):
+        if column.kind == "text":
+            values = np.where((codes := column.codes(table)) < 0, np.nan, codes)
+            yield from _in_text(table, column, column.name in declared)
+        else:
+            values = column.values(table)
+            yield from _extremes(table, column, values)
+        filled = ~np.isnan(values)
+        if column is schema.target:
+            yield from _classes_as_numbers(column, values) if column.name not in declared else ()
+        elif column.name != schema.order_by and column.kind != "date" and not column.is_constant:
+            yield from _ids(column, values[filled], owners[filled])
+
+
+def _in_text(table: Table, column: Column, declared: bool) -> Iterator[str]:
+    name, texts = column.name, pd.Series(list(column.categories), dtype=TEXT)
+    yield from _near_twins(name, list(texts))
+    if len(gaps := texts[is_missing(texts)]):
+        yield f"Column {name!r} has {listed(gaps)} as a category. If it marks gaps, empty them."
+    if declared or isinstance(table.column(name).dtype, pd.CategoricalDtype):
+        return
+    with_unit = matches(texts, _WITH_UNIT)
+    numeric = matches(texts, f"{LIKE_A_NUMBER}|{LIKE_A_DATE}") | with_unit & (with_unit.sum() > 8)
+    if numeric.any():
+        words = f" among words such as {listed(texts[~numeric], 3)}" if not numeric.all() else ""
+        yield (
+            f"Column {name!r} is read as categories, but has numbers or dates "
+            f"({listed(texts[numeric], 3)}){words}. If it should be numeric, remove the words."
+        )
+
+
+def _near_twins(name: str, texts: list[str]) -> Iterator[str]:
+    spellings = collections.defaultdict(list)
+    for text in texts:
+        spellings[fold(text)].append(text)
+    if twins := [alike for alike in spellings.values() if len(alike) > 1]:
+        more = f", and {counted(len(twins) - 1, 'more such pair')}" if len(twins) > 1 else ""
+        yield f"Column {name!r} has both {twins[0][0]!r} and {twins[0][1]!r}{more}, kept apart."
+
+
+def _extremes(table: Table, column: Column, values: np.ndarray) -> Iterator[str]:
+    if not column.spread:
+        return
+    low, high = np.nanquantile(values, [0.05, 0.95])
+    if low < high and (far := np.abs(values - column.centre) > 20 * (high - low)).any():
+        yield (
+            f"Column {column.name!r} has {counted(far.sum(), 'extreme value')}, first "
+            f"{table.keep(far).text(column.name).iloc[0]!r} at {table.first(far)}. They are used "
+            "as they are: if they mark gaps, empty them."
+        )
+
+
+def _classes_as_numbers(target: Column, values: np.ndarray) -> Iterator[str]:
+    if target.kind == "number" and len(distinct := np.unique(values)) <= 5 < len(values) / 4:
+        yield (
+            f"The target {target.name!r} takes only the values {', '.join(map(target.describe, distinct))}. "
+            "It is predicted as a number: if these are classes, pass --kind classification."
+        )
+
+
+def _ids(column: Column, values: np.ndarray, owners: np.ndarray) -> Iterator[str]:
+    if (values != np.round(values)).any() or re.search(_TIME_NAME, column.name):
+        return
+    distinct, counts = np.unique(values, return_counts=True)
+    sizes = np.bincount(owners)
+    num_pairs = len(pd.DataFrame({"task": owners, "value": values}).drop_duplicates())
+    is_run = len(distinct) >= _RUN and np.ptp(distinct) < 4 * len(distinct)
+    is_named = bool(re.search(_ID_NAME, column.name))
+    is_sorted = len(distinct) >= _RUN and bool((np.diff(values) > 0).all())
+    # Ids that restart in each task never repeat within one, though independent draws often would.
+    repeats_by_chance = np.sum(sizes * (sizes - 1) / 2) * np.sum((counts / len(values)) ** 2)
+    restarts = repeats_by_chance > 20 * (1 + len(values) - num_pairs)
+    if (
+        (len(distinct) >= 0.99 * len(values) and (is_run or is_sorted))
+        or (is_named and num_pairs >= 0.95 * len(values))
+        or (restarts and len(distinct) > 2 * sizes.max())
+    ):
+        what = "a row id"
+    elif num_pairs == len(distinct) >= np.count_nonzero(sizes) and (is_run or is_named):
+        what = "an id: none of its values is in two tasks"
+    else:
+        return
+    yield (
+        f"Column {column.name!r} looks like {what}. If it says nothing about new rows, leave it "
+        "out with --exclude."
+    )
