@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ TABLES = {
     "sleepstudy": ("sleepstudy.csv", SLEEP, 60),
     "london_exam": (
         "exam.csv",
-        "--task school --target normexam --features standLRT,sex,intake,schgend,schavg",
+        "--task school --target normexam --exclude student,type,vr",
         1.5,
     ),
 }
@@ -76,7 +77,9 @@ def test_evaluate_and_certify_count_tasks(name):
     assert metrics["rmse"] < tolerance
     floor = 1 - 0.05 ** (1 / certificate["num_tasks"])
     assert max(floor, certificate["empirical_risk"]) <= certificate["bound"] < 1
-    assert succeed(command).startswith("With 95% confidence")
+    assert succeed(f"{command} --plot terms.svg").startswith("With 95% confidence")
+    assert "Calibration on" in Path("plot.svg").read_text()
+    assert "Certificate at 95%" in Path("terms.svg").read_text()
 
 
 def test_a_new_process_predicts_identically(name):
@@ -112,7 +115,9 @@ def test_equal_names_can_be_declared_a_coincidence(name):
 
 
 def test_a_named_method_stops_on_validation_tasks_which_certify_refuses(name):
-    err = run(f"fit train.csv {SLEEP} --method maml --order-by Days --steps 200 --out maml").err
+    flags = "--method maml --order-by Days --steps 200 --plot history.svg"
+    err = run(f"fit train.csv {SLEEP} {flags} --out maml").err
+    assert "validation loss" in Path("history.svg").read_text()
     assert "the best on 2 validation tasks" in err
     assert "12 of the 12 tasks" in run("certify maml train.csv --shots 3 --tolerance 60").err
     assert "its first 3 rows" in succeed("certify maml new.csv --shots 3 --tolerance 60")
@@ -134,7 +139,13 @@ def test_divergence_keeps_the_earlier_model_and_the_last_finite_one(name, tmp_pa
         (f"fit train.csv {SLEEP} --out train.csv", "is also an input"),
         (f"fit train.csv {SLEEP} --out nowhere/m", "does not exist"),
         (f"fit train.csv {SLEEP} --features Reaction --out m", "one role"),
-        ("predict train.csv --query new.csv --out out.csv", "not a whole pacjax model"),
+        ("predict train.csv --query new.csv --out out.csv", "train.csv is not a pacjax model"),
+        ("predict model --query new.csv --out model", "is also an input"),
+        ("predict model --query new.csv --out out.ods", "writes no .ods files"),
+        ("predict model --query new.csv --out a.png --plot a.png", "named for two outputs"),
+        ("fit train.csv --task Subject --target Reactoin --out m", "Did you mean 'Reaction'?"),
+        ("certify model new.csv --shots 3", "Pass --tolerance"),
+        ("evaluate model new.csv --shots 2001", "over the limit of 2,000"),
         ("evaluate model new.csv --shots 10", "the largest has 10 rows"),
         ("evaluate model new.csv --shots 3 --plot plot.doc", "must end in"),
         ("certify model new.csv --shots 3 --tolerance 60 --delta 5", "between 0 and 1"),

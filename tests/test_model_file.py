@@ -17,8 +17,8 @@ SAVED = DATA / "arrays-v1.safetensors"
 
 def test_there_is_a_fixture_of_every_version():
     for version in range(1, model_file.FORMAT_VERSION + 1):
-        assert (DATA / f"arrays-v{version}.safetensors").exists()
-        assert (DATA / f"table-v{version}.safetensors").exists()
+        for name in ("arrays", "table-regressor", "table-forecaster", "table-classifier"):
+            assert (DATA / f"{name}-v{version}.safetensors").exists()
 
 
 def test_version_1_opens_whole_and_predicts_as_it_did():
@@ -35,8 +35,9 @@ def test_version_1_opens_whole_and_predicts_as_it_did():
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda content: content[:-9], "not a whole pacjax model"),
-        (lambda content: b"", "not a whole pacjax model"),
+        *((lambda content, end=end: content[:end], "truncated") for end in (0, 30, 900, -9)),
+        (lambda content: b"task,x,y\nA,1,2\n", "is not a pacjax model"),
+        (lambda content: content.replace(b'"F32"', b'"I32"'), "is damaged"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "is damaged"),
         (lambda content: content.replace(b'version":"1"', b'version":"9"'), "Upgrade"),
         (lambda content: safetensors.numpy.save({"w": np.ones(1)}), "but not a pacjax model"),
@@ -54,6 +55,20 @@ def test_a_file_can_call_nothing_but_our_factories(tmp_path):
     model_file.write(tmp_path / "model", contents)
     with pytest.raises(ValueError, match="has no `print`"):
         pacjax.load(tmp_path / "model")
+
+
+def test_a_setting_of_a_later_release_is_not_dropped_silently(tmp_path):
+    contents = model_file.read(SAVED)
+    contents.header["learner"]["arguments"]["novelty"] = 1
+    model_file.write(tmp_path / "model", contents)
+    with pytest.raises(ValueError, match=r"`pacoh` has no `novelty`. Upgrade"):
+        pacjax.load(tmp_path / "model")
+
+
+def test_equal_models_are_equal_bytes(tmp_path):
+    for name in "abc":
+        model_file.write(tmp_path / name, model_file.read(SAVED))
+    assert len({file.read_bytes() for file in tmp_path.iterdir()}) == 1
 
 
 def test_another_learner_is_refused_with_the_difference():

@@ -48,7 +48,9 @@ def read_excel(path: str, sheet: str | None, expected: Sequence[str]) -> Table:
 
 def _cells(book: pd.ExcelFile, path: str, sheet: str, num_rows: int | None) -> pd.DataFrame:
     with _parsing(path):
-        return book.parse(sheet, header=None, dtype=object, na_filter=False, nrows=num_rows)
+        return pd.read_excel(
+            book, sheet, header=None, dtype=object, na_filter=False, nrows=num_rows
+        )
 
 
 def _find_header(

@@ -123,7 +123,7 @@ class TableModel:
 
         Args:
             shots, order_by: See `evaluate`.
-            tolerance: The error above which a number is wrong. A classifier takes none.
+            tolerance: The error above which a number is wrong. A classifier needs none.
             delta: The probability that the certificate is false.
             names_coincide, rows_coincide: State that tasks with the names, or the rows, of
                 training tasks are nevertheless different tasks.
@@ -177,10 +177,7 @@ class TableModel:
         target = self._schema.target.name
         if self._schema.num_classes:
             if tolerance is not None:
-                raise ValueError(
-                    f"The model classifies {target!r}, and a label is right or wrong. Leave out "
-                    "--tolerance."
-                )
+                log.warning(f"A label of {target!r} is right or wrong, so --tolerance is not used.")
             return losses.zero_one()
         if tolerance is None:
             raise ValueError(

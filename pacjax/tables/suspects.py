@@ -64,7 +64,7 @@ def _in_text(table: Table, column: Column, declared: bool) -> Iterator[str]:
 def _near_twins(name: str, texts: list[str]) -> Iterator[str]:
     spellings = collections.defaultdict(list)
     for text in texts:
-        spellings[fold(text)].append(text)
+        spellings[fold(text).rstrip(".")].append(text)
     if twins := [alike for alike in spellings.values() if len(alike) > 1]:
         more = f", and {counted(len(twins) - 1, 'more such pair')}" if len(twins) > 1 else ""
         yield f"Column {name!r} has both {twins[0][0]!r} and {twins[0][1]!r}{more}, kept apart."
@@ -84,9 +84,10 @@ def _extremes(table: Table, column: Column, values: np.ndarray) -> Iterator[str]
 
 def _classes_as_numbers(target: Column, values: np.ndarray) -> Iterator[str]:
     if target.kind == "number" and len(distinct := np.unique(values)) <= 5 < len(values) / 4:
+        shown = ", ".join(map(target.describe, distinct))
         yield (
-            f"The target {target.name!r} takes only the values {', '.join(map(target.describe, distinct))}. "
-            "It is predicted as a number: if these are classes, pass --kind classification."
+            f"The target {target.name!r} takes only the values {shown}. It is predicted as a "
+            "number: if these are classes, pass --kind classification."
         )
 
 

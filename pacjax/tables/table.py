@@ -148,8 +148,9 @@ def matches(cells: pd.Series, pattern: str) -> np.ndarray:
 
 
 def fold(name: str) -> str:
-    """A name without differences of case or spacing."""
-    return " ".join(visible(name).replace("_", " ").casefold().split())
+    """A name without differences of case, spacing or the width of letters."""
+    plain = unicodedata.normalize("NFKC", visible(name))
+    return " ".join(plain.replace("_", " ").casefold().split())
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:

@@ -63,11 +63,8 @@ def _inert(cells: pd.Series) -> list[str]:
 
 
 def _parquet(frame: pd.DataFrame) -> bytes:
-    if frame.columns.has_duplicates:
-        raise ValueError(
-            f"Parquet cannot hold two columns named {listed(frame.columns[frame.columns.duplicated()])}. "
-            "Rename one, or write CSV."
-        )
+    if len(twice := frame.columns[frame.columns.duplicated()]):
+        raise ValueError(f"Parquet cannot hold two columns named {listed(twice)}. Rename one.")
     kinds = {name: pd.api.types.infer_dtype(cells) for name, cells in frame.items()}
     mixed = [name for name, kind in kinds.items() if kind.startswith("mixed")]
     texts = {name: as_text(frame[name]).mask(frame[name].isna()) for name in mixed}
@@ -100,15 +97,14 @@ def _excel(frame: pd.DataFrame) -> bytes:
 
 def _for_excel(value: Any) -> Any:
     """A value that a cell holds exactly, or else its text. None is an empty cell."""
-    if isinstance(value, datetime.datetime) and value is not pd.NaT:
-        if value.tzinfo is None and value.year >= 1900:
-            return value.date() if value.time() == datetime.time() else value
-    elif isinstance(value, int):
-        return value if abs(value) < 10**15 else str(value)
-    elif (isinstance(value, float | decimal.Decimal) and math.isfinite(value)) or (
-        type(value) is datetime.date and value.year >= 1900
-    ):
+    if isinstance(value, datetime.datetime) and value is not pd.NaT and value.tzinfo is None:
+        value = value.date() if value.time() == datetime.time() else value
+    if isinstance(value, int) and abs(value) < 10**15:
         return value
+    if isinstance(value, float | decimal.Decimal) and math.isfinite(value):
+        return value
+    if isinstance(value, datetime.date) and value.year >= 1900:
+        return spell(value) if getattr(value, "tzinfo", None) else value
     return spell(value) or None
 
 
