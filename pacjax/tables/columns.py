@@ -43,6 +43,7 @@ class Column:
         if kind == "text":
             return cls._learn_text(table, name)
         values, notation = (to_days if kind == "date" else to_numbers)(table, name, "")
+        table.parsed[name, kind, notation] = values
         filled = values[~np.isnan(values)]
         if not len(filled):
             return cls(name, kind)
@@ -81,7 +82,10 @@ class Column:
 
     def values(self, table: Table) -> np.ndarray:
         """The numbers, or the dates as days, with NaN where they are missing."""
-        return (to_days if self.kind == "date" else to_numbers)(table, self.name, self.notation)[0]
+        if (key := (self.name, self.kind, self.notation)) not in table.parsed:
+            parse = to_days if self.kind == "date" else to_numbers
+            table.parsed[key] = parse(table, self.name, self.notation)[0]
+        return table.parsed[key]
 
     def codes(self, table: Table) -> np.ndarray:
         """Each text's place among the categories, or `UNSEEN` or `MISSING`."""

@@ -42,8 +42,10 @@ def to_days(table: Table, name: str, usual: str) -> tuple[np.ndarray, str]:
     codes, distinct = pd.factorize(cells)
     texts = pd.Series(distinct)
     filled = ~is_missing(texts)
-    readings = {order: _read(texts, forms) for order, forms in _ORDERS.items()}
-    faults = {order: np.isnan(days) & filled for order, days in readings.items()}
+    days, iso = np.full(len(texts), np.nan), matches(texts, r"\d{4}-\d\d-\d\d.*")
+    days[iso] = _days(pd.to_datetime(texts[iso], format="ISO8601", errors="coerce", utc=True))
+    readings = {order: _complete(days, texts, forms) for order, forms in _ORDERS.items()}
+    faults = {order: np.isnan(read) & filled for order, read in readings.items()}
     whole = [order for order in _ORDERS if not faults[order].any()]
     if not whole:
         bad = min((fault[codes] for fault in faults.values()), key=np.sum)
@@ -63,11 +65,10 @@ def from_days(days: np.ndarray) -> np.ndarray:
     return np.round(days * _MICROSECONDS_PER_DAY / 1e3).astype("datetime64[ms]")
 
 
-def _read(texts: pd.Series, order: list[str]) -> np.ndarray:
-    """Days, or NaN for what is no date in this order of day and month."""
-    days, iso = np.full(len(texts), np.nan), matches(texts, r"\d{4}-\d\d-\d\d.*")
-    days[iso] = _days(pd.to_datetime(texts[iso], format="ISO8601", errors="coerce", utc=True))
-    rest = texts[np.isnan(days) & matches(texts, f"{LIKE_A_DATE}|{COMPACT_DATE}")]
+def _complete(days: np.ndarray, texts: pd.Series, order: list[str]) -> np.ndarray:
+    """`days`, with those of the texts not yet read that are dates in this order."""
+    days, rest = days.copy(), texts[np.isnan(days)]
+    rest = rest[matches(rest, f"{LIKE_A_DATE}|{COMPACT_DATE}")]
     simple = pa.array(rest)
     for pattern, replacement in _SIMPLER:
         simple = pc.replace_substring_regex(simple, pattern, replacement)

@@ -54,8 +54,10 @@ def plot_tasks(
             own = jax.tree.map(lambda a, i=i: a[offsets[i] : offsets[i + 1]], prediction)
             label, x, seen = _along(schema, tasks[i].data, tasks[i].query)
             if schema.num_classes:
-                for name, probs in zip(schema.target.categories, own.probs.T, strict=True):
-                    axes.scatter(x, probs, s=12, label=f" {name}")
+                plots.plot_prediction(axes, x, own)
+                for line, name in zip(axes.lines, schema.target.categories, strict=True):
+                    # A legend skips a label that starts with an underscore.
+                    line.set(label=f" {name}", marker=".")
             else:
                 own = own._replace(means=own.means.astype(float) + schema.target.centre)
                 plots.plot_prediction(axes, x, own, seen)

@@ -29,12 +29,14 @@ class Table:
         cells: Labelled by the header's names, and indexed by place in the source.
         unit: What that index counts: "line", "row" or "position".
         separator: What stood between the cells of a text file, all of which are text.
+        parsed: The values of columns read so far, since parsing takes most of the time.
     """
 
     source: str
     cells: pd.DataFrame
     unit: str
     separator: str = ""
+    parsed: dict[tuple[str, ...], np.ndarray] = dataclasses.field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.cells)

@@ -32,7 +32,7 @@ LIKE_A_DATE = (
     + rf"|{_DAY}\.?[-/ ]?{_MONTH},?[-/ ]?\d{{2,4}}|{_MONTH}[- ](?:{_DAY},? )?\d{{4}}"
     + rf"|\d{{4}}-{_MONTH}-\d\d?|(?:19|20)\d\d-(?:0[1-9]|1[0-2]))(?:(?:,? |T)\d.*)?"
 )
-_SAMPLE = 10_000
+_SAMPLE = 5_000
 
 
 def guess_kind(table: Table, name: str) -> str:
@@ -45,8 +45,9 @@ def guess_kind(table: Table, name: str) -> str:
     if column.dtype.kind in "iuf":
         cells = as_text(_sample(column.dropna()))
     else:
-        cells = table.text(name)
-        cells = _sample(cells[~is_missing(cells)])
+        cells = _filled(_sample(column))
+        # A sample says too little about a column that is mostly empty.
+        cells = cells if len(cells) > 100 else _sample(_filled(column))
     if len(cells) and matches(cells, COMPACT_DATE).all():
         return "date"
     for kind, pattern in (("date", LIKE_A_DATE), ("number", LIKE_A_NUMBER)):
@@ -84,6 +85,11 @@ def to_numbers(table: Table, name: str, usual: str) -> tuple[np.ndarray, str]:
     return values, mark
 
 
+def _filled(column: pd.Series) -> pd.Series:
+    cells = tidy(as_text(column))
+    return cells[~is_missing(cells)]
+
+
 def _parse(cells: pd.Series, table: Table, usual: str) -> tuple[np.ndarray, str]:
     if _all_match(cells, BOOLEAN):
         return matches(cells, "(?i)true").astype(float), ""
@@ -115,8 +121,12 @@ def _all_match(cells: pd.Series, pattern: str) -> bool:
 
 
 def _convert(cells: pd.Series, mark: str) -> np.ndarray:
-    plain = pc.replace_substring_regex(pa.array(cells), f"[{_OTHER_MARK[mark]}{_SPACERS}]", "")
-    plain = pc.replace_substring(pc.replace_substring(plain, "\u2212", "-"), mark, ".")
+    plain = pa.array(cells)
+    # Matching is several times faster than replacing, which few columns need.
+    if not _all_match(cells, rf"[-+\deE{mark}]*"):
+        plain = pc.replace_substring_regex(plain, f"[{_OTHER_MARK[mark]}{_SPACERS}]", "")
+        plain = pc.replace_substring(plain, "\u2212", "-")
+    plain = plain if mark == "." else pc.replace_substring(plain, mark, ".")
     return np.asarray(plain.cast(pa.float64()))
 
 
@@ -125,8 +135,7 @@ def _decimal_mark(table: Table, cells: pd.Series, usual: str) -> str:
     marks = set()
     for _, column in _sample(table.cells).items():
         # A cell that is stored as a number says nothing about how the others were typed.
-        texts = tidy(as_text(column[[isinstance(cell, str) for cell in column.tolist()]]))
-        texts = texts[~is_missing(texts)]
+        texts = _filled(column.loc[[isinstance(cell, str) for cell in column.tolist()]])
         fitting = [mark for mark in _NUMBER if _all_match(texts, _NUMBER[mark])]
         marks.update(fitting if len(fitting) == 1 else [])
     if len(marks) != 1:
