@@ -123,6 +123,19 @@ def test_a_stored_number_is_never_taken_for_thousands(table):
     assert schema.group_query(query).x.tolist() == [[0.125], [0]]
 
 
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["1:30", "02:00:00", "03:15"],
+        [datetime.time(1, 30), datetime.time(2), datetime.time(3, 15)],
+        pd.to_timedelta([90, 120, 195], "min"),
+    ],
+)
+def test_times_of_day_and_durations_are_hours(times):
+    frame = pd.DataFrame({"site": "a", "time": times, "response": 1})
+    assert encoded(read_table(frame, NAMES)).x.tolist() == [[-0.5], [0], [1.25]]
+
+
 @pytest.mark.parametrize("name", ["t.xlsx", "t.xls", "t.parquet"])
 def test_a_file_that_is_not_what_its_name_says_is_named(tmp_path, name):
     (tmp_path / name).write_text(CLEAN)
@@ -317,6 +330,7 @@ def test_real_row_ids_are_told_from_real_features(real_data, caplog):
     ("path", "task", "target", "features"),
     [
         ("radon/radon.csv", "county", "log.radon", ["basement", "uranium"]),
+        ("london_exam/exam.csv", "school", "sex", ["normexam", "schgend"]),
         ("computer_survey/computer_survey.csv", "respondent", "rating", None),
     ],
 )

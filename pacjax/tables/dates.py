@@ -43,7 +43,8 @@ def to_days(table: Table, name: str, usual: str) -> tuple[np.ndarray, str]:
     texts = pd.Series(distinct)
     filled = ~is_missing(texts)
     days, iso = np.full(len(texts), np.nan), matches(texts, r"\d{4}-\d\d-\d\d.*")
-    days[iso] = _days(pd.to_datetime(texts[iso], format="ISO8601", errors="coerce", utc=True))
+    stamps = texts[iso].str.removesuffix(" UTC")
+    days[iso] = _days(pd.to_datetime(stamps, format="ISO8601", errors="coerce", utc=True))
     readings = {order: _complete(days, texts, forms) for order, forms in _ORDERS.items()}
     faults = {order: np.isnan(read) & filled for order, read in readings.items()}
     whole = [order for order in _ORDERS if not faults[order].any()]

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -108,10 +109,11 @@ def fit(
     # The text can take more memory than all of training.
     del cells
     tasks, seen = TaskSet(rows_of(grouped), None, schema.num_classes), Seen.of(grouped)
+    file = (name := file_of(table)) and os.path.abspath(name)
 
     def model(learner: MetaLearner, state: State, history: History | None = None) -> TableModel:
         rows = row_format(state.summary)
-        return TableModel(learner, state.shared, rows, schema, seen, history, file_of(table))
+        return TableModel(learner, state.shared, rows, schema, seen, history, file)
 
     key, ordered = jax.random.key(seed), schema.order_by is not None
     try:

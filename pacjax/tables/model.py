@@ -48,8 +48,8 @@ class TableModel:
     def predict(
         self,
         query: Source,
-        *,
         context: Source | None = None,
+        *,
         out: Path | None = None,
         plot: Path | None = None,
         seed: int = 0,
@@ -90,7 +90,7 @@ class TableModel:
         return typed.reset_index(drop=True)
 
     def evaluate(
-        self, table: Source, *, shots: int, order_by: str | None = None, seed: int = 0
+        self, table: Source, shots: int, *, order_by: str | None = None, seed: int = 0
     ) -> Metrics:
         """Adapt to `shots` rows of each task, and score the rest.
 
@@ -110,8 +110,8 @@ class TableModel:
     def certify(
         self,
         table: Source,
-        *,
         shots: int,
+        *,
         tolerance: float | None = None,
         delta: float = 0.05,
         order_by: str | None = None,

@@ -12,6 +12,7 @@ import numpy as np
 from pacjax import plots
 from pacjax.data import Data, TaskSet
 from pacjax.storage.atomic import Path, require_output, write_atomically
+from pacjax.tables.columns import Column
 from pacjax.tables.dates import from_days
 from pacjax.tables.reading import suffix_of
 from pacjax.tables.schema import Schema
@@ -49,15 +50,17 @@ def plot_tasks(
     """The first tasks' predictions along one feature."""
     assert tasks.query is not None
     count, offsets = min(len(tasks), _MAX_TASKS), tasks.query.offsets
+    feature = _main_feature(schema, tasks.query.x, prediction)
     with plotting(path, columns=count) as panels:
         for i, axes in enumerate(panels := np.atleast_1d(panels)):
             own = jax.tree.map(lambda a, i=i: a[offsets[i] : offsets[i + 1]], prediction)
-            label, x, seen = _along(schema, tasks[i].data, tasks[i].query)
+            label, x, seen = _along(schema, feature, tasks[i].data, tasks[i].query)
             if schema.num_classes:
                 plots.plot_prediction(axes, x, own)
+                style = "-" if len(schema.features) == 1 or schema.order_by else ""
                 for line, name in zip(axes.lines, schema.target.categories, strict=True):
                     # A legend skips a label that starts with an underscore.
-                    line.set(label=f" {name}", marker=".")
+                    line.set(label=f" {name}", marker=".", linestyle=style)
             else:
                 own = own._replace(means=own.means.astype(float) + schema.target.centre)
                 plots.plot_prediction(axes, x, own, seen)
@@ -67,15 +70,28 @@ def plot_tasks(
         panels[0].legend()
 
 
-def _along(schema: Schema, context: Data, query: Any) -> tuple[str, np.ndarray, Data | None]:
-    """The time, or the number with most values in the query, and the rows along it."""
-    starts = np.cumsum([0, *(column.width for column in schema.features)])
-    choices = [(c, int(i)) for c, i in zip(schema.features, starts, strict=False) if c.spread]
-    if not choices:
+def _main_feature(schema: Schema, x: np.ndarray, prediction: Any) -> tuple[Column, int] | None:
+    """The time, or else the number that the predictions follow most, and its place in `x`."""
+    values = np.asarray(prediction.probs if schema.num_classes else prediction.mean[:, None])
+    values = values - values.mean(axis=0)
+
+    def rank(choice: tuple[Column, int]) -> tuple[bool, float]:
+        along = x[:, choice[1]].astype(float)
+        strength = np.abs(along @ values).max() / along.std() if along.std() else 0.0
+        return choice[0].name == schema.order_by, strength
+
+    starts = np.cumsum([0, *(column.width for column in schema.features)])[:-1]
+    choices = [(c, int(i)) for c, i in zip(schema.features, starts, strict=True) if c.spread]
+    return max(choices, key=rank, default=None)
+
+
+def _along(
+    schema: Schema, feature: tuple[Column, int] | None, context: Data, query: Any
+) -> tuple[str, np.ndarray, Data | None]:
+    """The name of the horizontal axis, and the query's and the context's places on it."""
+    if feature is None:
         return "row of the query", np.arange(1, len(query.y) + 1), None
-    column, i = max(
-        choices, key=lambda c: (c[0].name == schema.order_by, len(np.unique(query.x[:, c[1]])))
-    )
+    column, i = feature
     x, seen = (rows.x[:, i].astype(float) + column.centre for rows in (query, context))
     x, seen = (from_days(x), from_days(seen)) if column.kind == "date" else (x, seen)
     return column.name, x, Data(seen, context.y + schema.target.centre)

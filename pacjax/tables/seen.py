@@ -11,6 +11,7 @@ import scipy.special
 from pacjax.tables.schema import Grouped
 
 _BLOCK = 256
+_RIVAL = 0.7
 _FALSE_ALARM = 1e-3
 
 
@@ -39,7 +40,7 @@ class Seen(NamedTuple):
         """Which of the new tasks have the rows of a known one.
 
         Equal tasks always count. Since discrete values repeat by chance, a partial overlap counts
-        only if it is large, and far beyond what the known tasks have with each other.
+        only if it is large, far beyond what the known tasks have with each other, and has no rival.
         """
         found = np.isin(new._task_hashes(), self._task_hashes())
         vocabulary = np.union1d(self.rows, new.rows)
@@ -47,11 +48,17 @@ class Seen(NamedTuple):
         known_sizes, fresh_sizes = known.sum(axis=1), fresh.sum(axis=1)
         repeats = known @ known.sum(axis=0) - known_sizes
         chance = (repeats + 1) / (known.nnz - known_sizes + 2)
-        share = 0.5 if repeats.sum() < 0.05 * known.nnz else 0.9
+        is_discrete = repeats.sum() >= 0.05 * known.nnz
+        share = 0.9 if is_discrete else 0.5
         for start in range(0, len(found), _BLOCK):
             overlap = (fresh[start : start + _BLOCK] @ known.T).tocoo()
             i, j, count = overlap.row + start, overlap.col, overlap.data
             large = count >= share * np.minimum(fresh_sizes[i], known_sizes[j])
+            if is_discrete:
+                # Tasks of one sort share far more than the average pair. A copy has one original,
+                # and no other task comes close to that.
+                rivals = np.bincount(i[count >= _RIVAL * fresh_sizes[i]], minlength=len(found))
+                large &= rivals[i] <= 1
             i, j, count = i[large], j[large], count[large]
             by_chance = scipy.special.bdtrc(count - 1, fresh_sizes[i], chance[j])
             found[i[by_chance < _FALSE_ALARM / (len(found) * len(self.names))]] = True

@@ -20,6 +20,7 @@ _NUMBER = {
     for mark, other in _OTHER_MARK.items()
 }
 NUMBER = "|".join(_NUMBER.values())
+_CLOCK = r"\d+:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
 BOOLEAN = "(?i)true|false"
 # Also takes in currency and per cent signs, so that such a column is refused, not made categories.
 LIKE_A_NUMBER = rf"[^\pL\pN]{{0,3}}\d[\d.,{_SPACERS}]*(?:[eE][-+]?\d+)?[^\pL\pN]{{0,2}}"
@@ -50,7 +51,7 @@ def guess_kind(table: Table, name: str) -> str:
         cells = cells if len(cells) > 100 else _sample(_filled(column))
     if len(cells) and matches(cells, COMPACT_DATE).all():
         return "date"
-    for kind, pattern in (("date", LIKE_A_DATE), ("number", LIKE_A_NUMBER)):
+    for kind, pattern in (("date", LIKE_A_DATE), ("number", f"{LIKE_A_NUMBER}|{_CLOCK}")):
         if 2 * matches(cells, pattern).sum() >= max(len(cells), 1):
             return kind
     return "text"
@@ -64,18 +65,20 @@ def is_missing(cells: pd.Series) -> np.ndarray:
 def to_numbers(table: Table, name: str, usual: str) -> tuple[np.ndarray, str]:
     """Read a column with decimal points or decimal commas, and any thousands separators.
 
+    Booleans are 0 and 1. Durations and times of day, such as 10:30, are hours.
+
     Returns:
         The numbers, NaN where missing, and their decimal mark if it mattered. `usual` is the one
         from training.
     """
     column, mark = table.column(name), ""
     if column.dtype.kind == "m":
-        column = column.dt.total_seconds()
+        column = column / pd.Timedelta(hours=1)
     if column.dtype.kind in "biuf":
-        array = pa.array(column, from_pandas=True)
-        # By way of its shortest spelling, a float32 gives the number that a CSV file would.
-        array = array.cast(pa.string()) if array.type == pa.float32() else array
-        values = np.asarray(array.cast(pa.float64(), safe=False))
+        values = column.to_numpy(float, na_value=np.nan)
+        if getattr(column.dtype, "numpy_dtype", column.dtype) == np.float32:
+            # By way of its shortest spelling, it gives the number that a CSV file would.
+            values = np.asarray(pa.array(np.float32(values)).cast(pa.string()).cast(pa.float64()))
     else:
         cells = tidy(as_text(column, for_numbers=True))
         values, filled = np.full(len(cells), np.nan), ~is_missing(cells)
@@ -93,6 +96,9 @@ def _filled(column: pd.Series) -> pd.Series:
 def _parse(cells: pd.Series, table: Table, usual: str) -> tuple[np.ndarray, str]:
     if _all_match(cells, BOOLEAN):
         return matches(cells, "(?i)true").astype(float), ""
+    if _all_match(cells, _CLOCK):
+        parts = cells.str.split(":", expand=True).fillna("0").to_numpy(float)
+        return parts @ 60.0 ** -np.arange(parts.shape[1]), ""
     readings = {mark: _convert(cells, mark) for mark in _NUMBER if _all_match(cells, _NUMBER[mark])}
     if not readings:
         problem = (
@@ -100,7 +106,7 @@ def _parse(cells: pd.Series, table: Table, usual: str) -> tuple[np.ndarray, str]
             "value is missing. If the column holds categories or classes, name it in fit's "
             "--categorical."
         )
-        fits = (matches(cells, pattern) for pattern in _NUMBER.values())
+        fits = (matches(cells, pattern) for pattern in (*_NUMBER.values(), _CLOCK))
         raise CellError(cells, ~max(fits, key=np.sum), problem)
     if len(readings) == 1:
         return readings[min(readings)], min(readings)

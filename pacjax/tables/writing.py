@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from pacjax.storage.atomic import Path, require_output, write_atomically
 from pacjax.tables.reading import PARQUET_SUFFIXES, suffix_of
@@ -65,10 +66,18 @@ def _inert(cells: pd.Series) -> list[str]:
 def _parquet(frame: pd.DataFrame) -> bytes:
     if len(twice := frame.columns[frame.columns.duplicated()]):
         raise ValueError(f"Parquet cannot hold two columns named {listed(twice)}. Rename one.")
-    kinds = {name: pd.api.types.infer_dtype(cells) for name, cells in frame.items()}
-    mixed = [name for name, kind in kinds.items() if kind.startswith("mixed")]
-    texts = {name: as_text(frame[name]).mask(frame[name].isna()) for name in mixed}
+    others = [name for name, cells in frame.items() if not _fits_parquet(cells)]
+    texts = {name: as_text(frame[name]).mask(frame[name].isna()) for name in others}
     return frame.assign(**texts).to_parquet(index=False)
+
+
+def _fits_parquet(cells: pd.Series) -> bool:
+    """A column of mixed types does not, nor does one of intervals."""
+    try:
+        cells.to_frame().to_parquet(index=False)
+    except (pa.ArrowException, TypeError, OverflowError):
+        return False
+    return True
 
 
 def _excel(frame: pd.DataFrame) -> bytes:
