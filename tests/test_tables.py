@@ -225,13 +225,16 @@ def test_an_unseen_category_is_the_average_and_is_counted(table, caplog):
         ([True, False, None], None, ["False", "True"]),
         (pd.Categorical([10, 2, 2]), None, ["2", "10"]),
         ([1.0, 0.0, np.nan], "classification", ["0", "1"]),
+        (["1.0", "0.0", "NA"], "classification", ["0", "1"]),
         ([1, 0], None, []),
         (["true", "false"], "regression", []),
     ],
 )
 def test_the_target_decides_the_kind_unless_it_is_stated(labels, kind, classes):
     frame = read_table(pd.DataFrame({"site": "a", "x": 1, "response": labels}), NAMES)
-    assert list(infer_schema(frame, *NAMES, kind=kind).target.categories) == classes
+    schema = infer_schema(frame, *NAMES, kind=kind)
+    assert list(schema.target.categories) == classes
+    assert not classes or set(schema.group(frame).y) == set(range(len(classes)))
 
 
 def test_training_settles_a_querys_dates_and_disputes_its_numbers(table):

@@ -2,16 +2,19 @@
 
 import dataclasses
 import logging
+import re
 
 import numpy as np
 import pandas as pd
 
 from pacjax.tables.dates import from_days, to_days
 from pacjax.tables.table import Table, counted, fold, listed, matches
-from pacjax.tables.values import BOOLEAN, is_missing, to_numbers
+from pacjax.tables.values import BOOLEAN, NUMBER, is_missing, to_numbers
 
 MAX_CATEGORIES = 1_000
 UNSEEN, MISSING = -1, -2
+# One gap in a column of codes makes pandas write the others as 1.0, 2.0 and so on.
+_WHOLE = r"^(-?\d+)[.,]0$"
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +60,8 @@ class Column:
         filled = cells[~is_missing(cells)]
         if len(filled) and matches(filled, BOOLEAN).all():
             filled = filled.str.capitalize()
+        elif len(filled) and matches(filled, NUMBER).all():
+            filled = filled.str.replace(_WHOLE, r"\1", regex=True)
         else:
             # Among words, "NA" and "none" are words too.
             filled = cells[cells != ""]
@@ -90,11 +95,11 @@ class Column:
     def codes(self, table: Table) -> np.ndarray:
         """Each text's place among the categories, or `UNSEEN` or `MISSING`."""
         exact = {name: i for i, name in enumerate(self.categories)}
-        folded = {fold(name): i for name, i in exact.items()}
+        folded = {loosely(name): i for name, i in exact.items()}
         index, texts = pd.factorize(table.text(self.name))
         otherwise = np.where(is_missing(pd.Series(texts)), MISSING, UNSEEN)
         pairs = zip(texts, otherwise, strict=True)
-        codes = [exact.get(text, folded.get(fold(text), code)) for text, code in pairs]
+        codes = [exact.get(text, folded.get(loosely(text), code)) for text, code in pairs]
         return np.array(codes, np.int32)[index]
 
     def missing(self, table: Table) -> np.ndarray:
@@ -158,6 +163,11 @@ class Column:
         notation = {",": "decimal comma", ".": ""}.get(self.notation, self.notation)
         notes = [notation, "gaps marked" * self.has_gaps, "constant, so ignored" * self.is_constant]
         return f"{self.name}: {', '.join(filter(None, [self.kind, detail, *notes]))}"
+
+
+def loosely(text: str) -> str:
+    """A name without differences of case or spacing, or a whole number without its ".0"."""
+    return re.sub(_WHOLE, r"\1", fold(text))
 
 
 def missing_cells(table: Table, name: str, missing: np.ndarray) -> str:

@@ -7,9 +7,9 @@ import numpy as np
 
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.task_set import Rows
-from pacjax.tables.columns import UNSEEN
+from pacjax.tables.columns import UNSEEN, loosely
 from pacjax.tables.schema import Grouped, Schema
-from pacjax.tables.table import Table, counted, fold, listed
+from pacjax.tables.table import Table, counted, listed
 
 MAX_CONTEXT_ROWS = 2_000
 
@@ -56,11 +56,11 @@ def _relevant(context: Table, task: str, names: np.ndarray) -> Table:
     """The context's rows of the named tasks."""
     tasks, wanted = context.text(task), set(names)
     present = set(tasks.unique())
-    unused = {fold(name): name for name in present - wanted}
+    unused = {loosely(name): name for name in present - wanted}
     for name in sorted(wanted - present):
-        if fold(name) in unused:
+        if loosely(name) in unused:
             raise ValueError(
-                f"The query has a task {name!r} and the context has {unused[fold(name)]!r}. "
+                f"The query has a task {name!r} and the context has {unused[loosely(name)]!r}. "
                 "Spell them alike if they are one task, or rename one if not."
             )
     # A row that names no task stays, to be refused.
