@@ -5,13 +5,12 @@ import logging
 import jax
 import numpy as np
 
+from pacjax.auto.parts import MAX_CONTEXT_ROWS
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.task_set import Rows
 from pacjax.tables.columns import UNSEEN, loosely
 from pacjax.tables.schema import Grouped, Schema
 from pacjax.tables.table import Table, counted, listed
-
-MAX_CONTEXT_ROWS = 2_000
 
 log = logging.getLogger(__name__)
 

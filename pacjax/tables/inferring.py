@@ -5,14 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pacjax.auto.classifier import MAX_CLASSES
 from pacjax.tables import suspects
 from pacjax.tables.columns import Column
 from pacjax.tables.methods import KINDS
 from pacjax.tables.schema import Schema, locating
 from pacjax.tables.table import Table, fold, listed, matches
 from pacjax.tables.values import COMPACT_DATE, guess_kind
-
-MAX_CLASSES = 50
 
 log = logging.getLogger(__name__)
 
