@@ -122,6 +122,9 @@ def test_what_cannot_work_is_refused():
         pacjax.maml(base.point(), inner_steps=0)
     with pytest.raises(ValueError, match="there is a label 2"):
         build("maml", 2).init(KEY, summarize(TASKS))
+    point = base.point(NETWORK, base.class_means(3))
+    with pytest.raises(ValueError, match="needs a support set"):
+        point.loss_on({"weights": {"body": {}, "head": {}}}, TASKS[0].data)
     learner, shared = nearest_mean()
     with pytest.raises(ValueError, match="y is 4 in row 5"):
         learner.adapt(KEY, shared, Data(jnp.ones((6, 6)), np.array([0, 1, 2, 3, 0, 4])))

@@ -59,8 +59,8 @@ def point(
             `custom_loss(...)`.
         adapted: The weights that adapt to a task, by default all: names such as "head", or a
             function from the weights to a tree of booleans. All tasks share the others.
-        standardize: Whether to standardise each column of the inputs. Turn it off for token ids
-            and pretrained features.
+        standardize: Whether to standardise each column of the inputs. Turn it off for token ids,
+            and for features whose scales matter. A `Bert` with layers to train never does.
     """
     if not isinstance(likelihood, Likelihood):
         raise TypeError(
@@ -145,6 +145,11 @@ def _with_class_means(
 
     def outputs_on(params: PyTree, x: jax.Array) -> Callable[[PyTree], jax.Array]:
         shared = params["weights"]
+        if "classes" not in shared:
+            raise ValueError(
+                "A head of class means needs a support set. In your own recipe, first take "
+                "params = base.condition(params, support)."
+            )
         features = _features_on(
             model, shared["body"], start(params)["body"], x, likelihood.head.embed
         )
