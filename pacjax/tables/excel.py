@@ -89,7 +89,8 @@ def _parsing(path: str) -> Iterator[None]:
             warnings.filterwarnings("ignore", module="openpyxl")
             yield
     except Exception as error:
+        cause = " ".join(str(error).split())
         raise ValueError(
-            f"{path} cannot be read as a workbook ({error}). Save it again from the spreadsheet, "
+            f"{path} cannot be read as a workbook ({cause}). Save it again from the spreadsheet, "
             "without a password."
         ) from None

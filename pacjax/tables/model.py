@@ -102,7 +102,8 @@ class TableModel:
         _, grouped, tasks = self._split(key, table, shots, order_by)
         if (known := self._seen.same_rows(Seen.of(grouped))).any():
             log.warning(
-                f"The model was fitted on {known.sum():,} of these tasks, so the scores flatter it."
+                f"{known.sum():,} of these {len(known):,} tasks have the rows of training tasks. "
+                "Unless that is a coincidence, the scores flatter the model."
             )
         metrics = evaluate(key, self._learner, self._shared, tasks)
         return dataclasses.replace(metrics, num_left_out=_num_left_out(grouped, tasks))
@@ -194,12 +195,14 @@ class TableModel:
             ("names", names_coincide, self._seen.same_names),
         ):
             if not waived and (known := same(new)).any():
+                twins = self._seen.num_twins if what == "rows" else 0
+                hint = f" Among the training tasks, too, {twins:,} equal another." if twins else ""
                 raise ValueError(
                     f"{known.sum():,} of the {len(known):,} tasks in {file or 'the table'} have "
                     f"the {what} of tasks that the model was trained or validated on "
                     f"({listed(grouped.names[known])}), so they prove nothing about new ones. "
                     f"Certify on tasks kept out of fit or, if the equal {what} are a coincidence, "
-                    f"pass --{what}-coincide."
+                    f"pass --{what}-coincide.{hint}"
                 )
 
 

@@ -64,6 +64,12 @@ class Seen(NamedTuple):
             found[i[by_chance < _FALSE_ALARM / (len(found) * len(self.names))]] = True
         return found
 
+    @property
+    def num_twins(self) -> int:
+        """How many of these tasks have exactly the rows of another of them."""
+        _, counts = np.unique(self._task_hashes(), return_counts=True)
+        return int(counts[counts > 1].sum())
+
     def _task_hashes(self) -> np.ndarray:
         return np.add.reduceat(self.rows, np.searchsorted(self.owners, np.arange(len(self.names))))
 

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import difflib
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -113,7 +114,7 @@ def as_text(cells: pd.Series, *, for_numbers: bool = False) -> pd.Series:
     else:
         codes, values = pd.factorize(cells)
         # Through NumPy, a float32 keeps its own short spelling.
-        values = values.to_numpy() if values.dtype.kind == "f" else values
+        values = values.to_numpy() if is_float32(values) else values.tolist()
     texts = [_spell_number(v) if for_numbers else spell(v) for v in values]
     return pd.Series(pd.array([*texts, ""], TEXT)[codes], cells.index, name=cells.name)
 
@@ -122,13 +123,18 @@ def spell(value: Any) -> str:
     """One cell as text. A whole number has no decimals, so the id 7.0 in a sheet is "7"."""
     if isinstance(value, str):
         return value
-    if isinstance(value, float | np.floating) and not np.isnan(value):
+    if isinstance(value, float | np.floating) and not math.isnan(value):
         return str(value).removesuffix(".0")
     if pd.isna(value) is True:
         return ""
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def is_float32(cells: pd.Series | pd.Index) -> bool:
+    """Whether the type is float32, in any of pandas' forms."""
+    return getattr(cells.dtype, "numpy_dtype", cells.dtype) == np.float32
 
 
 def tidy(cells: pd.Series) -> pd.Series:

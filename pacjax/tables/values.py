@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pacjax.tables.table import CellError, Table, as_text, matches, tidy
+from pacjax.tables.table import CellError, Table, as_text, is_float32, matches, tidy
 
 # How programs and people mark a gap, with the errors that formulas leave in a spreadsheet.
 _MISSING = (
@@ -76,7 +76,7 @@ def to_numbers(table: Table, name: str, usual: str) -> tuple[np.ndarray, str]:
         column = column / pd.Timedelta(hours=1)
     if column.dtype.kind in "biuf":
         values = column.to_numpy(float, na_value=np.nan)
-        if getattr(column.dtype, "numpy_dtype", column.dtype) == np.float32:
+        if is_float32(column):
             # By way of its shortest spelling, it gives the number that a CSV file would.
             values = np.asarray(pa.array(np.float32(values)).cast(pa.string()).cast(pa.float64()))
     else:
