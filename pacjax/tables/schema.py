@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -64,8 +64,8 @@ class Schema:
         return len(self.target.categories) or None
 
     @property
-    def kind(self) -> str:
-        """Either "regression" or "classification"."""
+    def kind(self) -> Literal["regression", "classification"]:
+        """What the target makes of the model."""
         return "classification" if self.num_classes else "regression"
 
     def gaps(self, table: Table) -> dict[str, np.ndarray]:
