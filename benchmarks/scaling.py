@@ -1,19 +1,19 @@
-"""How training scales with tasks, devices and runs: `python -m benchmarks.scaling`.
+"""How training scales with tasks, rows, devices and runs: `python -m benchmarks.scaling`.
 
 Every measurement has a fresh process without a compilation cache, so that its peak memory and its
 compile time are its own.
 """
 
 import argparse
+import json
 import math
 import multiprocessing
 import os
 import re
 import resource
-import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ import numpy as np
 import optax
 
 import pacjax
+from benchmarks import large_tables
+from benchmarks.large_tables import Figures
 from benchmarks.report import Row, write_report
 
 TASKS_PER_STEP, ROWS, COLUMNS = 8, 20, 10
@@ -31,7 +33,8 @@ LEARNERS: dict[str, Callable[[], pacjax.MetaLearner]] = {
     "PACOH-GP, 10 particles": lambda: pacjax.pacoh(pacjax.base.gp(), num_particles=10),
     "MLAP": lambda: pacjax.mlap(pacjax.base.mean_field(pacjax.networks.MLP((8,)))),
 }
-Figures = dict[str, float]
+# Each one's setting, method and figures.
+Measurements = Iterator[tuple[str, str, Figures]]
 
 
 def step_time(method: str, num_tasks: int, num_steps: int) -> Figures:
@@ -131,46 +134,68 @@ def _seconds(function: Callable[..., Any], *arguments: Any) -> float:
 
 
 def _peak_mb() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    return large_tables.megabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 
-def main() -> None:
-    """Measure, print and write the report."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="few sizes and runs, as a check")
-    parser.add_argument("--out", help="the JSON report")
-    arguments = parser.parse_args()
-    quick, rows = arguments.quick, list[Row]()
-    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
-
-    def report(setting: str, method: str, figures: Figures) -> None:
-        for metric, value in figures.items():
-            rows.append({"setting": setting, "method": method, "metric": metric, "value": value})
-
+def _steps(quick: bool) -> Measurements:
     timed = {"PACOH-GP": [100, 1000, 10_000, 100_000], "MLAP": [100, 100_000]}
     for method, sizes in ({"PACOH-GP": [100, 10_000]} if quick else timed).items():
         found = [_measure(step_time, method, size, 200 if quick else 1500) for size in sizes]
         for size, figures in zip(sizes, found, strict=True):
             ratio = figures["step_us"] / found[0]["step_us"]
-            report(f"{size:,} tasks", method, figures | {"step_ratio": ratio})
+            yield f"{size:,} tasks", method, figures | {"step_ratio": ratio}
 
+
+def _memory_and_traffic(quick: bool) -> Measurements:
     meshes = [("MLAP", 100, (4, 1)), ("MLAP", 10_000, (4, 1))]
     meshes = meshes[:1] if quick else [*meshes, ("PACOH-GP, 10 particles", 100, (2, 2))]
     # These are not timed, so they may share the machine.
     with ThreadPoolExecutor(2) as pool:
         skewed = pool.submit(_measure, skewed_memory, 2)
         sent = list(pool.map(lambda mesh: _measure(traffic, *mesh), meshes))
-    report("1,000 tasks of 10 rows and one of 5,000", "PACOH-GP", skewed.result())
+    yield "1,000 tasks of 10 rows and one of 5,000", "PACOH-GP", skewed.result()
     for (method, size, shape), figures in zip(meshes, sent, strict=True):
-        report(f"{size:,} tasks, mesh {shape[0]} x {shape[1]}", method, figures)
+        yield f"{size:,} tasks, mesh {shape[0]} x {shape[1]}", method, figures
 
+
+def _sweeps(quick: bool) -> Measurements:
     runs = (2, 1, 100) if quick else (8, 5, 300)
     apart, together = (_measure(many_runs, how, *runs) for how in ("fit", "sweep"))
     setting = f"{runs[0] * runs[1]} runs of {runs[2]} steps"
-    report(setting, "fit, compiled for each run", apart | {"speed_up": 1.0})
-    report(setting, "sweep", together | {"speed_up": apart["seconds"] / together["seconds"]})
-    write_report("benchmarks.scaling", rows, arguments.out)
+    yield setting, "fit, compiled for each run", apart | {"speed_up": 1.0}
+    yield setting, "sweep", together | {"speed_up": apart["seconds"] / together["seconds"]}
+
+
+PARTS: dict[str, Callable[[bool], Measurements]] = {
+    "steps": _steps,
+    "memory": _memory_and_traffic,
+    "sweeps": _sweeps,
+    "tables": large_tables.measure,
+}
+
+
+def main() -> None:
+    """Measure, print and write the report."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="few sizes and runs, as a check")
+    parser.add_argument("--only", choices=PARTS, help="measure this part, and keep --out's others")
+    parser.add_argument("--out", help="the JSON report")
+    arguments = parser.parse_args()
+    only, out = arguments.only, arguments.out
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    rows: list[Row] = [
+        {"setting": setting, "method": method, "metric": metric, "value": value}
+        for part in ([only] if only else PARTS)
+        for setting, method, figures in PARTS[part](arguments.quick)
+        for metric, value in figures.items()
+    ]
+    if only and out and Path(out).exists():
+        fresh = {(row["setting"], row["method"]) for row in rows}
+        earlier = json.loads(Path(out).read_text())["rows"]
+        rows = [row for row in earlier if (row["setting"], row["method"]) not in fresh] + rows
+        write_report("benchmarks.scaling", rows, out, ["--out", out])
+    else:
+        write_report("benchmarks.scaling", rows, out)
 
 
 if __name__ == "__main__":

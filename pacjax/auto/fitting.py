@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from pacjax.data import Scaling, TaskSet
 from pacjax.data.checks import require_count, require_positive
 from pacjax.data.task_set import Rows, require_task_set
 from pacjax.inference.threads import one_blas_thread
-from pacjax.training import History, Progress, State, fit
+from pacjax.training import History, State, fit
 
 MAX_INPUTS = 2_000
 ROWS_PER_STEP = 2_048
@@ -40,7 +40,6 @@ def fit_auto(
     ordered: bool = False,
     num_steps: int = 200,
     learning_rate: float = 0.05,
-    callback: Callable[[Progress], Any] | None = None,
     progress: bool | None = None,
 ) -> tuple[MetaLearner, State]:
     """Fit the default for one target, as `pacjax fit` does. It needs no tuning.
@@ -56,7 +55,7 @@ def fit_auto(
             predicted from earlier ones. A third round of training then fits just that forecast.
             A classifier has no such round, and is the same either way.
         num_steps, learning_rate: Adam's, in each round. A classifier has one of twice the length.
-        callback, progress: See `fit`. Each round counts its own steps.
+        progress: See `fit`.
 
     Returns:
         The learner and its state, for `adapt`, `evaluate`, `certify` and `save`.
@@ -78,7 +77,6 @@ def fit_auto(
         num_steps=num_steps,
         tasks_per_step=min(most_tasks, ROWS_PER_STEP // max_rows),
         max_rows=math.ceil(max_rows / len(tasks.parts)),
-        callback=callback,
         progress=progress,
     )
     keys = jax.random.split(key, 4)
@@ -119,7 +117,7 @@ def _fit_classifier(keys: jax.Array, train: Train, rows: Rows) -> State:
 
 
 def _start(key: jax.Array, train: Train, learner: MetaLearner) -> Shared:
-    return train(key, learner, num_steps=0, callback=None)[0].shared
+    return train(key, learner, num_steps=0)[0].shared
 
 
 def _frame(key: jax.Array, scaling: Scaling, x: np.ndarray, y: np.ndarray) -> Frame:
