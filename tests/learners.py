@@ -74,12 +74,30 @@ CASES = {
 }
 
 
+def _around_maml():
+    loss = pacjax.losses.clipped_squared_error(3.0)
+    centre = trained("maml").shared
+    return pacjax.gaussian_hyper_posterior(CASES["maml"].learner, centre, loss=loss, shots=2)
+
+
+# Meta-training is not what makes these predict well, so they skip it and the checks of it.
+UNTRAINED = {
+    "plain-bnn": lambda: pacjax.plain_bnn(base.bnn(NETWORK, num_samples=2, inner_steps=5)),
+    "gaussian-hyper-posterior": _around_maml,
+}
+
+
+@functools.cache
+def case_of(name):
+    return CASES[name] if name in CASES else Case(UNTRAINED[name]())
+
+
 def train(name, key=KEY, num_steps=300, **keywords):
     """All calls for one learner share one compilation."""
-    case = CASES[name]
+    case = case_of(name)
     return pacjax.fit(key, case.learner, case.tasks, ADAM, num_steps, tasks_per_step=6, **keywords)
 
 
 @functools.cache
 def trained(name):
-    return train(name)[0]
+    return train(name, num_steps=0)[0] if name in UNTRAINED else train(name)[0]

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import pacjax
-from tests.learners import CASES, train, trained
+from tests.learners import CASES, UNTRAINED, case_of, train, trained
 from tests.support import KEY, assert_trees_close, assert_trees_equal, pairs
 
 X = np.random.default_rng(1).uniform(-2, 2, (16, 2))
@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
 
 def context(name, size=4, padding=2, seed=5):
     """A new task's rows, then padding that holds garbage."""
-    x, y = pairs(CASES[name].kind, seed, sizes=[size + padding])[0]
+    x, y = pairs(case_of(name).kind, seed, sizes=[size + padding])[0]
     x[size:], y[size:] = np.nan, 99
     return pacjax.Data(x, y, np.arange(size + padding) < size)
 
@@ -35,7 +35,7 @@ def context(name, size=4, padding=2, seed=5):
 @functools.partial(jax.jit, static_argnums=0)
 def outcome(name, shared, local, data, x):
     """All that the checks need, in one compilation for each number of rows."""
-    learner = CASES[name].learner
+    learner = case_of(name).learner
     params, local = jax.tree.map(lambda a: a[0], (shared.params, local))
 
     def total(params):
@@ -54,16 +54,56 @@ def run(name, data, x=X, state=None):
 
 def error_on_new_tasks(name, state):
     errors = []
-    for x, y in pairs(CASES[name].kind, seed=1, sizes=[4 + len(X)] * 40):
+    for x, y in pairs(case_of(name).kind, seed=1, sizes=[4 + len(X)] * 40):
         prediction = run(name, pacjax.Data(x[:6], y[:6], np.arange(6) < 4), x[4:], state).prediction
-        if CASES[name].kind == "regression":
+        if case_of(name).kind == "regression":
             errors.append(np.sqrt(np.mean((prediction.mean - y[4:]) ** 2)))
         else:
             errors.append(np.mean(prediction.label != y[4:]))
     return np.mean(errors)
 
 
-class Suite:
+class Predicting:
+    def test_padding_changes_no_prediction_term_or_gradient(self, name):
+        padded = context(name)
+        tight = pacjax.Data(padded.x[:4], padded.y[:4])
+        assert_trees_close(run(name, padded), run(name, tight), 1e-3, 1e-4)
+
+    def test_a_prediction_ignores_the_other_queries(self, name):
+        others = np.concatenate([X[:1], 10 * X[1:]])
+        predictions = [run(name, context(name), x).prediction for x in (X, others)]
+        assert_trees_close(*(jax.tree.map(lambda a: a[0], p) for p in predictions))
+
+    def test_no_context_gives_a_finite_prediction_that_a_context_changes(self, name):
+        prior = run(name, context(name, size=0, padding=6)).prediction
+        assert all(np.isfinite(leaf).all() for leaf in prior)
+        assert not np.allclose(prior[0], run(name, context(name)).prediction[0])
+
+    def test_predictions_are_differentiable(self, name):
+        learner = case_of(name).learner
+
+        def score(params, shared):
+            posterior = learner.adapt(KEY, shared._replace(params=params), context(name))
+            return learner.predict(posterior, X).log_prob(jnp.ones(len(X), int)).sum()
+
+        shared = trained(name).shared
+        leaves = jax.tree.leaves(jax.jit(jax.grad(score))(shared.params, shared))
+        assert all(np.isfinite(leaf).all() for leaf in leaves)
+        assert any(np.any(np.asarray(leaf)) for leaf in leaves)
+
+    def test_a_saved_model_opens_whole(self, name, tmp_path):
+        learner, state = case_of(name).learner, trained(name)
+        pacjax.save(tmp_path / "model", learner, state)
+        has_own_parts = '"custom"' in json.dumps(learner.config)
+        if has_own_parts:
+            with pytest.raises(ValueError, match=r"pacjax.load\(path, learner=...\)"):
+                pacjax.load(tmp_path / "model")
+        loaded, shared = pacjax.load(tmp_path / "model", learner if has_own_parts else None)
+        assert loaded.config == learner.config
+        assert_trees_equal(shared, state.shared)
+
+
+class Suite(Predicting):
     def test_meta_training_helps_on_new_tasks(self, name):
         before = error_on_new_tasks(name, train(name, num_steps=0)[0])
         assert error_on_new_tasks(name, trained(name)) < 0.7 * before
@@ -81,45 +121,12 @@ class Suite:
             train(name, key, num_steps=137)
         assert "Compiling" not in caplog.text
 
-    def test_padding_changes_no_prediction_term_or_gradient(self, name):
-        padded = context(name)
-        tight = pacjax.Data(padded.x[:4], padded.y[:4])
-        assert_trees_close(run(name, padded), run(name, tight), 1e-3, 1e-4)
-
-    def test_a_prediction_ignores_the_other_queries(self, name):
-        others = np.concatenate([X[:1], 10 * X[1:]])
-        predictions = [run(name, context(name), x).prediction for x in (X, others)]
-        assert_trees_close(*(jax.tree.map(lambda a: a[0], p) for p in predictions))
-
-    def test_no_context_gives_a_finite_prediction_that_a_context_changes(self, name):
-        prior = run(name, context(name, size=0, padding=6)).prediction
-        assert all(np.isfinite(leaf).all() for leaf in prior)
-        assert not np.allclose(prior[0], run(name, context(name)).prediction[0])
-
-    def test_predictions_are_differentiable(self, name):
-        learner = CASES[name].learner
-
-        def score(params, shared):
-            posterior = learner.adapt(KEY, shared._replace(params=params), context(name))
-            return learner.predict(posterior, X).log_prob(jnp.ones(len(X), int)).sum()
-
-        shared = trained(name).shared
-        leaves = jax.tree.leaves(jax.jit(jax.grad(score))(shared.params, shared))
-        assert all(np.isfinite(leaf).all() for leaf in leaves)
-        assert any(np.any(np.asarray(leaf)) for leaf in leaves)
-
-    def test_a_saved_model_opens_whole(self, name, tmp_path):
-        learner, state = CASES[name].learner, trained(name)
-        pacjax.save(tmp_path / "model", learner, state)
-        has_own_parts = '"custom"' in json.dumps(learner.config)
-        if has_own_parts:
-            with pytest.raises(ValueError, match=r"pacjax.load\(path, learner=...\)"):
-                pacjax.load(tmp_path / "model")
-        loaded, shared = pacjax.load(tmp_path / "model", learner if has_own_parts else None)
-        assert loaded.config == learner.config
-        assert_trees_equal(shared, state.shared)
-
 
 @pytest.mark.parametrize("name", list(CASES)[0::2], scope="class")
 class TestLearners(Suite):
+    pass
+
+
+@pytest.mark.parametrize("name", UNTRAINED, scope="class")
+class TestUntrainedLearners(Predicting):
     pass
