@@ -49,6 +49,7 @@ def measure(quick: bool) -> Iterator[tuple[str, str, Figures]]:
     for setting, case in list(cases.items())[1:2] if quick else cases.items():
         with tempfile.TemporaryDirectory() as folder:
             for command, figures in _run_case(case, Path(folder)):
+                print(f"{setting}, {command}: {figures}", file=sys.stderr, flush=True)
                 yield setting, f"pacjax {command}", figures
 
 
