@@ -136,6 +136,23 @@ def test_padding_and_the_order_of_rows_change_nothing_and_no_context_gives_the_p
     np.testing.assert_allclose(predict(x, y, 6).sum(axis=1), 1, rtol=1e-3)
 
 
+def test_drawn_hypotheses_average_to_the_prediction():
+    learner, state = fitted()
+    x, y = pairs(2, 1, 8)[0]
+    empty, adapted = (
+        learner.adapt(KEY, state.shared, pacjax.Data(x, y, np.arange(8) < size)) for size in (0, 8)
+    )
+
+    @jax.jit
+    def averages():
+        drawn = jax.vmap(lambda key: learner.sample(key, adapted, x))(jax.random.split(KEY, 2000))
+        return drawn.probs.mean(axis=0), learner.predict(adapted, x).probs
+
+    assert_trees_close(*averages(), atol=0.02)
+    assert learner.kl(empty) == pytest.approx(0, abs=1e-4)
+    assert learner.kl(adapted) > 0.2
+
+
 def test_it_is_saved_scored_and_certified_like_any_learner(tmp_path):
     learner, state = fitted()
     pacjax.save(tmp_path / "model", learner, state)

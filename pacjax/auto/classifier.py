@@ -59,9 +59,10 @@ def mixed_classifier() -> MetaLearner:
     @parts.precise
     def init(key: jax.Array, summary: Summary) -> tuple[Shared, None]:
         shared, _ = learner.init(key, summary)
-        size = effects.count(*summary.x_shape, require_classes(summary.num_classes))
+        (width,) = summary.x_shape
+        size = effects.count(width, require_classes(summary.num_classes))
         draws = softmax.matched_draws(jax.random.fold_in(key, 1), size, max(PAIRS, size + 16))
-        fixed = {"frame": Frame.blank(*summary.x_shape), "draws": draws}
+        fixed = {"frame": Frame.blank(width), "draws": draws}
         return shared._replace(frozen=shared.frozen | fixed), None
 
     return learner._replace(init=init)
