@@ -10,7 +10,6 @@ import networkx as nx
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.optimize import linprog
 
 # A graph this large has at most 8,748 maximal independent sets.
 MAX_EXACT_NODES = 25
@@ -109,6 +108,9 @@ def cover_graph(graph: Any) -> Cover:
         return _from_colours(np.array(list(best)), np.array(list(best.values())))
     sets = nx.find_cliques(nx.complement(simple))
     members = np.array([np.bincount(nodes, minlength=len(simple)) for nodes in sets])
+    # Imported here, since loading it would slow the start of every command.
+    from scipy.optimize import linprog
+
     weights = linprog(np.ones(len(members)), A_ub=-members.T, b_ub=-np.ones(len(simple))).x
     members, weights = members[weights > 0], weights[weights > 0]
     # The solver meets its constraints only to a tolerance.

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.special import betaincc
-from scipy.stats import binom
 
 from pacjax.bounds import binary_kl, log_xi
 from pacjax.bounds.checks import require_delta
@@ -74,6 +73,9 @@ def plan(
     if hyper_kl is not None and not hyper_kl >= 0:
         raise ValueError(f"hyper_kl={hyper_kl}, but a KL divergence is zero or more.")
     confidence, queries = -math.log(delta), min(num_queries, MAX_QUERIES)
+    # Imported here, since loading it would slow the start of every command.
+    from scipy.stats import binom
+
     chances = binom.pmf(np.arange(queries + 1), queries, risk)
     # Losses too rare to be met would otherwise ruin the boldest bet.
     errors = np.flatnonzero(chances > 1e-12)
