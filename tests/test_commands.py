@@ -141,6 +141,8 @@ def test_divergence_keeps_the_earlier_model_and_the_last_finite_one(name, tmp_pa
         (f"fit train.csv {SLEEP} --features Reaction --out m", "one role"),
         ("predict train.csv --query new.csv --out out.csv", "train.csv is not a pacjax model"),
         ("predict model --query new.csv --out model", "is also an input"),
+        ("predict model --query new.csv --out a.xlsx#b", "names a sheet"),
+        (f"fit train.csv {SLEEP} --out .", "is a folder"),
         ("predict model --query new.csv --out out.ods", "writes no .ods files"),
         ("predict model --query new.csv --out a.png --plot a.png", "named for two outputs"),
         ("fit train.csv --task Subject --target Reactoin --out m", "Did you mean 'Reaction'?"),

@@ -65,6 +65,17 @@ def test_a_setting_of_a_later_release_is_not_dropped_silently(tmp_path):
         pacjax.load(tmp_path / "model")
 
 
+def test_a_model_of_a_table_is_not_given_out_as_a_learner_of_raw_arrays():
+    with pytest.raises(ValueError, match=r"Open it with pacjax\.tables\.load"):
+        pacjax.load(DATA / "table-regressor-v1.safetensors")
+
+
+def test_a_private_file_stays_private_when_it_is_replaced(tmp_path):
+    (tmp_path / "model").touch(0o600)
+    model_file.write(tmp_path / "model", model_file.read(SAVED))
+    assert (tmp_path / "model").stat().st_mode & 0o777 == 0o600
+
+
 def test_equal_models_are_equal_bytes(tmp_path):
     for name in "abc":
         model_file.write(tmp_path / name, model_file.read(SAVED))

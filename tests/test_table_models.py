@@ -117,6 +117,25 @@ def test_a_text_query_is_copied_as_it_is_to_text_and_with_types_to_a_frame(model
     assert "clinic 007" in (tmp_path / "out.svg").read_text()
 
 
+def test_a_loaded_model_is_not_overwritten_by_its_predictions(models):
+    models["regression"].save("model")
+    loaded = pacjax.tables.load("model")
+    with pytest.raises(ValueError, match="is also an input"):
+        loaded.predict(QUERY, out="model")
+    loaded.save("model")
+
+
+def test_evaluate_takes_a_numbered_column_skips_a_total_and_notes_known_names(models, caplog):
+    table = pd.concat(
+        [NEW.replace("new0", "old0"), pd.DataFrame({"clinic": ["Total"], "level": 9})]
+    )
+    metrics = models["regression"].evaluate(table.rename(columns={"visit": 0}), 4, order_by=0)
+    assert metrics.num_left_out == 0
+    assert "1 of these 24 tasks have the names or rows of training tasks" in caplog.text
+    wanted = models["regression"].evaluate(NEW, 4, order_by="visit")
+    assert metrics.to_dict() == pytest.approx(wanted.to_dict())
+
+
 def test_a_context_over_the_limit_is_cut_and_says_so(models, monkeypatch, caplog):
     monkeypatch.setattr(episodes, "MAX_CONTEXT_ROWS", 4)
     same = NEW.loc[NEW.dropna().groupby("clinic").head(1).index.repeat(9)]

@@ -14,7 +14,7 @@ from pacjax.tables import table as limits
 from pacjax.tables.inferring import infer_schema
 from pacjax.tables.predictions import joined
 from pacjax.tables.reading import read_table
-from pacjax.tables.seen import Seen
+from pacjax.tables.suspects import without_totals
 from pacjax.tables.writing import write_table
 
 CLEAN = """site,day,dose,group,response
@@ -151,6 +151,8 @@ def test_a_file_that_is_not_what_its_name_says_is_named(tmp_path, name):
         (CLEAN.replace("2.5", "1e99"), "over the limit"),
         (CLEAN.replace("\n7,", "\n,"), "line 3, column 'site': '' is missing"),
         (CLEAN.replace("2024-02-16", "today"), "'today' is not a date"),
+        ("site,month,response\na,Mar-24,1\n", "line 2 .*'Mar-24' is not a date of a known form"),
+        ("site,share,response\na,5%,1\n", "'5%' is not a plain number. Save the column without"),
         (CLEAN.replace("02-16", "02-30"), "'2024-02-30' is not a date"),
         (CLEAN.replace("response", "respons"), "Did you mean 'respons'"),
         ("Title, of, many, words\nsites;x;responses\na;1,5;2,5\n", "Did you mean 'sites'"),
@@ -217,6 +219,24 @@ def test_an_unseen_category_is_the_average_and_is_counted(table, caplog):
     assert "1 row with a 'group' unseen in training ('new')" in caplog.text
 
 
+def test_another_letter_case_is_another_category_if_training_tells_cases_apart(table):
+    schema = infer_schema(table("site,gene,response\na,AA,1\na,Aa,2\n"), *NAMES)
+    assert schema.group_query(table("site,gene\na,aa\n")).x.tolist() == [[0.5, 0.5]]
+
+
+def test_months_are_dates_and_words_that_start_like_one_are_not(table):
+    text = "site,month,race,response\na,01/2024,Marathon 2023,1\na,2/2024,Decathlon 2024,2\n"
+    assert encoded(table(text)).x.tolist() == [[-15.5, 0, 1], [15.5, 1, 0]]
+
+
+def test_a_spreadsheets_sums_are_left_out_and_named(table, caplog):
+    assert_clean(without_totals(table(CLEAN + "Total,,4.25,,1207\n"), "site"))
+    assert "left out ('Total'; first at line 5)" in caplog.text
+    sites = ["a", "a", "a Total", "b Total", "mean", "mean", "Grand Total"]
+    kept = without_totals(read_table(pd.DataFrame({"site": sites}), NAMES), "site")
+    assert kept.text("site").tolist() == ["a", "a", "b Total", "mean", "mean"]
+
+
 @pytest.mark.parametrize(
     ("labels", "kind", "classes"),
     [
@@ -268,6 +288,9 @@ RANDOM = np.random.default_rng(0)
         ("town", np.repeat([*"abcdefghijkl"], 5), "none of its values is in two tasks"),
         ("level", ["<LOD"] * 58 + ["1.5", "2"], "numbers or dates ('2', '1.5') among words"),
         ("dose", [f"{i % 10} mg" for i in range(60)], "'dose' is read as categories"),
+        ("age", [f"{i % 10} years" for i in range(60)], "'age' is read as categories"),
+        ("cost", [f"CHF {i % 10}.50" for i in range(60)], "'cost' is read as categories"),
+        ("room", [f"Lab {i % 10}" for i in range(60)], ""),
         ("dose", [1, 2] * 29 + [1, -999], "1 extreme value, first '-999' at position 59"),
         ("side", ["left", "Left.", "right"] * 20, "both 'left' and 'Left.'"),
         ("region", ["EU", "NA"] * 30, "has 'NA' as a category"),
@@ -327,21 +350,3 @@ def test_real_row_ids_are_told_from_real_features(real_data, caplog):
     sleep = read_table(real_data / "sleepstudy/sleepstudy.csv", ["Subject"])
     infer_schema(sleep, "Subject", "Reaction")
     assert [message.split("'")[1] for message in caplog.messages] == ["student", "county.name"]
-
-
-@pytest.mark.parametrize(
-    ("path", "task", "target", "features"),
-    [
-        ("radon/radon.csv", "county", "log.radon", ["basement", "uranium"]),
-        ("london_exam/exam.csv", "school", "sex", ["normexam", "schgend"]),
-        ("computer_survey/computer_survey.csv", "respondent", "rating", None),
-    ],
-)
-def test_discrete_rows_that_repeat_by_chance_are_not_taken_for_seen_tasks(
-    real_data, path, task, target, features
-):
-    table = read_table(real_data / path, [task, target])
-    schema, tasks = infer_schema(table, task, target, features), pd.factorize(table.text(task))[0]
-    known, new = (Seen.of(schema.group(table.keep(tasks % 2 == i))) for i in (0, 1))
-    assert not known.same_rows(new).any()
-    assert known.same_rows(known).all()

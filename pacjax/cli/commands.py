@@ -8,11 +8,11 @@ from typing import Any
 
 from pacjax import plots, tables
 from pacjax.cli.demo import demo
+from pacjax.data.wording import counted
 from pacjax.storage.atomic import require_output
 from pacjax.tables.fitting import TableDivergenceError
 from pacjax.tables.pictures import plotting, require_plot
 from pacjax.tables.reading import file_of
-from pacjax.tables.table import counted
 
 
 def fit(args: Namespace) -> None:
@@ -39,8 +39,6 @@ def fit(args: Namespace) -> None:
 
 def predict(args: Namespace) -> None:
     """Write the query's rows with their predictions."""
-    for output in filter(None, (args.out, args.plot)):
-        require_output(output, args.model)
     rows = tables.load(args.model).predict(args.query, **_flags(args, "context out plot seed"))
     print(f"Wrote {counted(len(rows), 'prediction')} to {args.out}.")
 

@@ -3,6 +3,7 @@
 import os
 import pathlib
 import secrets
+import shutil
 from typing import TypeAlias
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -11,10 +12,11 @@ Path: TypeAlias = str | os.PathLike[str]
 def require_output(path: Path, *inputs: Path | None) -> None:
     """Refuse, before any work is done, an output that cannot be written or is an input."""
     target = pathlib.Path(path)
-    if target.is_dir():
-        raise ValueError(f"{os.fspath(path)!r} is a folder. Give a file name.")
     if not target.parent.is_dir():
         raise ValueError(f"The folder of {path} does not exist. Create it, or choose another.")
+    _require_regular(target)
+    if not os.access(target.resolve().parent, os.W_OK):
+        raise ValueError(f"The folder of {path} cannot be written to. Choose another.")
     present = [name for name in inputs if name and os.path.exists(name)]
     if target.exists() and any(target.samefile(name) for name in present):
         raise ValueError(f"{path} is also an input, and would be lost. Choose another name.")
@@ -22,12 +24,14 @@ def require_output(path: Path, *inputs: Path | None) -> None:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Write beside the target, flush to disk, then rename over it."""
+    _require_regular(path)
     target = pathlib.Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot write {path}: it is not a regular file. Give a file name.")
     temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         with temporary.open("xb") as file:
+            # A private file stays private.
+            if target.exists():
+                shutil.copymode(target, temporary)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
@@ -36,3 +40,9 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _require_regular(path: Path) -> None:
+    if os.path.exists(path) and not os.path.isfile(path):
+        what = "a folder" if os.path.isdir(path) else "no regular file"
+        raise ValueError(f"{os.fspath(path)!r} is {what}. Give a file name.")

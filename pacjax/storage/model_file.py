@@ -38,7 +38,7 @@ def save(path: Path, learner: MetaLearner, state: State) -> None:
     """Write all that predictions and certificates need to one file, atomically."""
     if not isinstance(state, State):
         raise TypeError(f"`state` is a {type(state).__name__}. Pass the state that fit returned.")
-    write(path, pack(learner, state.shared, row_format(state.summary)))
+    write(path, pack(learner, state.shared, row_layout(state.summary)))
 
 
 def load(path: Path, learner: MetaLearner | None = None) -> tuple[MetaLearner, Shared]:
@@ -47,10 +47,14 @@ def load(path: Path, learner: MetaLearner | None = None) -> tuple[MetaLearner, S
     Args:
         learner: Needed only if the saved one has parts of your own, such as a network.
     """
-    return unpack(read(path), learner)
+    contents = read(path)
+    if "table" in contents.header:
+        # Its learner works on centred and encoded values, so raw ones would give wrong predictions.
+        raise ValueError(f"{path} is a model of a table. Open it with pacjax.tables.load.")
+    return unpack(contents, learner)
 
 
-def row_format(summary: Summary) -> dict[str, Any]:
+def row_layout(summary: Summary) -> dict[str, Any]:
     """The kind of rows that a learner was trained on, which decides its parameters' shapes."""
     return {
         "x_shape": summary.x_shape,
@@ -61,7 +65,7 @@ def row_format(summary: Summary) -> dict[str, Any]:
 
 
 def pack(learner: MetaLearner, shared: Shared, rows: dict[str, Any]) -> Contents:
-    """The arrays and header of a trained learner, given its `row_format`."""
+    """The arrays and header of a trained learner, given its `row_layout`."""
     arrays = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(shared)}
     return Contents(arrays, {"learner": learner.config, "rows": rows})
 

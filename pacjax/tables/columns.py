@@ -1,5 +1,6 @@
 """How one column becomes numbers. What is learned here comes from the training table alone."""
 
+import collections
 import dataclasses
 import logging
 import re
@@ -7,8 +8,9 @@ import re
 import numpy as np
 import pandas as pd
 
+from pacjax.data.wording import counted, listed
 from pacjax.tables.dates import from_days, to_days
-from pacjax.tables.table import Table, counted, fold, listed, matches
+from pacjax.tables.table import Table, fold, matches
 from pacjax.tables.values import BOOLEAN, NUMBER, is_missing, to_numbers
 
 MAX_CATEGORIES = 1_000
@@ -95,7 +97,9 @@ class Column:
     def codes(self, table: Table) -> np.ndarray:
         """Each text's place among the categories, or `UNSEEN` or `MISSING`."""
         exact = {name: i for i, name in enumerate(self.categories)}
-        folded = {loosely(name): i for name, i in exact.items()}
+        # Where training tells "AA" from "Aa", "aa" is neither.
+        alike = collections.Counter(map(loosely, exact))
+        folded = {loosely(name): i for name, i in exact.items() if alike[loosely(name)] == 1}
         index, texts = pd.factorize(table.text(self.name))
         otherwise = np.where(is_missing(pd.Series(texts)), MISSING, UNSEEN)
         pairs = zip(texts, otherwise, strict=True)

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pacjax.tables.table import TEXT, CellError, Table, matches
-from pacjax.tables.values import COMPACT_DATE, LIKE_A_DATE, is_missing
+from pacjax.tables.values import COMPACT_DATE, LIKE_A_DATE, OR_CATEGORICAL, is_missing
 
 _MICROSECONDS_PER_DAY = 86_400e6
 _PLAIN = [
-    *("%Y %m %d", "%Y %b %d", "%Y %m", "%Y%m%d", "%b %Y"),
+    *("%Y %m %d", "%Y %b %d", "%Y %m", "%Y%m%d", "%b %Y", "%m %Y"),
     *("%d %b %Y", "%d %b %y", "%d%b%Y", "%b %d %Y"),
 ]
 _ORDERS = {"day first": ["%d %m %Y", "%d %m %y"], "month first": ["%m %d %Y", "%m %d %y"]}
@@ -50,7 +50,9 @@ def to_days(table: Table, name: str, usual: str) -> tuple[np.ndarray, str]:
     whole = [order for order in _ORDERS if not faults[order].any()]
     if not whole:
         bad = min((fault[codes] for fault in faults.values()), key=np.sum)
-        raise CellError(cells, bad, "is not a date like the column's others. Write 2024-12-31.")
+        what = "like the column's others" if (filled[codes] & ~bad).any() else "of a known form"
+        cure = "Write 2024-12-31, or with a time and zone 2024-12-31 23:59+01:00."
+        raise CellError(cells, bad, f"is not a date {what}. {cure} {OR_CATEGORICAL}")
     if len(whole) == 1 or usual:
         order = usual if usual in whole else whole[0]
         return readings[order][codes], order

@@ -11,14 +11,8 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from pacjax.tables.table import (
-    MAX_TITLE_ROWS,
-    TEXT,
-    Table,
-    counted,
-    header_score,
-    require_size,
-)
+from pacjax.data.wording import counted
+from pacjax.tables.table import MAX_TITLE_ROWS, TEXT, Table, header_score, require_size
 
 SEPARATORS = ",;\t|"
 # Python's strings are large, so only this many cells are held as such at a time.

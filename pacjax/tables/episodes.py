@@ -7,10 +7,12 @@ import numpy as np
 
 from pacjax.auto.parts import MAX_CONTEXT_ROWS
 from pacjax.data import TaskSet, split_tasks
+from pacjax.data.pool import host_generator
 from pacjax.data.task_set import Rows
+from pacjax.data.wording import counted, listed
 from pacjax.tables.columns import UNSEEN, loosely
 from pacjax.tables.schema import Grouped, Schema
-from pacjax.tables.table import Table, counted, listed
+from pacjax.tables.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -89,5 +91,4 @@ def _capped(key: jax.Array, rows: Rows, names: np.ndarray, *, latest: bool) -> R
     )
     if latest:
         return rows.keep(rows.positions >= rows.sizes[rows.owners] - MAX_CONTEXT_ROWS)
-    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    return rows.keep(rows.thin(generator, MAX_CONTEXT_ROWS))
+    return rows.keep(rows.thin(host_generator(key), MAX_CONTEXT_ROWS))

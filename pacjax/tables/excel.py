@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from pacjax.data.wording import listed
 from pacjax.tables.table import (
     MAX_TITLE_ROWS,
     Table,
     fold,
     header_score,
-    listed,
     require_size,
     spell,
     suggestion,

@@ -9,13 +9,16 @@ from typing import Any, cast
 import jax
 import numpy as np
 import optax
+from pandas.api.types import is_list_like
 
 import pacjax.training
 from pacjax.auto import fit_auto
 from pacjax.core.learner import MetaLearner
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.checks import require_count, require_positive
-from pacjax.storage.model_file import row_format
+from pacjax.data.pool import host_generator
+from pacjax.data.wording import counted
+from pacjax.storage.model_file import row_layout
 from pacjax.tables.episodes import rows_of
 from pacjax.tables.inferring import infer_schema
 from pacjax.tables.methods import METHODS, Method
@@ -23,7 +26,8 @@ from pacjax.tables.model import TableModel
 from pacjax.tables.reading import Source, file_of, read_table
 from pacjax.tables.schema import Schema
 from pacjax.tables.seen import Seen
-from pacjax.tables.table import counted, suggestion
+from pacjax.tables.suspects import without_totals
+from pacjax.tables.table import suggestion
 from pacjax.training import DivergenceError, History, State
 
 MIN_TASKS_TO_VALIDATE = 8
@@ -87,7 +91,7 @@ def fit(
     given = {"num_steps": num_steps, "learning_rate": learning_rate}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     features = None if features is None else _names(features)
-    cells = read_table(table, [task, target, *(features or ())])
+    cells = without_totals(read_table(table, [task, target, *(features or ())]), task)
     schema = infer_schema(
         cells,
         task,
@@ -112,7 +116,7 @@ def fit(
     file = (name := file_of(table)) and os.path.abspath(name)
 
     def model(learner: MetaLearner, state: State, history: History | None = None) -> TableModel:
-        rows = row_format(state.summary)
+        rows = row_layout(state.summary)
         return TableModel(learner, state.shared, rows, schema, seen, history, file)
 
     key, ordered = jax.random.key(seed), schema.order_by is not None
@@ -126,8 +130,9 @@ def fit(
         raise TableDivergenceError(error.step, last) from None
 
 
-def _names(names: Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def _names(names: Sequence[str] | None) -> list[str]:
+    """Also takes a single name, which in a frame can be a number."""
+    return [] if names is None else [*names] if is_list_like(names) else [str(names)]
 
 
 def _require_suited(method: str, schema: Schema) -> None:
@@ -173,6 +178,6 @@ def _hold_out(key: jax.Array, tasks: TaskSet) -> tuple[TaskSet, TaskSet | None]:
         )
         return tasks, None
     count = min(round(len(candidates) / 5), MAX_VALIDATION_TASKS)
-    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    held = np.isin(np.arange(len(tasks)), generator.choice(candidates, count, replace=False))
+    chosen = host_generator(key).choice(candidates, count, replace=False)
+    held = np.isin(np.arange(len(tasks)), chosen)
     return tasks[~held], tasks[held]

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from pacjax.auto.classifier import MAX_CLASSES
+from pacjax.data.wording import listed
 from pacjax.tables import suspects
 from pacjax.tables.columns import Column
 from pacjax.tables.methods import KINDS
 from pacjax.tables.schema import Schema, locating
-from pacjax.tables.table import Table, fold, listed, matches
+from pacjax.tables.table import Table, fold, matches
 from pacjax.tables.values import COMPACT_DATE, guess_kind
 
 log = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from pacjax.certificates import Certificate, certify, losses, wording
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_count, require_probability
+from pacjax.data.wording import counted, listed
 from pacjax.evaluation import Metrics, evaluate, predict_tasks
 from pacjax.storage import model_file
 from pacjax.storage.atomic import Path, require_output
@@ -19,7 +21,7 @@ from pacjax.tables import episodes, pictures, predictions, writing
 from pacjax.tables.reading import Source, file_of, read_table
 from pacjax.tables.schema import Grouped, Schema
 from pacjax.tables.seen import Seen
-from pacjax.tables.table import counted, listed
+from pacjax.tables.suspects import without_totals
 from pacjax.training import History
 
 log = logging.getLogger(__name__)
@@ -39,11 +41,12 @@ class TableModel:
 
     _learner: MetaLearner
     _shared: Shared
-    _row_format: dict[str, Any]
+    _row_layout: dict[str, Any]
     _schema: Schema
     _seen: Seen
     history: History | None = None
     _training_file: str | None = None
+    _model_file: str | None = None
 
     def predict(
         self,
@@ -66,7 +69,7 @@ class TableModel:
             interval. A classifier adds `label`, and `prob_<class>` for each class.
         """
         schema, key = self._schema, _key(seed)
-        inputs = file_of(query), file_of(context), self._training_file
+        inputs = file_of(query), file_of(context), self._training_file, self._model_file
         if out is not None:
             writing.require_table_output(out, *inputs)
         if plot is not None:
@@ -100,10 +103,11 @@ class TableModel:
         """
         key = _key(seed)
         _, grouped, tasks = self._split(key, table, shots, order_by)
-        if (known := self._seen.same_rows(Seen.of(grouped))).any():
+        new = Seen.of(grouped)
+        if (known := self._seen.same_rows(new) | self._seen.same_names(new)).any():
             log.warning(
-                f"{known.sum():,} of these {len(known):,} tasks have the rows of training tasks. "
-                "Unless that is a coincidence, the scores flatter the model."
+                f"{known.sum():,} of these {len(known):,} tasks have the names or rows of training "
+                "tasks. Unless that is a coincidence, the scores flatter the model on new tasks."
             )
         metrics = evaluate(key, self._learner, self._shared, tasks)
         return dataclasses.replace(metrics, num_left_out=_num_left_out(grouped, tasks))
@@ -153,7 +157,7 @@ class TableModel:
     def save(self, path: Path) -> None:
         """Write one file, atomically."""
         require_output(path, self._training_file)
-        contents = model_file.pack(self._learner, self._shared, self._row_format)
+        contents = model_file.pack(self._learner, self._shared, self._row_layout)
         contents.header["table"] = dataclasses.asdict(self._schema)
         contents.arrays.update({f"table/{name}": a for name, a in self._seen._asdict().items()})
         model_file.write(path, contents)
@@ -164,13 +168,18 @@ class TableModel:
     def _split(
         self, key: jax.Array, source: Source, shots: int, order_by: str | None
     ) -> tuple[Schema, Grouped, TaskSet]:
+        if shots is None:
+            raise ValueError("Pass shots: the number of each task's rows to adapt on.")
         require_count(0, shots=shots)
         if shots > episodes.MAX_CONTEXT_ROWS:
             raise ValueError(
                 f"--shots {shots} is over the limit of {episodes.MAX_CONTEXT_ROWS:,}. Lower it."
             )
-        schema = dataclasses.replace(self._schema, order_by=order_by or self._schema.order_by)
+        schema = self._schema
         table = read_table(source, [*schema.inputs, schema.target.name])
+        table = without_totals(table, schema.task)
+        if order_by is not None:
+            schema = dataclasses.replace(schema, order_by=table.find(order_by))
         grouped = schema.group(table)
         return schema, grouped, episodes.split(key, schema, table, grouped, shots)
 
@@ -216,7 +225,8 @@ def load(path: Path) -> TableModel:
         )
     seen = Seen(*(contents.arrays[f"table/{name}"] for name in Seen._fields))
     schema = Schema.from_dict(contents.header["table"])
-    return TableModel(*model_file.unpack(contents), contents.header["rows"], schema, seen)
+    parts = *model_file.unpack(contents), contents.header["rows"], schema, seen
+    return TableModel(*parts, _model_file=os.path.abspath(path))
 
 
 def _key(seed: int) -> jax.Array:

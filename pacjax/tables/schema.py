@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from pacjax.auto.fitting import MAX_INPUTS
 from pacjax.tables.columns import Column, missing_cells
 from pacjax.tables.table import CellError, Table, fold
 from pacjax.tables.values import guess_kind
 
-MAX_INPUTS = 2_000
 MAX_VALUES = 250_000_000
 
 log = logging.getLogger(__name__)

@@ -1,23 +1,43 @@
-"""Warnings about training columns that can be read, but may not mean what was intended."""
+"""Rows and training columns that can be read, but may not mean what was intended."""
 
 import collections
+import logging
 import re
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
+from pacjax.data.wording import counted, listed
 from pacjax.tables.columns import Column
 from pacjax.tables.schema import Schema
-from pacjax.tables.table import TEXT, Table, counted, fold, listed, matches
+from pacjax.tables.table import TEXT, Table, fold, matches
 from pacjax.tables.values import LIKE_A_DATE, LIKE_A_NUMBER, is_missing
 
 _ID_NAME = r"(?i:^|[\W_])(?i:id|idx|index|row|rownames?|uuid|serial)$|[a-z]I[dD]$|^Unnamed: \d+$"
 _TIME_NAME = r"(?i)time|date|day|week|month|year|hour|minute|second|step|visit|trial|period|^t$"
-_WITH_UNIT = r"[-+]?\d[\d.,]* ?\pL{1,4}(?:/\pL{1,4})?"
+# Such as "12 years", "1. März 2024" or "CHF 12.50", but not "Room 12".
+_WITH_UNIT = r"[-+]?\d[\d.,]* ?[\pL°%].*|\pL{1,3}[.$]? ?-?\d+[.,][\d.,]+"
 _TOTALS = "total", "totals", "grand total", "subtotal", "sum", "mean", "average"
 # Fewer distinct whole numbers than this fall in a dense run by chance.
 _RUN = 10
+
+log = logging.getLogger(__name__)
+
+
+def without_totals(table: Table, task: str) -> Table:
+    """Leave out a spreadsheet's sums: single rows of a task like "Total", or "A Total" after A."""
+    tasks = table.text(task)
+    sizes = tasks.value_counts()
+    single = pd.Series(sizes.index[sizes == 1], dtype=TEXT)
+    is_subtotal = single.str.replace("(?i) total$", "", regex=True).isin(sizes.index[sizes > 1])
+    totals = single[matches(single, f"(?i)(?:{'|'.join(_TOTALS)}):?") | is_subtotal]
+    if (marked := tasks.isin(totals).to_numpy(bool)).any():
+        log.warning(
+            f"{table.source}: {counted(len(totals), 'row')} taken for a sum of others and left out "
+            f"({listed(totals)}; first at {table.first(marked)}). If it is a task, rename it."
+        )
+    return table.keep(~marked)
 
 
 def in_table(table: Table, schema: Schema, declared: set[str]) -> Iterator[str]:

@@ -14,6 +14,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pacjax.data.wording import listed
+
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 100_000_000
@@ -167,18 +169,6 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     if near := difflib.get_close_matches(fold(name), by_fold, n=1):
         return f"Did you mean {by_fold[near[0]]!r}?"
     return f"The choices are {listed(by_fold.values(), 20)}."
-
-
-def listed(names: Iterable[str], most: int = 8) -> str:
-    """The first few names, quoted."""
-    names = list(names)
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(name[:40]) for name in names[:most]) + more
-
-
-def counted(count: int | np.integer, noun: str) -> str:
-    """Such as "1 row" or "2,000 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _spell_number(value: Any) -> str:

@@ -25,14 +25,20 @@ BOOLEAN = "(?i)true|false"
 # Also takes in currency and per cent signs, so that such a column is refused, not made categories.
 LIKE_A_NUMBER = rf"[^\pL\pN]{{0,3}}\d[\d.,{_SPACERS}]*(?:[eE][-+]?\d+)?[^\pL\pN]{{0,2}}"
 COMPACT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
+_MONTH = (
+    r"(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?"
+    r"|september|oct(?:ober)?|(?:nov|dec)(?:ember)?)\.?"
+)
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 LIKE_A_DATE = (
     r"(?:[A-Za-z]{3,9},? )?(?:"
     + "|".join(rf"\d{{1,4}}{mark}\d\d?{mark}\d{{1,4}}" for mark in ("-", "/", r"\. ?"))
     + rf"|{_DAY}\.?[-/ ]?{_MONTH},?[-/ ]?\d{{2,4}}|{_MONTH}[- ](?:{_DAY},? )?\d{{4}}"
+    # A spreadsheet's "Mar-24" or "24-Mar" is a month or a day, so it is taken in to be refused.
+    + rf"|{_MONTH}-\d\d|\d\d?-{_MONTH}|(?:0?[1-9]|1[0-2])/(?:19|20)\d\d"
     + rf"|\d{{4}}-{_MONTH}-\d\d?|(?:19|20)\d\d-(?:0[1-9]|1[0-2]))(?:(?:,? |T)\d.*)?"
 )
+OR_CATEGORICAL = "If the column holds categories or classes, name it in fit's --categorical."
 _SAMPLE = 5_000
 
 
@@ -101,13 +107,14 @@ def _parse(cells: pd.Series, table: Table, usual: str) -> tuple[np.ndarray, str]
         return parts @ 60.0 ** -np.arange(parts.shape[1]), ""
     readings = {mark: _convert(cells, mark) for mark in _NUMBER if _all_match(cells, _NUMBER[mark])}
     if not readings:
+        fits = max((matches(cells, form) for form in (*_NUMBER.values(), _CLOCK)), key=np.sum)
         problem = (
             "is not a plain number like the column's others. Correct it, or empty the cell if the "
-            "value is missing. If the column holds categories or classes, name it in fit's "
-            "--categorical."
+            "value is missing."
+            if fits.any()
+            else "is not a plain number. Save the column without words, units or signs such as %."
         )
-        fits = (matches(cells, pattern) for pattern in (*_NUMBER.values(), _CLOCK))
-        raise CellError(cells, ~max(fits, key=np.sum), problem)
+        raise CellError(cells, ~fits, f"{problem} {OR_CATEGORICAL}")
     if len(readings) == 1:
         return readings[min(readings)], min(readings)
     if not (differ := readings["."] != readings[","]).any():

@@ -5,15 +5,17 @@ import datetime
 import decimal
 import io
 import math
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from pacjax.data.wording import listed
 from pacjax.storage.atomic import Path, require_output, write_atomically
-from pacjax.tables.reading import PARQUET_SUFFIXES, suffix_of
-from pacjax.tables.table import TEXT, as_text, listed, matches, spell
+from pacjax.tables.reading import PARQUET_SUFFIXES, file_of, suffix_of
+from pacjax.tables.table import TEXT, as_text, matches, spell
 from pacjax.tables.values import NUMBER
 
 MAX_EXCEL_ROWS = 1_048_575
@@ -26,6 +28,8 @@ _ROWS_PER_BLOCK = 20_000
 def require_table_output(path: Path, *inputs: Path | None) -> None:
     """`require_output` for a table."""
     require_output(path, *inputs)
+    if file_of(path) != os.fspath(path):
+        raise ValueError(f"{path} names a sheet, but pacjax writes whole files. Name a new file.")
     if suffix_of(path) in _OTHER_FORMATS:
         raise ValueError(
             f"pacjax writes no {suffix_of(path)} files. End the name {path} in .csv, .tsv, .xlsx "
