@@ -5,7 +5,6 @@ compile time are its own.
 """
 
 import argparse
-import json
 import math
 import multiprocessing
 import os
@@ -25,7 +24,7 @@ import optax
 import pacjax
 from benchmarks import large_tables
 from benchmarks.large_tables import Figures
-from benchmarks.report import Row, write_report
+from benchmarks.report import Row, update_report, write_report
 
 TASKS_PER_STEP, ROWS, COLUMNS = 8, 20, 10
 LEARNERS: dict[str, Callable[[], pacjax.MetaLearner]] = {
@@ -189,13 +188,7 @@ def main() -> None:
         for setting, method, figures in PARTS[part](arguments.quick)
         for metric, value in figures.items()
     ]
-    if only and out and Path(out).exists():
-        fresh = {(row["setting"], row["method"]) for row in rows}
-        earlier = json.loads(Path(out).read_text())["rows"]
-        rows = [row for row in earlier if (row["setting"], row["method"]) not in fresh] + rows
-        write_report("benchmarks.scaling", rows, out, ["--out", out])
-    else:
-        write_report("benchmarks.scaling", rows, out)
+    (update_report if only else write_report)("benchmarks.scaling", rows, out)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ import optax
 import pacjax
 from benchmarks import waits
 from benchmarks.floors import bare_mlap, floor_seconds, machine_rates, seconds_of
-from benchmarks.report import Row, write_report
+from benchmarks.report import Row, update_report, write_report
 from benchmarks.workloads import BASELINE, LEARNING_RATE, WORKLOADS, Workload, reference_point
 
 # Rounding in float32 leaves errors of about 1e-6.
@@ -110,7 +110,7 @@ def main() -> None:
     """Measure, print and write the report."""
     everything = [*WORKLOADS, "waits"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--settings", nargs="+", choices=everything, help="default: all")
+    parser.add_argument("--settings", nargs="+", choices=everything, help="keeps --out's others")
     parser.add_argument("--quick", action="store_true", help="short turns and no torch.compile")
     parser.add_argument("--out", help="the JSON report")
     arguments = parser.parse_args()
@@ -134,7 +134,8 @@ def main() -> None:
         else:
             workload = WORKLOADS[setting]()
             report(setting, compare(workload, arguments.quick, floor_seconds(workload, rates)))
-    write_report("benchmarks.speed", rows, arguments.out)
+    write = update_report if arguments.settings else write_report
+    write("benchmarks.speed", rows, arguments.out)
 
 
 if __name__ == "__main__":
