@@ -10,9 +10,11 @@ import pytest
 import pacjax
 from benchmarks import speed, workloads
 from pacjax.base import kernels
+from pacjax.base.variational import Diagonal
 from pacjax.evaluation.predicting import _size_groups
 from pacjax.inference import minimize
 from pacjax.inference.mapping import map_leading
+from pacjax.meta.offsets import offset_posterior
 from pacjax.networks import MLP, Conv4
 from pacjax.networks.mlp import dense
 from pacjax.networks.noise import fused_normal
@@ -96,13 +98,45 @@ def test_updating_all_tasks_in_place_equals_gathering_them():
     tasks = toy_tasks()
     first, _ = pacjax.fit(KEY, learner, tasks, optimizer, 2)
     found, _ = pacjax.fit(KEY, learner, tasks, optimizer, 1, start=first)
-    wanted, info = jax.jit(pacjax.trainer(learner, optimizer).step)(first, tasks)
+    wanted, _ = jax.jit(pacjax.trainer(learner, optimizer).step)(first, tasks)
     assert_trees_close(found, wanted)
 
-    # The KL term reads a task's offset directly. It must be that of prior + offset.
-    prior = jax.tree.map(lambda a: a[0], first.shared.params["prior"])
-    kls = jax.jit(jax.vmap(lambda offset: optax.tree.add(prior, offset).kl(prior, 1e-3)))
-    assert_trees_close(info.terms["task_kl"], kls(first.local).mean(), rtol=1e-3, atol=0)
+
+def test_an_offset_gives_the_plain_posterior_and_kl_with_their_derivatives():
+    task = pacjax.Task(pacjax.Data(np.zeros((2, 1)), np.zeros(2)))
+    prior, offset = (Diagonal({"w": normal(3, 2)}, {"w": normal(3, 2)}) for _ in range(2))
+
+    def plain(prior, offset, noise, task):
+        posterior = optax.tree.add(prior, offset)
+        return posterior, posterior.kl(prior, noise)
+
+    def results(function):
+        def loss(*arguments):
+            posterior, kl = function(*arguments, task)
+            return jnp.sqrt(kl) * optax.tree.norm(posterior)
+
+        second = jax.grad(lambda *a: optax.tree.norm(jax.grad(loss)(*a)), (0, 1))
+        return jax.jit(lambda *a: (jax.value_and_grad(loss, (0, 1, 2))(*a), second(*a)))(
+            prior, offset, 0.3
+        )
+
+    assert_trees_close(results(offset_posterior), results(plain), rtol=1e-4)
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_a_whole_mlp_has_the_gradient_of_its_body_and_head(columns):
+    network, x = MLP((4,), outputs=2), normal(5, columns)
+    params = jax.tree.map(
+        lambda a: normal(*a.shape), jax.eval_shape(network.init, KEY, x)["params"]
+    )
+    found, wanted = (
+        jax.jit(jax.value_and_grad(lambda p, x, f=f: jnp.sin(f(p, x)).sum(), (0, 1)))(params, x)
+        for f in (
+            lambda p, x: network.apply({"params": p}, x),
+            lambda p, x: network.body(p, x) @ p["head"]["kernel"] + p["head"]["bias"],
+        )
+    )
+    assert_trees_close(found, wanted)
 
 
 def test_the_benchmark_times_a_step_without_the_set_up(monkeypatch):

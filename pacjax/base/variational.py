@@ -37,17 +37,6 @@ class Diagonal(NamedTuple):
         leaves = jax.tree.map(lambda *a: kl_diagonal(*a, prior_noise=prior_noise), *self, *prior)
         return jnp.asarray(optax.tree.sum(leaves))
 
-    def kl_of_offset(self, offset: "Diagonal", prior_noise: ArrayLike) -> jax.Array:
-        """`(self + offset).kl(self, prior_noise)`, in fewer passes over the weights."""
-        noise = jnp.square(prior_noise)
-
-        def twice(shift: jax.Array, gap: jax.Array, log_var: jax.Array) -> jax.Array:
-            # As a product, because XLA is slow at the sum over tasks in a plain sum's gradient.
-            moved = jnp.vdot(shift**2 + noise, jnp.exp(noise / 2 - log_var), precision="highest")
-            return jnp.sum(jnp.expm1(gap + noise / 2) - gap) + moved
-
-        return jnp.asarray(optax.tree.sum(jax.tree.map(twice, *offset, self.log_var))) / 2
-
 
 class MeanFieldPosterior(NamedTuple):
     """A task's distribution over weights, and the key of the draws that its predictions mix."""

@@ -17,6 +17,7 @@ from pacjax.data import Data, Summary, Task
 from pacjax.data.checks import require_count, require_probability
 from pacjax.inference import minimize
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
+from pacjax.meta.offsets import offset_posterior
 from pacjax.meta.recipes import positive, recipe
 
 
@@ -79,11 +80,11 @@ def mlap(
         return getattr(result, "value", result)
 
     def task_terms(key: jax.Array, particle: Shared, local: Diagonal, task: Task) -> Terms:
-        prior = particle.params["prior"]
-        posterior = optax.tree.add(_copy_for(task, prior), local)
+        noise = particle.frozen["hyper_posterior_std"]
+        posterior, kl = offset_posterior(particle.params["prior"], local, noise, task)
         return {
             "empirical_risk": base.risk(key, particle.params, posterior, task.rows),
-            "task_kl": prior.kl_of_offset(local, particle.frozen["hyper_posterior_std"]),
+            "task_kl": kl,
             "task_size": jnp.asarray(task.size, float),
         }
 
@@ -123,20 +124,6 @@ def mlap(
         ),
         init_local=lambda params: optax.tree.zeros_like(params["prior"]),
     )
-
-
-def _copy_for(task: Task, prior: Diagonal) -> Diagonal:
-    """The prior, times a one that depends on the task.
-
-    The sum of the tasks' gradients then is a matrix product. On several threads, XLA takes ten
-    times longer over a plain sum of a few large arrays.
-    """
-
-    def copy(leaf: jax.Array) -> jax.Array:
-        one = jnp.full(1, task.size >= 0, leaf.dtype)
-        return jnp.matmul(one, leaf.reshape(1, -1), precision="highest").reshape(leaf.shape)
-
-    return jax.tree.map(copy, prior)
 
 
 def _draw(key: jax.Array, data: Data, count: int | None) -> Data:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 
 from pacjax.core.learner import PyTree
 from pacjax.networks.noise import fused_normal, normal_like
+
+Layer = Callable[[PyTree, jax.Array], jax.Array]
 
 _ACTIVATIONS = {"tanh": nn.tanh, "relu": nn.relu, "elu": nn.elu, "gelu": nn.gelu}
 
@@ -39,15 +42,12 @@ class MLP(nn.Module):
             name: self.variable("params", name, lambda i=i: initial[i]).value
             for i, name in enumerate(self._names)
         }
-        return dense(params["head"], self.body(params, x))
+        return _shared_dense(params["head"], self._through_hidden(_shared_dense, params, x))
 
     @nn.nowrap
     def body(self, params: PyTree, x: jax.Array) -> jax.Array:
         """The features that enter the head."""
-        x = jax.lax.collapse(x, 1)
-        for name in self._names[:-1]:
-            x = _ACTIVATIONS[self.activation](dense(params[name], x))
-        return x
+        return self._through_hidden(dense, params, x)
 
     @nn.nowrap
     def noisy(self, key: jax.Array, mean: PyTree, variance: PyTree, x: jax.Array) -> jax.Array:
@@ -67,6 +67,13 @@ class MLP(nn.Module):
                 x = _ACTIVATIONS[self.activation](x)
         return x
 
+    @nn.nowrap
+    def _through_hidden(self, layer: Layer, params: PyTree, x: jax.Array) -> jax.Array:
+        x = jax.lax.collapse(x, 1)
+        for name in self._names[:-1]:
+            x = _ACTIVATIONS[self.activation](layer(params[name], x))
+        return x
+
     @property
     def _names(self) -> list[str]:
         return [*(f"layer_{i}" for i in range(len(self.hidden))), "head"]
@@ -78,6 +85,24 @@ def dense(layer: PyTree, x: jax.Array) -> jax.Array:
         # This fuses with what follows, where a matrix product would be a call and two transposes.
         return x * layer["kernel"][0] + layer["bias"]
     return x @ layer["kernel"] + layer["bias"]
+
+
+@jax.custom_jvp
+def _shared_dense(layer: PyTree, x: jax.Array) -> jax.Array:
+    """`dense`, with a gradient that is faster where all tasks share the layer, as in a GP."""
+    return dense(layer, x)
+
+
+@_shared_dense.defjvp
+def _shared_dense_jvp(primals: tuple[PyTree, ...], tangents: tuple[PyTree, ...]) -> PyTree:
+    (layer, x), (change, shift) = primals, tangents
+    if x.shape[-1] == 1:
+        return jax.jvp(dense, primals, tangents)
+    # The factor of one keeps XLA from folding this transpose into the product that gives the
+    # kernel's gradient. That product is slowest with both of its operands transposed.
+    flipped = change["kernel"].T * (1 + 0 * layer["bias"][:, None])
+    moved = shift @ layer["kernel"] + jnp.einsum("ri,oi->ro", x, flipped) + change["bias"]
+    return _shared_dense(layer, x), moved
 
 
 def _draw_layers(key: jax.Array, shapes: list[tuple[int, int]]) -> list[dict[str, jax.Array]]:
