@@ -126,9 +126,8 @@ def test_an_offset_gives_the_plain_posterior_and_kl_with_their_derivatives():
 @pytest.mark.parametrize("columns", [1, 3])
 def test_a_whole_mlp_has_the_gradient_of_its_body_and_head(columns):
     network, x = MLP((4,), outputs=2), normal(5, columns)
-    params = jax.tree.map(
-        lambda a: normal(*a.shape), jax.eval_shape(network.init, KEY, x)["params"]
-    )
+    shapes = jax.eval_shape(network.init, KEY, x)["params"]
+    params = jax.tree.map(lambda a: normal(*a.shape), shapes)
     found, wanted = (
         jax.jit(jax.value_and_grad(lambda p, x, f=f: jnp.sin(f(p, x)).sum(), (0, 1)))(params, x)
         for f in (
