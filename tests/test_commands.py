@@ -148,6 +148,7 @@ def test_divergence_keeps_the_earlier_model_and_the_last_finite_one(name, tmp_pa
         ("fit train.csv --task Subject --target Reactoin --out m", "Did you mean 'Reaction'?"),
         ("certify model new.csv --shots 3", "Pass --tolerance"),
         ("evaluate model new.csv --shots 2001", "over the limit of 2,000"),
+        ("evaluate model new.csv --shots 3 --order-by Reaction", "Name a time column"),
         ("evaluate model new.csv --shots 10", "the largest has 10 rows"),
         ("evaluate model new.csv --shots 3 --plot plot.doc", "must end in"),
         ("certify model new.csv --shots 3 --tolerance 60 --delta 5", "between 0 and 1"),

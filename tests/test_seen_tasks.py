@@ -45,6 +45,14 @@ def test_one_shortened_copy_among_new_tasks_is_singled_out(real_data, data, rows
     assert np.flatnonzero(found).tolist() == [0]
 
 
+@pytest.mark.parametrize("data", [SLEEP, SURVEY, GRADES], ids=lambda data: data[2])
+def test_a_task_that_is_there_twice_is_found(real_data, data):
+    known, _, seen = halves(real_data, *data)
+    copies = known.obj.assign(**{data[1]: known.obj[data[1]] + 1000})
+    assert 0 < seen(pd.concat([known.obj, copies])).repeats().sum() <= known.ngroups
+    assert not seen(known.head(1)).repeats().any()
+
+
 def test_a_name_is_known_in_another_spelling():
     old, new = (
         read_table(pd.DataFrame({"id": names, "x": [1, 2, 3], "y": 0}), [])

@@ -89,7 +89,7 @@ def test_a_certificate_measures_what_predict_does_and_says_which_rows_it_covers(
         f"only rows with {target!r} and 'visit' filled in ({len(table) - len(known)} rows left"
     )
     assert covered in str(certificate)
-    assert "its first 4 rows" in str(certificate)
+    assert "its first 4 rows by 'visit'" in str(certificate)
 
 
 def test_a_label_unseen_in_training_is_counted_and_keeps_the_json_valid(models):
@@ -134,6 +134,17 @@ def test_evaluate_takes_a_numbered_column_skips_a_total_and_notes_known_names(mo
     assert "1 of these 24 tasks have the names or rows of training tasks" in caplog.text
     wanted = models["regression"].evaluate(NEW, 4, order_by="visit")
     assert metrics.to_dict() == pytest.approx(wanted.to_dict())
+
+
+def test_certify_refuses_a_task_that_is_there_twice(models):
+    twice = pd.concat([NEW, NEW[:12].assign(clinic="other")])
+    with pytest.raises(ValueError, match=r"1 of the 25 tasks .* repeat another of them \('other'"):
+        models["regression"].certify(twice, 4, tolerance=1)
+
+
+def test_task_names_that_differ_in_leading_zeros_are_pointed_out(models, caplog):
+    models["regression"].predict(QUERY, context=SEEN.assign(clinic="0" + SEEN["clinic"]))
+    assert "task 'new0' is not the context's '0new0'" in caplog.text
 
 
 def test_a_context_over_the_limit_is_cut_and_says_so(models, monkeypatch, caplog):

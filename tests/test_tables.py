@@ -314,6 +314,18 @@ def test_order_by_sorts_each_tasks_rows_and_leaves_out_those_without_a_time(tabl
     assert encoded(table(text), order_by="time").y.tolist() == [1, -1, 0]
 
 
+def test_a_time_column_that_is_no_feature_is_still_read_as_in_training(table):
+    training = table("site,day,x,response\na,25/03/2024,1,0\n")
+    schema = infer_schema(training, *NAMES, exclude=["day"], order_by="day")
+    later = table("site,day,x,response\na,01/04/2024,1,1\na,02/03/2024,1,2\n")
+    assert schema.group(later).y.tolist() == [2, 1]
+
+
+def test_ones_and_zeros_stand_for_the_booleans_of_training(table):
+    schema = infer_schema(table("site,x,response\na,1,TRUE\na,2,FALSE\n"), *NAMES)
+    assert schema.group(table("site,x,response\na,1,1.0\na,2,0\n")).y.tolist() == [1, 0]
+
+
 FORMULAS = ["=1+1", "+A1", "-A1", "@SUM(1)", "\t=1", "#N/A", "007", "-2", "-"]
 
 

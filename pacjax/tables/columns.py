@@ -100,6 +100,8 @@ class Column:
         # Where training tells "AA" from "Aa", "aa" is neither.
         alike = collections.Counter(map(loosely, exact))
         folded = {loosely(name): i for name, i in exact.items() if alike[loosely(name)] == 1}
+        if list(exact) in (["False", "True"], ["0", "1"]):
+            folded = {"false": 0, "0": 0, "true": 1, "1": 1}
         index, texts = pd.factorize(table.text(self.name))
         otherwise = np.where(is_missing(pd.Series(texts)), MISSING, UNSEEN)
         pairs = zip(texts, otherwise, strict=True)

@@ -64,6 +64,12 @@ def _relevant(context: Table, task: str, names: np.ndarray) -> Table:
                 f"The query has a task {name!r} and the context has {unused[loosely(name)]!r}. "
                 "Spell them alike if they are one task, or rename one if not."
             )
+    unpadded = {name.lstrip("0"): name for name in sorted(present - wanted) if name}
+    if name := next((n for n in sorted(wanted - present) if n.lstrip("0") in unpadded), None):
+        log.warning(
+            f"The query's task {name!r} is not the context's {unpadded[name.lstrip('0')]!r}. If a "
+            "spreadsheet dropped leading zeros, restore them."
+        )
     # A row that names no task stays, to be refused.
     return context.keep(tasks.isin([*wanted, ""]).to_numpy(bool))
 

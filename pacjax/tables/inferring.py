@@ -30,23 +30,23 @@ def infer_schema(
 ) -> Schema:
     """The arguments are those of `fit`. Rows without a target or a time play no part."""
     task, target = table.find(task), table.find(target)
-    order_by = None if order_by is None else table.find(order_by)
     as_text = {table.find(name) for name in categorical}
     names = _feature_names(table, features, {table.find(name) for name in exclude}, task, target)
-    if task == target or {task, target} & {*names, order_by}:
+    if task == target or {task, target} & set(names):
         raise ValueError(
-            f"The task column {task!r} and the target {target!r} must differ from each other, "
-            "from the features and from --order-by. Give each column one role."
+            f"The task column {task!r} and the target {target!r} must differ from each other "
+            "and from the features. Give each column one role."
         )
     if not names:
         raise ValueError(f"{table.source} has no feature columns. Add at least one.")
     target_kind = _target_kind(table, target, kind, target in as_text)
     with locating(table, task):
-        gaps = Schema(task, _learn_target(table, target, target_kind), (), order_by).gaps(table)
-        table = table.keep(~np.any(list(gaps.values()), axis=0))
+        schema = Schema(task, _learn_target(table, target, target_kind), ())
+        schema = schema if order_by is None else schema.ordered_by(table, order_by)
+        table = table.keep(~np.any(list(schema.gaps(table).values()), axis=0))
         kinds = ("text" if name in as_text else guess_kind(table, name) for name in names)
         columns = tuple(Column.learn(table, *pair) for pair in zip(names, kinds, strict=True))
-        schema = Schema(task, _learn_target(table, target, target_kind), columns, order_by)
+        schema = Schema(task, _learn_target(table, target, target_kind), columns, schema.order_by)
     declared = as_text | ({target} if kind else set())
     for warning in suspects.in_table(table, schema, declared):
         log.warning(warning)

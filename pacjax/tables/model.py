@@ -131,19 +131,21 @@ class TableModel:
             tolerance: The error above which a number is wrong. A classifier needs none.
             delta: The probability that the certificate is false.
             names_coincide, rows_coincide: State that tasks with the names, or the rows, of
-                training tasks are nevertheless different tasks.
+                training tasks are nevertheless different tasks. The second also covers tasks in
+                the table that equal each other.
         """
         key, loss = _key(seed), self._loss(tolerance)
         require_probability(delta=delta)
         schema, grouped, tasks = self._split(key, table, shots, order_by)
-        self._require_unseen(grouped, file_of(table), names_coincide, rows_coincide)
+        self._require_fresh(grouped, file_of(table), names_coincide, rows_coincide)
         certificate = certify(
             key, self._learner, self._shared, tasks, loss=loss, delta=delta, assume_unseen=True
         )
         new_task = wording.new_task(tasks, shots, schema.order_by is not None)
+        new_task += f" by {schema.order_by.name!r}" if schema.order_by and shots else ""
         covered, details = "", {}
         if grouped.rows_left_out:
-            needed = " and ".join(map(repr, filter(None, [schema.target.name, schema.order_by])))
+            needed = " and ".join(repr(c.name) for c in (schema.target, schema.order_by) if c)
             left_out = counted(grouped.rows_left_out, "row")
             covered = f" counting only rows with {needed} filled in ({left_out} left out),"
             details = {"rows_left_out": float(grouped.rows_left_out)}
@@ -178,8 +180,7 @@ class TableModel:
         schema = self._schema
         table = read_table(source, [*schema.inputs, schema.target.name])
         table = without_totals(table, schema.task)
-        if order_by is not None:
-            schema = dataclasses.replace(schema, order_by=table.find(order_by))
+        schema = schema if order_by is None else schema.ordered_by(table, order_by)
         grouped = schema.group(table)
         return schema, grouped, episodes.split(key, schema, table, grouped, shots)
 
@@ -195,7 +196,7 @@ class TableModel:
             )
         return losses.tolerance(tolerance)
 
-    def _require_unseen(
+    def _require_fresh(
         self, grouped: Grouped, file: str | None, names_coincide: bool, rows_coincide: bool
     ) -> None:
         new = Seen.of(grouped)
@@ -213,6 +214,12 @@ class TableModel:
                     f"Certify on tasks kept out of fit or, if the equal {what} are a coincidence, "
                     f"pass --{what}-coincide.{hint}"
                 )
+        if not rows_coincide and (again := new.repeats()).any():
+            raise ValueError(
+                f"{again.sum():,} of the {len(again):,} tasks in {file or 'the table'} repeat "
+                f"another of them ({listed(grouped.names[again])}), and would count as independent "
+                "evidence. Keep each task once or, if that is a coincidence, pass --rows-coincide."
+            )
 
 
 def load(path: Path) -> TableModel:

@@ -78,7 +78,7 @@ def _main_feature(schema: Schema, x: np.ndarray, prediction: Any) -> tuple[Colum
     def rank(choice: tuple[Column, int]) -> tuple[bool, float]:
         along = x[:, choice[1]].astype(float)
         strength = np.abs(along @ values).max() / along.std() if along.std() else 0.0
-        return choice[0].name == schema.order_by, strength
+        return schema.is_time(choice[0]), strength
 
     starts = np.cumsum([0, *(column.width for column in schema.features)])[:-1]
     choices = [(c, int(i)) for c, i in zip(schema.features, starts, strict=True) if c.spread]

@@ -40,23 +40,45 @@ class Grouped(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """The roles of a table's columns. `order_by` names the time column, if there is one."""
+    """The roles of a table's columns. `order_by` is the time column, if there is one."""
 
     task: str
     target: Column
     features: tuple[Column, ...]
-    order_by: str | None = None
+    order_by: Column | None = None
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Schema":
         """Undo `dataclasses.asdict`."""
         features = tuple(Column(**column) for column in values["features"])
-        return cls(values["task"], Column(**values["target"]), features, values["order_by"])
+        order_by = values["order_by"] and Column(**values["order_by"])
+        return cls(values["task"], Column(**values["target"]), features, order_by)
+
+    def ordered_by(self, table: Table, name: str) -> "Schema":
+        """With this time column, read as in training if it was there, and else as in the table."""
+        name = table.find(name)
+        if name in (table.find(self.task), table.find(self.target.name)):
+            raise ValueError(f"--order-by {name!r} is the task or the target. Name a time column.")
+        for column in filter(None, (self.order_by, *self.features)):
+            if fold(column.name) == fold(name) and column.kind != "text":
+                return dataclasses.replace(self, order_by=column)
+        with locating(table, self.task):
+            table = table.keep(~self.target.missing(table))
+            if (kind := guess_kind(table, name)) == "text":
+                raise ValueError(
+                    f"{table.source}: --order-by {name!r} must hold numbers or dates, not text or "
+                    "empty cells."
+                )
+            return dataclasses.replace(self, order_by=Column.learn(table, name, kind))
 
     @property
     def inputs(self) -> list[str]:
         """The names of the columns that a query needs."""
         return [self.task, *(column.name for column in self.features)]
+
+    def is_time(self, column: Column) -> bool:
+        """Whether rows are ordered by this feature."""
+        return self.order_by is not None and self.order_by.name == column.name
 
     @property
     def num_classes(self) -> int | None:
@@ -73,8 +95,8 @@ class Schema:
         gaps = {self.target.name: self.target.missing(table)}
         if self.order_by is not None:
             has_target = ~gaps[self.target.name]
-            gaps[self.order_by] = np.zeros(len(table), bool)
-            gaps[self.order_by][has_target] = np.isnan(self._times(table.keep(has_target)))
+            gaps[self.order_by.name] = np.zeros(len(table), bool)
+            gaps[self.order_by.name][has_target] = self.order_by.missing(table.keep(has_target))
         return gaps
 
     def group(self, table: Table) -> Grouped:
@@ -86,7 +108,8 @@ class Schema:
                     log.warning(f"{table.source}: {missing_cells(table, name, missing)}, left out.")
             kept = table.keep(~np.any(list(gaps.values()), axis=0))
             y = self.target.codes(kept) if self.num_classes else self.target.centred(kept)
-            grouped = self._group(kept, y, self._times(kept))
+            times = self.order_by.values(kept) if self.order_by else np.zeros(len(kept))
+            grouped = self._group(kept, y, times)
         num_tasks = len(set(table.text(self.task).unique()) - {""})
         return grouped._replace(
             rows_left_out=len(table) - len(kept), tasks_left_out=num_tasks - len(grouped.names)
@@ -119,21 +142,9 @@ class Schema:
             x[:, end - column.width : end] = column.encode(table)[places]
         return Grouped(np.asarray(names), x, y[places], np.bincount(codes), places)
 
-    def _times(self, table: Table) -> np.ndarray:
-        if self.order_by is None or not len(table):
-            return np.zeros(len(table))
-        kind = guess_kind(table, self.order_by)
-        if kind == "text":
-            raise ValueError(
-                f"{table.source}: --order-by {self.order_by!r} must hold numbers or dates, not "
-                "text or empty cells."
-            )
-        known = (c for c in self.features if (fold(c.name), c.kind) == (fold(self.order_by), kind))
-        return next(known, Column(self.order_by, kind)).values(table)
-
     def __str__(self) -> str:
         lines = [f"task {self.task}", f"target {self.target} -> {self.kind}"]
-        lines += [f"ordered by {self.order_by}"] if self.order_by else []
+        lines += [f"ordered by {self.order_by.name}"] if self.order_by else []
         return "\n".join(f"  {line}" for line in [*lines, *(f"feature {c}" for c in self.features)])
 
 

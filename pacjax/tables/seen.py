@@ -52,6 +52,15 @@ class Seen(NamedTuple):
         found = equal | _copies(index, fresh) | _parts(index, fresh, new.sizes, self)
         return found | _excerpts(self._runs(), new._runs()) if index.is_discrete else found
 
+    def repeats(self) -> np.ndarray:
+        """Which of these tasks equal an earlier one, in more rows than chance explains."""
+        again = pd.Index(self._task_hashes()).duplicated()
+        if not again.any():
+            return again
+        later = again[self.owners]
+        index = _Index(Seen(self.names, self.rows[~later], self.owners[~later]))
+        return _copies(index, index.of(self.rows[later], self.owners[later], len(again)))
+
     @property
     def sizes(self) -> np.ndarray:
         """The number of rows of each task."""
@@ -121,8 +130,8 @@ def _copies(index: _Index, new: _Tasks) -> np.ndarray:
     """Tasks whose overlap with one known task is large, and by itself far beyond chance."""
     known, chance, share = index.tasks, index.chance, 1 if index.is_discrete else 0.5
     limit = _FALSE_ALARM / (len(new.sizes) * len(known.sizes))
-    found = np.zeros(len(new.sizes), bool)
-    for i, j, count in index.overlaps(new, np.flatnonzero(chance.min() ** new.sizes < limit)):
+    found, least = np.zeros(len(new.sizes), bool), chance[known.sizes > 0].min()
+    for i, j, count in index.overlaps(new, np.flatnonzero(least**new.sizes < limit)):
         large = count >= share * np.minimum(new.sizes[i], known.sizes[j])
         if index.is_discrete:
             # Tasks of one sort share far more than the average pair. A copy has one original,

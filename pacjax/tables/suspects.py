@@ -60,7 +60,7 @@ def in_table(table: Table, schema: Schema, declared: set[str]) -> Iterator[str]:
         filled = ~np.isnan(values)
         if column is schema.target:
             yield from _classes_as_numbers(column, values) if column.name not in declared else ()
-        elif column.name != schema.order_by and column.kind != "date" and not column.is_constant:
+        elif not (schema.is_time(column) or column.kind == "date" or column.is_constant):
             yield from _ids(column, values[filled], owners[filled])
 
 
