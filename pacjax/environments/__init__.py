@@ -8,6 +8,7 @@ from pacjax.environments.laser import swissfel
 from pacjax.environments.pixels import read_image
 from pacjax.environments.sensors import berkeley
 from pacjax.environments.splits import Splits
+from pacjax.environments.swaps import pixel_swaps
 from pacjax.environments.synthetic import cauchy, sinusoid
 from pacjax.environments.text import Texts, glue, leopard
 
@@ -19,6 +20,7 @@ __all__ = [
     "glue",
     "leopard",
     "physionet",
+    "pixel_swaps",
     "read_idx",
     "read_image",
     "read_image_list",
