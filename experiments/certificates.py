@@ -9,7 +9,7 @@ draws, which share no task with the reported ones.
 import argparse
 import collections
 import functools
-import json
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from tqdm import tqdm
 
 import pacjax
 from benchmarks.report import Row, write_report
+from experiments.cache import cached
 from pacjax import base, bounds, certificates
 from pacjax.environments import sinusoid
 from pacjax.networks import MLP
@@ -194,8 +195,10 @@ class Study:
         x, y, _ = sinusoid(task_key, 1, size + 2000)[0].data
         data = pacjax.Data(x[:size], y[:size])
         posterior = self.learner.adapt(key, centre, data)
+        # Whole hypotheses for both learners, so that they pay alike for sampling.
+        whole = self.learner._replace(sample_rows=None)
         found = certificates.certify_task(
-            key, self.learner, centre, data, loss=self.loss, posterior=posterior
+            key, whole, centre, data, loss=self.loss, posterior=posterior
         )
         drawn = sample_many(self.learner, risk_key, posterior, x[size:])
         return found.bound, float(np.mean(self.loss(jax.device_get(drawn), y[size:])))
@@ -256,25 +259,18 @@ def main() -> None:
     parser.add_argument("--preset", choices=PRESETS, default="cpu")
     parser.add_argument("--data", help="unused: the tasks are synthetic")
     parser.add_argument("--out", help="the JSON file to write")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps each finished study")
     args = parser.parse_args()
     preset = PRESETS[args.preset]
     # The quick run is nearly all compilation.
     jax.config.update("jax_disable_most_optimizations", args.preset == "quick")
     fresh = episodes(jax.random.key(0), preset.fresh_tasks)
-    # Finished studies are kept beside the report, so that an interrupted run resumes.
-    partial = args.out and Path(f"{args.out}.{args.preset}.partial")
-    done = json.loads(partial.read_text()) if partial and partial.exists() else {}
-    studies = {f"{name} {n}": (name, n) for n in preset.draws for name in preset.learners}
-    for label, (name, num_tasks) in reversed(studies.items()):
-        if label not in done:
-            with threadpool_limits(1, "blas"):
-                done[label] = rows_of(name, num_tasks, preset, fresh)
-            if partial:
-                partial.write_text(json.dumps(done))
-    rows = [row for label in studies for row in done[label]]
-    write_report("experiments.certificates", rows, args.out)
-    if partial:
-        partial.unlink()
+    rows = []
+    with threadpool_limits(1, "blas"):
+        for num_tasks, name in itertools.product(preset.draws, preset.learners):
+            compute = functools.partial(rows_of, name, num_tasks, preset, fresh)
+            rows += cached(args.cache, f"certificates.{args.preset}.{name}.{num_tasks}", compute)
+    write_report("experiments.certificates", rows, args.out, ["--preset", args.preset])
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pacjax.base.likelihoods import (
     gaussian,
     squared_error,
 )
+from pacjax.base.natural_steps import natural_gradient
 from pacjax.base.particles import bnn, first_order
 from pacjax.base.point_estimate import point
 from pacjax.base.prototypes import class_means
@@ -29,6 +30,7 @@ __all__ = [
     "gp",
     "kernels",
     "mean_field",
+    "natural_gradient",
     "point",
     "squared_error",
 ]

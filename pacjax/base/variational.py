@@ -52,6 +52,7 @@ class MeanFieldLearner(NamedTuple):
         init, scaling, predict: See `BaseLearner`.
         risk: `(key, params, diagonal, data) ->` an unbiased estimate of the mean loss.
         sample, kl: See `GibbsLearner`.
+        sample_rows: Like `sample`, with independent weights for each row. Only an `MLP` has it.
     """
 
     init: Callable[[jax.Array, Summary], PyTree]
@@ -60,6 +61,7 @@ class MeanFieldLearner(NamedTuple):
     risk: Callable[[jax.Array, PyTree, Diagonal, Data], jax.Array]
     sample: Callable[[jax.Array, PyTree, MeanFieldPosterior, jax.Array], Prediction]
     kl: Callable[[PyTree, MeanFieldPosterior], jax.Array]
+    sample_rows: Callable[[jax.Array, PyTree, MeanFieldPosterior, jax.Array], Prediction] | None
     config: Config | None = None
 
 
@@ -104,6 +106,14 @@ def mean_field(
     ) -> Prediction:
         return likelihood.predict(params["likelihood"], model.apply(posterior.weights.draw(key), x))
 
+    def sample_rows(
+        key: jax.Array, params: PyTree, posterior: MeanFieldPosterior, x: jax.Array
+    ) -> Prediction:
+        assert model.noisy is not None
+        mean, log_var = posterior.weights
+        outputs = model.noisy(key, mean, jax.tree.map(jnp.exp, log_var), x)
+        return likelihood.predict(params["likelihood"], outputs)
+
     def predict(params: PyTree, posterior: MeanFieldPosterior, x: jax.Array) -> Prediction:
         if num_samples is None:
             return likelihood.predict(params["likelihood"], model.apply(posterior.weights.mean, x))
@@ -117,4 +127,5 @@ def mean_field(
         risk,
         sample,
         lambda params, posterior: posterior.weights.kl(params["prior"]),
+        None if model.noisy is None else sample_rows,
     )

@@ -61,19 +61,49 @@ def drawn_losses(
     num_draws: int,
 ) -> np.ndarray:
     """`[tasks, num_draws]` mean losses on a stack of padded rows, each of a fresh hypothesis."""
-    num_calls = math.ceil(num_draws / max(ROWS_PER_CALL // rows.mask.size, 1))
-    per_call = math.ceil(num_draws / num_calls)
+    passes = _passes(key, learner.sample, posteriors, ids, rows, loss, num_draws)
+    return np.concatenate([part.sum(axis=2) / rows.mask.sum(axis=1) for part in passes]).T
+
+
+def drawn_row_losses(
+    key: jax.Array,
+    learner: MetaLearner,
+    posteriors: PyTree,
+    ids: np.ndarray,
+    rows: Data,
+    loss: LossFunction,
+    num_draws: int,
+) -> np.ndarray:
+    """At least `num_draws` losses, each of one real row under a hypothesis drawn for it alone.
+
+    Every row comes equally often, so the mean of their expectations is the risk on all the rows.
+    """
+    count = math.ceil(num_draws / rows.mask.sum())
+    passes = _passes(key, learner.sample_rows, posteriors, ids, rows, loss, count)
+    return np.concatenate([part[:, rows.mask].ravel() for part in passes])
+
+
+def _passes(
+    key: jax.Array,
+    sample: Any,
+    posteriors: PyTree,
+    ids: np.ndarray,
+    rows: Data,
+    loss: LossFunction,
+    count: int,
+) -> Iterator[np.ndarray]:
+    """The losses of `count` calls of `sample`, in parts `[calls, tasks, rows]`, zero on padding."""
+    num_calls = math.ceil(count / max(ROWS_PER_CALL // rows.mask.size, 1))
+    per_call = math.ceil(count / num_calls)
     real = np.broadcast_to(rows.mask, (per_call, *rows.mask.shape))
     y = np.broadcast_to(rows.y, (per_call, *rows.y.shape))[real]
-    pieces = []
     for draws in np.arange(num_calls * per_call).reshape(num_calls, per_call):
-        stacked = _sample(learner, key, posteriors, ids, draws, rows.x)
+        stacked = _sample(sample, key, posteriors, ids, draws, rows.x)
         prediction = jax.tree.map(lambda a: np.asarray(a)[real], stacked)
         _require_finite(prediction, "A drawn hypothesis's prediction")
         of_rows = np.zeros(real.shape)
         of_rows[real] = row_losses(loss, prediction, y).reshape(len(y), -1).mean(axis=1)
-        pieces.append(of_rows.sum(axis=2) / rows.mask.sum(axis=1))
-    return np.concatenate(pieces)[:num_draws].T
+        yield of_rows[draws < count]
 
 
 def _batches(
@@ -111,13 +141,10 @@ def _kls(learner: MetaLearner, posteriors: PyTree) -> jax.Array:
 
 
 @jax.jit(static_argnums=0)
-def _sample(
-    learner: MetaLearner, key: jax.Array, posteriors: PyTree, ids: Any, draws: Any, x: Any
-) -> Any:
+def _sample(sample: Any, key: jax.Array, posteriors: PyTree, ids: Any, draws: Any, x: Any) -> Any:
     def of_task(draw: jax.Array, index: jax.Array, posterior: PyTree, x: jax.Array) -> Any:
-        assert learner.sample is not None
         own = jax.random.fold_in(jax.random.fold_in(key, index), draw)
-        return learner.sample(own, posterior, x)
+        return sample(own, posterior, x)
 
     # One draw after another, so that memory holds one set of weights for each task.
     of_draw = jax.vmap(of_task, (None, 0, 0, 0))

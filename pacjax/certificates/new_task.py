@@ -7,7 +7,7 @@ import numpy as np
 from pacjax.bounds import kl_xi
 from pacjax.certificates import checks, wording
 from pacjax.certificates.certificate import Certificate
-from pacjax.certificates.hypotheses import drawn_losses, exact_kls
+from pacjax.certificates.hypotheses import drawn_losses, drawn_row_losses, exact_kls
 from pacjax.certificates.losses import LossFunction
 from pacjax.certificates.mean_bounds import SAMPLING_SHARE, sampled_mean_bound
 from pacjax.certificates.precision import host_float64
@@ -15,6 +15,8 @@ from pacjax.certificates.scoring import fresh_keys
 from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Data, stack_tasks
 from pacjax.data.checks import require_count
+
+_HYPOTHESES, _ROW_DRAWS = 2000, 100_000
 
 
 def certify_task(
@@ -25,7 +27,7 @@ def certify_task(
     *,
     loss: LossFunction,
     delta: float = 0.05,
-    num_draws: int = 2000,
+    num_draws: int | None = None,
     posterior: PyTree = None,
     assume_unseen: bool = False,
 ) -> Certificate:
@@ -40,7 +42,9 @@ def certify_task(
             only a whole training task is recognised and refused.
         loss, delta, assume_unseen: See `certify`.
         num_draws: The hypotheses drawn to measure the posterior's loss on `data`. Their sampling
-            error is paid for, with a tenth of `delta`.
+            error is paid for, with a tenth of `delta`. By default 2,000, each scored on all rows.
+            A learner with `sample_rows` scores each on one row, which is far cheaper: by default
+            100,000, and rounded up to a multiple of the rows.
         posterior: What `learner.adapt` returned for this `shared`, if you have it already. By
             default it is `learner.adapt(key, shared, data)`.
     """
@@ -58,7 +62,9 @@ def certify_task(
     size = len(task.data.y)
     rows = Data(task.data.x[None], task.data.y[None], np.ones((1, size), bool))
     (draw_key,) = fresh_keys(key, 1)
-    losses = drawn_losses(draw_key, learner, stacked, np.arange(1), rows, loss, num_draws)
+    by_row = learner.sample_rows is not None
+    draw, usual = (drawn_row_losses, _ROW_DRAWS) if by_row else (drawn_losses, _HYPOTHESES)
+    losses = draw(draw_key, learner, stacked, np.arange(1), rows, loss, num_draws or usual)
     kl = float(exact_kls(learner, stacked)[0])
     sampling = SAMPLING_SHARE * float(delta)
     spent = {"rows": float(delta) - sampling, "sampling": sampling}
@@ -78,7 +84,7 @@ def certify_task(
             "these rows and new ones are drawn independently from one distribution",
             "none of them played a part in learning or choosing the prior or the loss",
         ),
-        details={"task_kl": kl, "task_size": size, "num_draws": int(num_draws), "risk_bound": risk},
+        details={"task_kl": kl, "task_size": size, "num_draws": losses.size, "risk_bound": risk},
     )
 
 

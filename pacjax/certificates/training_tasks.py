@@ -166,7 +166,9 @@ def certify_nested(
     formula, name = NESTED[method]
     with host_float64():
         observed = bounds.Observed(empirical_risk=risk, num_tasks=n, **inputs)
-        bound = min(float(jax.jit(formula)(observed, delta=delta - sampling, **chis).value), 1.0)
+        terms = jax.jit(formula)(observed, delta=delta - sampling, **chis)
+        bound, within = min(float(terms.value), 1.0), float(terms.empirical + terms.task)
+    measured = {"num_draws": losses.size, "risk_bound": risk, "within_tasks": within}
     per_level = (delta - sampling) / 2
     how = wording.new_task(tasks, shots, ordered=False)
     if shots is None and tasks.query is None:
@@ -181,7 +183,7 @@ def certify_nested(
         quantity=f"{wording.of_loss(loss)}, {how} from the drawn parameters, with a hypothesis "
         "drawn from the posterior,",
         assumptions=(wording.population(cover), wording.rows(row_cover), _FIXED, _NO_REDRAW),
-        details={**inputs, "num_draws": losses.size, "risk_bound": risk, **chis},
+        details={**inputs, **measured, **chis},
         num_left_out=len(tasks) - n,
         shared=drawn,
     )

@@ -48,6 +48,9 @@ class MetaLearner(NamedTuple):
         sample: `(key, posterior, x) -> prediction` of one hypothesis drawn from the posterior,
             if the posterior is a distribution.
         kl: `(posterior) -> KL(posterior || prior)`, averaged over particles, if it is finite.
+        sample_rows: Like `sample`, but each row gets an independent hypothesis of its own, if that
+            is cheap. `certify_task` then counts every row as a draw, so whoever replaces `sample`
+            must replace this too, or set it to None.
     """
 
     init: Callable[[jax.Array, Summary], tuple[Shared, PyTree]]
@@ -59,6 +62,7 @@ class MetaLearner(NamedTuple):
     config: Config | None = None
     sample: Callable[[jax.Array, PyTree, AnyArray], Any] | None = None
     kl: Callable[[PyTree], jax.Array] | None = None
+    sample_rows: Callable[[jax.Array, PyTree, AnyArray], Any] | None = None
 
     def __hash__(self) -> int:
         # Leaves out the config, a dict, so that a learner can be a static argument of jit.

@@ -1,5 +1,6 @@
 """From the mathematics of one task and one particle to a whole `MetaLearner`."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -48,9 +49,9 @@ def recipe(
     The functions passed in see one particle and standard rows (see `Scaling.rows`).
 
     Args:
-        base: Initialises the parameters and predicts. Its `sample` and `kl`, if any, carry over.
-            If it has a `condition`, `adapt` gets the conditioned particle, and `task_terms` must
-            apply it to the support set that it chooses.
+        base: Initialises the parameters and predicts. Its `sample` and `kl`, if any, carry over,
+            as does `sample_rows` for one particle. If it has a `condition`, `adapt` gets the
+            conditioned particle, and `task_terms` must apply it to the support set that it chooses.
         task_terms, objective: See `MetaLearner`.
         adapt: `(key, particle, data) ->` the posterior that `base.predict` takes.
         hyper: Continuous hyper-parameters. Read them as `particle.frozen[name]`, so that changing
@@ -103,13 +104,15 @@ def recipe(
 
     base_sample: PyTree = getattr(base, "sample", None)
     base_kl: PyTree = getattr(base, "kl", None)
+    # Rows that shared the choice of a particle would not be independent draws.
+    base_sample_rows: PyTree = getattr(base, "sample_rows", None) if num_particles == 1 else None
 
-    def sample(key: jax.Array, posterior: Posterior, x: AnyArray) -> Prediction:
+    def sample(draw: PyTree, key: jax.Array, posterior: Posterior, x: AnyArray) -> Prediction:
         choice_key, key = jax.random.split(key)
         chosen = jax.random.randint(choice_key, (), 0, num_particles)
         params, adapted = jax.tree.map(lambda a: a[chosen], (posterior.params, posterior.adapted))
         x = posterior.scaling.inputs(_checked(x, "x"))
-        return base_sample(key, params, adapted, x).unscaled(posterior.scaling)
+        return draw(key, params, adapted, x).unscaled(posterior.scaling)
 
     def kl(posterior: Posterior) -> jax.Array:
         return jax.vmap(base_kl)(posterior.params, posterior.adapted).mean()
@@ -121,8 +124,9 @@ def recipe(
         precondition=svgd() if num_particles > 1 else optax.identity(),
         adapt=checked_adapt,
         predict=lambda posterior, x: predict(posterior, _checked(x, "x")),
-        sample=sample if base_sample else None,
+        sample=functools.partial(sample, base_sample) if base_sample else None,
         kl=kl if base_kl else None,
+        sample_rows=functools.partial(sample, base_sample_rows) if base_sample_rows else None,
     )
 
 
