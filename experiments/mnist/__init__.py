@@ -1,0 +1,1 @@
+"""Guan & Lu's study of pixel-swapped MNIST, with valid certificates."""

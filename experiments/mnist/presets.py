@@ -1,0 +1,158 @@
+"""What each preset runs, and with which settings. Those of `cpu` come from validation tasks."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import optax
+
+from experiments.mnist.published import PUBLISHED
+from experiments.mnist.tasks import NUM_TASKS, TASK_SIZE
+from pacjax.base import natural_gradient
+
+SWAPS = 100, 200, 300
+NOT_ADAPTED, WARM_ONLY, SCRATCH = "Catoni, not adapted", "warm start only", "from scratch"
+# The lines of Guan & Lu's Figure 1, then those of their Figures 2 and 3.
+FIRST_FIGURE = [(method, 200) for method in ("Catoni", "kl", "Amit & Meir", "Pentina & Lampert")]
+OTHER_FIGURES = [(method, swaps) for swaps in SWAPS for method in ("Catoni", "kl")]
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """A network and how it is trained.
+
+    Attributes:
+        warm_steps, warm_rate: Of the warm start, if there is one.
+        first_layer_std: The prior's deviation in the first layer, after a warm start.
+        log_var: Where all other log-variances start.
+        meta_steps, meta_rows, meta_rate: Of the method itself. A step has rows of every task.
+        variance_rate: That of the log-variances. With None, all share one constant rate.
+        catoni_constant: C2, which weighs a task's KL by 1 / ln C2.
+        inner_optimizer, inner_steps, inner_rows, inner_rate: A new task's descent.
+        maml_steps, maml_rate: MAML's inner steps in training and on a new task, and their rate.
+        scratch_steps: The full-batch steps of a network that is trained on a new task alone.
+        num_draws: For the sampling error of each certificate.
+    """
+
+    hidden: tuple[int, ...] = (400, 400, 400)
+    warm_steps: int = 0
+    warm_rate: float = 2e-3
+    first_layer_std: float = 0.06
+    log_var: float = -10.0
+    meta_steps: int = 150
+    meta_rows: int = 128
+    meta_rate: float = 3e-4
+    variance_rate: float | None = 2e-2
+    catoni_constant: float = 3.0
+    inner_optimizer: Callable[..., optax.GradientTransformation] = natural_gradient
+    inner_steps: int = 96
+    inner_rows: int = 250
+    inner_rate: float = 1.8
+    maml_steps: tuple[int, int] = (1, 50)
+    maml_rate: float = 0.1
+    scratch_steps: int = 60
+    num_draws: int = 40_000
+
+
+class Cell(NamedTuple):
+    """One method, trained on `count` tasks of `size` rows and scored on `new_tasks` others."""
+
+    group: str
+    study: Study
+    method: str
+    swaps: int
+    new_tasks: int
+    count: int = NUM_TASKS
+    size: int = TASK_SIZE
+
+    @property
+    def setting(self) -> str:
+        """Such as `swaps_100`, or `small_200_n2` for a point of a figure."""
+        count = "" if self.count == NUM_TASKS else f"_n{self.count}"
+        size = "" if self.size == TASK_SIZE else f"_m{self.size}"
+        return f"{self.group}_{self.swaps}{count}{size}"
+
+
+def _table(group: str, study: Study, new_tasks: int) -> list[Cell]:
+    return [Cell(group, study, method, swaps, new_tasks) for swaps in SWAPS for method in PUBLISHED]
+
+
+def _curves(
+    group: str, study: Study, new_tasks: int, counts: list[int], sizes: list[int]
+) -> list[Cell]:
+    points = [(count, TASK_SIZE) for count in counts] + [(NUM_TASKS, size) for size in sizes]
+    lines = sorted(dict.fromkeys(FIRST_FIGURE + OTHER_FIGURES), key=lambda line: line[1])
+    return [
+        Cell(group, study, method, swaps, new_tasks, *point)
+        for method, swaps in lines
+        for point in points
+    ]
+
+
+def _cpu() -> list[Cell]:
+    large = {
+        swaps: Study(warm_steps=steps, first_layer_std=std, catoni_constant=12.0)
+        for swaps, steps, std in [(100, 7000, 0.05), (200, 12_000, 0.055), (300, 18_000, 0.07)]
+    }
+    small = Study(
+        hidden=(64, 64),
+        warm_steps=2000,
+        warm_rate=4e-3,
+        first_layer_std=0.05,
+        meta_rows=64,
+        meta_rate=1e-3,
+        variance_rate=3e-2,
+        inner_steps=48,
+        inner_rate=2.0,
+        maml_rate=0.3,
+        num_draws=20_000,
+    )
+    counts = {"Catoni": 20, NOT_ADAPTED: 5, WARM_ONLY: 5, SCRATCH: 2}
+    return [
+        *(
+            Cell("swaps", large[swaps], method, swaps, count)
+            for method, count in counts.items()
+            for swaps in SWAPS
+        ),
+        *_table("small", small, 10),
+        *_curves("small", small, 5, [1, 2, 4], [2000, 10_000]),
+    ]
+
+
+def _paper() -> list[Cell]:
+    # 150 epochs of the training tasks, and 200 of a new one, in batches of 128.
+    study = Study(
+        meta_steps=150 * TASK_SIZE // 128,
+        meta_rate=1e-3,
+        variance_rate=None,
+        inner_optimizer=optax.adam,
+        inner_steps=200 * 2000 // 128,
+        inner_rows=128,
+        inner_rate=1e-3,
+        maml_steps=(2, 200),
+        scratch_steps=200,
+        num_draws=1_000_000,
+    )
+    naive = [Cell("swaps", study, m, swaps, 20) for swaps in SWAPS for m in (NOT_ADAPTED, SCRATCH)]
+    sizes = list(range(5000, TASK_SIZE, 5000))
+    curves = _curves("swaps", study, 20, list(range(1, NUM_TASKS)), sizes)
+    return [*_table("swaps", study, 20), *naive, *curves]
+
+
+def _quick() -> list[Cell]:
+    study = Study(
+        hidden=(16,),
+        warm_steps=150,
+        warm_rate=1e-2,
+        first_layer_std=0.03,
+        meta_steps=5,
+        meta_rows=16,
+        inner_steps=10,
+        inner_rate=2.0,
+        maml_steps=(1, 5),
+        num_draws=4000,
+    )
+    return [Cell("small", study, method, 100, 2, 2, 2000) for method in ("Catoni", "MAML")]
+
+
+PRESETS = {"quick": _quick(), "cpu": _cpu(), "paper": _paper()}

@@ -1,0 +1,127 @@
+"""Meta-training: a warm start on the pooled tasks, then the method's own steps."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+
+import pacjax
+from experiments.mnist.methods import plain_network
+from experiments.mnist.presets import Study
+from experiments.mnist.tasks import Observed
+
+POOLED_ROWS = 256
+_INIT_KEY, _WARM_KEY, _META_KEY = (functools.partial(jax.random.key, seed) for seed in range(3))
+
+
+def warm_start(study: Study, observed: Observed) -> pacjax.State:
+    """One plain network, trained on warped rows of all the tasks."""
+    learner, optimizer = plain_network(study), _warm_optimizer(study.warm_steps, study.warm_rate)
+    state = _begin(learner, optimizer, observed)
+    return _train(learner, optimizer, _pooled, (), study.warm_steps, _WARM_KEY(), state, observed)
+
+
+def meta_train(
+    study: Study, learner: pacjax.MetaLearner, observed: Observed, warm: pacjax.Shared | None
+) -> pacjax.State:
+    """`learner` after its own steps, from `warm` if there is one."""
+    is_maml = learner.kl is None
+    optimizer = _meta_optimizer(study.meta_steps, study.meta_rate, study.variance_rate)
+    state = _begin(learner, optimizer, observed)
+    if warm is not None:
+        params, weights = state.shared.params, warm.params["weights"]
+        if is_maml:
+            params = params | {"weights": weights}
+        else:
+            log_var = dict(params["prior"].log_var)
+            first = 2 * math.log(study.first_layer_std)
+            log_var["layer_0"] = optax.tree.full_like(log_var["layer_0"], first)
+            params = params | {"prior": params["prior"]._replace(mean=weights, log_var=log_var)}
+        state = state._replace(shared=state.shared._replace(params=params))
+    shape, steps = (observed.count, study.meta_rows), study.meta_steps
+    return _train(learner, optimizer, _by_task, shape, steps, _META_KEY(), state, observed)
+
+
+def _pooled(key: jax.Array, observed: Observed) -> pacjax.Batch:
+    owners_key, key = jax.random.split(key)
+    owners = jax.random.randint(owners_key, (1, POOLED_ROWS), 0, observed.count)
+    return observed.draw(key, owners, warp=True)
+
+
+def _by_task(key: jax.Array, observed: Observed, count: int, rows: int) -> pacjax.Batch:
+    return observed.draw(key, jnp.indices((count, rows))[0], warp=False)
+
+
+def _begin(
+    learner: pacjax.MetaLearner, optimizer: optax.GradientTransformation, observed: Observed
+) -> pacjax.State:
+    return _compiled_init(learner, optimizer)(_INIT_KEY(), observed.sample())
+
+
+@functools.cache
+def _compiled_init(
+    learner: pacjax.MetaLearner, optimizer: optax.GradientTransformation
+) -> Callable[..., pacjax.State]:
+    return jax.jit(pacjax.trainer(learner, optimizer).init)
+
+
+def _train(
+    learner: pacjax.MetaLearner,
+    optimizer: optax.GradientTransformation,
+    draw: Callable[..., pacjax.Batch],
+    shape: tuple[int, ...],
+    num_steps: int,
+    key: jax.Array,
+    state: pacjax.State,
+    observed: Observed,
+) -> pacjax.State:
+    if num_steps == 0:
+        return state
+    keys = jax.random.split(key, num_steps)
+    state, objectives = _scan(learner, optimizer, draw, shape, keys, state, observed)
+    if not jnp.isfinite(objectives).all():
+        raise FloatingPointError("Meta-training diverged. Lower the study's rates.")
+    return state
+
+
+@jax.jit(static_argnums=(0, 1, 2, 3))
+def _scan(
+    learner: pacjax.MetaLearner,
+    optimizer: optax.GradientTransformation,
+    draw: Callable[..., pacjax.Batch],
+    shape: tuple[int, ...],
+    keys: jax.Array,
+    state: pacjax.State,
+    observed: Observed,
+) -> tuple[pacjax.State, jax.Array]:
+    def advance(state: pacjax.State, key: jax.Array) -> tuple[pacjax.State, jax.Array]:
+        state, info = pacjax.trainer(learner, optimizer).step(state, draw(key, observed, *shape))
+        return state, info.objective
+
+    return jax.lax.scan(advance, state, keys)
+
+
+@functools.cache
+def _warm_optimizer(num_steps: int, rate: float) -> optax.GradientTransformation:
+    schedule = optax.warmup_cosine_decay_schedule(0, rate, num_steps // 50, max(num_steps, 1))
+    return optax.adamw(schedule, weight_decay=0.15)
+
+
+@functools.cache
+def _meta_optimizer(
+    num_steps: int, rate: float, variance_rate: float | None
+) -> optax.GradientTransformation:
+    """Adam. If log-variances have a rate of their own, both rates decay to zero."""
+    if variance_rate is None:
+        return optax.adam(rate)
+
+    def faster_variances(path: jax.tree_util.KeyPath, update: jax.Array) -> jax.Array:
+        return update * (variance_rate / rate if "log_var" in jax.tree_util.keystr(path) else 1)
+
+    return optax.chain(
+        optax.adam(optax.cosine_decay_schedule(rate, max(num_steps, 1))),
+        optax.stateless(lambda updates, _: jax.tree.map_with_path(faster_variances, updates)),
+    )
