@@ -89,7 +89,9 @@ def test_the_experiments_five_sets_share_no_image(real_data):
 def test_training_draws_only_the_first_rows_of_the_tasks_asked_for():
     y = np.arange(40).reshape(4, 10)
     x = np.broadcast_to(y[..., None, None, None], (4, 10, 2, 2, 1))
-    observed = tasks.Observed(*jax.device_put((x, y, np.array([[3, 2, 1, 0]]))), count=2, size=3)
+    observed = tasks.Observed(
+        *jax.device_put((x, y, np.array([[3, 2, 1, 0]]))), num_tasks=2, size=3
+    )
     task = jax.jit(lambda: observed.draw(KEY, np.indices((2, 64))[0], warp=True))().task
     assert [set(labels) for labels in task.data.y.tolist()] == [{0, 1, 2}, {10, 11, 12}]
     assert (task.data.x[..., 0, 0, 0] == task.data.y).all()

@@ -35,7 +35,7 @@ class Runner:
             "scores", cell, dataclasses.astuple(cell.study), cell.new_tasks, self.validation
         )
         rows = cached(self.folder, name, lambda: self._score(cell))
-        if (cell.count, cell.size) == (tasks.NUM_TASKS, tasks.TASK_SIZE):
+        if (cell.num_tasks, cell.size) == (tasks.NUM_TASKS, tasks.TASK_SIZE):
             rows += published_rows(cell.setting, cell.method, cell.swaps)
         return rows
 
@@ -55,7 +55,7 @@ class Runner:
         costs.append(_cost("new_task", (time.process_time() - started) / cell.new_tasks))
         summaries = [_summary(metric, [score[metric] for score in scores]) for metric in scores[0]]
         where = {"setting": cell.setting, "method": cell.method}
-        point = {"swaps": cell.swaps, "n": cell.count, "m": cell.size}
+        point = {"swaps": cell.swaps, "n": cell.num_tasks, "m": cell.size}
         return [where | row | point for row in summaries + costs]
 
     def _prior(self, cell: Cell) -> tuple[pacjax.MetaLearner, pacjax.Shared, list[Row]]:
@@ -116,7 +116,7 @@ class Runner:
 
     def _of(self, cell: Cell) -> tasks.Observed:
         observed = tasks.observed_tasks(self.images, cell.swaps)
-        return observed._replace(count=cell.count, size=cell.size)
+        return observed._replace(num_tasks=cell.num_tasks, size=cell.size)
 
 
 def _name(kind: str, cell: Cell, *settings: Any) -> str:

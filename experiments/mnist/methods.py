@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import optax
 
@@ -13,7 +14,7 @@ from pacjax.networks import MLP
 
 DELTA = 0.1
 _LOSS = base.cross_entropy(10)
-OBJECTIVES = {
+OBJECTIVES: dict[str, Callable[..., Any]] = {
     "Catoni": bounds.guan_lu_catoni,
     "kl": bounds.guan_lu_kl,
     "Amit & Meir": bounds.amit_meir,

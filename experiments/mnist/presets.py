@@ -55,20 +55,20 @@ class Study:
 
 
 class Cell(NamedTuple):
-    """One method, trained on `count` tasks of `size` rows and scored on `new_tasks` others."""
+    """One method, trained on `num_tasks` of `size` rows each and scored on `new_tasks`."""
 
     group: str
     study: Study
     method: str
     swaps: int
     new_tasks: int
-    count: int = NUM_TASKS
+    num_tasks: int = NUM_TASKS
     size: int = TASK_SIZE
 
     @property
     def setting(self) -> str:
         """Such as `swaps_100`, or `small_200_n2` for a point of a figure."""
-        count = "" if self.count == NUM_TASKS else f"_n{self.count}"
+        count = "" if self.num_tasks == NUM_TASKS else f"_n{self.num_tasks}"
         size = "" if self.size == TASK_SIZE else f"_m{self.size}"
         return f"{self.group}_{self.swaps}{count}{size}"
 

@@ -36,7 +36,7 @@ def read_images(folder: Path) -> Images:
         for part in ("train", "t10k")
     )
     parts = np.split(np.random.default_rng(0).permutation(len(whole.y)), _CUTS)
-    return Images(*(pacjax.Pool(whole.x[part], whole.y[part]) for part in parts), test)
+    return Images._make([*(pacjax.Pool(whole.x[part], whole.y[part]) for part in parts), test])
 
 
 def new_tasks(images: Images, swaps: int, count: int, validation: bool) -> pacjax.TaskSet:
@@ -47,9 +47,9 @@ def new_tasks(images: Images, swaps: int, count: int, validation: bool) -> pacja
 
 
 class Observed(NamedTuple):
-    """The training tasks, of which the first `size` rows of the first `count` may be drawn.
+    """The training tasks, of which the first `size` rows of the first `num_tasks` are drawn.
 
-    Those two are arrays, so that one compiled program serves tasks of any number and size.
+    Those two are traced, so that one compiled program serves tasks of any number and size.
 
     Attributes:
         x, y: `[tasks, rows, ...]`.
@@ -59,12 +59,12 @@ class Observed(NamedTuple):
     x: jax.Array
     y: jax.Array
     warps: jax.Array
-    count: int
+    num_tasks: int
     size: int
 
     def sample(self) -> pacjax.TaskSet:
         """A few rows of each task, which set the scaling."""
-        x, y = (np.asarray(a)[: self.count, : min(self.size, 256)] for a in (self.x, self.y))
+        x, y = (np.asarray(a)[: self.num_tasks, : min(self.size, 256)] for a in (self.x, self.y))
         return pacjax.stack_tasks(zip(x, y, strict=True))
 
     def draw(self, key: jax.Array, owners: jax.Array, warp: bool) -> pacjax.Batch:
@@ -89,7 +89,8 @@ def observed_tasks(images: Images, swaps: int) -> Observed:
     """The ten training tasks of an environment."""
     rows = pixel_swaps(_key(swaps, 0), images.training, NUM_TASKS, num_swaps=swaps).data
     x, y = (a.reshape(NUM_TASKS, TASK_SIZE, *a.shape[1:]) for a in (rows.x, rows.y))
-    return Observed(*jax.device_put((x, y, _warps(x.shape[2]))), NUM_TASKS, TASK_SIZE)
+    x, y, warps = jax.device_put((x, y, _warps(x.shape[2])))
+    return Observed(x, y, warps, NUM_TASKS, TASK_SIZE)
 
 
 def _warps(side: int) -> np.ndarray:

@@ -41,13 +41,13 @@ def meta_train(
             log_var["layer_0"] = optax.tree.full_like(log_var["layer_0"], first)
             params = params | {"prior": params["prior"]._replace(mean=weights, log_var=log_var)}
         state = state._replace(shared=state.shared._replace(params=params))
-    shape, steps = (observed.count, study.meta_rows), study.meta_steps
+    shape, steps = (observed.num_tasks, study.meta_rows), study.meta_steps
     return _train(learner, optimizer, _by_task, shape, steps, _META_KEY(), state, observed)
 
 
 def _pooled(key: jax.Array, observed: Observed) -> pacjax.Batch:
     owners_key, key = jax.random.split(key)
-    owners = jax.random.randint(owners_key, (1, POOLED_ROWS), 0, observed.count)
+    owners = jax.random.randint(owners_key, (1, POOLED_ROWS), 0, observed.num_tasks)
     return observed.draw(key, owners, warp=True)
 
 
