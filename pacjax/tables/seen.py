@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special, stats
+from scipy import sparse, special
 
 from pacjax.tables.columns import loosely
 from pacjax.tables.schema import Grouped
@@ -163,6 +163,9 @@ def _parts(index: _Index, new: _Tasks, lengths: np.ndarray, known: Seen) -> np.n
         inside[i[count == new.sizes[i]]] = True
     if not inside.any():
         return inside
+    # Slow to import, and seldom needed.
+    from scipy.stats import fisher_exact
+
     sizes = known.sizes
     controls, cuts = _of_all_sizes(sizes), np.zeros_like(sizes)
     ranks = (np.arange(len(controls)) + 0.5) / len(controls)
@@ -176,7 +179,7 @@ def _parts(index: _Index, new: _Tasks, lengths: np.ndarray, known: Seen) -> np.n
         for i, j, count in index.overlaps(cut, controls):
             by_chance[i[(count == cut.sizes[i]) & (i != j)]] = True
     counts = [[marks.sum(), (~marks).sum()] for marks in (inside[tested], by_chance[controls])]
-    return inside & (stats.fisher_exact(counts, "greater").pvalue < _FALSE_ALARM)
+    return inside & (fisher_exact(counts, "greater").pvalue < _FALSE_ALARM)
 
 
 def _of_all_sizes(sizes: np.ndarray) -> np.ndarray:
