@@ -66,8 +66,7 @@ class Preset(NamedTuple):
 _CPU = Preset(
     {"source": "intfloat/e5-small-v2", "pooling": "last_text", "pooled_layers": (8, 12)},
     methods.CPU,
-    # The objectives differ in scale by a factor of 10^5. Adam fitted GLUE faster, and carried
-    # less of it over to other tasks.
+    # Normalised, because the methods' objectives differ in scale by a factor of 10^5.
     optax.chain(optax.normalize_by_update_norm(), optax.sgd(3e-3, momentum=0.9)),
     steps=(100, 200, 300, 500),
     glue=GLUE_SAMPLE,
