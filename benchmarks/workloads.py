@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 import pacjax
-from pacjax.networks import MLP, Conv4, normal_like
+from pacjax.networks import MLP, Conv4
 
 LEARNING_RATE, INNER_RATE = 1e-3, 0.01
 BASELINE = "batched torch (ours)"
@@ -114,10 +114,10 @@ def reference_point(workload: Workload) -> Point:
     noise = np.zeros(0, np.float32)
     if workload.family == "bnn":
         size = sum(a[0].size for a in values.values()) // 2
-        noise = np.array(normal_like(key, np.zeros(size, np.float32), (5,)))
+        noise = np.array(jax.random.normal(key, (5, size)))
     if workload.family == "mlap":
         size = sum(a.size for n, a in values.items() if n.startswith("prior/mean") and a.ndim == 1)
-        of_task = normal_like(key, np.zeros(size, np.float32), y.shape[1:])
+        of_task = jax.random.normal(key, (y.shape[1], size))
         noise = np.stack([of_task] * len(ids))
     return Point(state, values, for_peers(*gradients), ids, batch, key, noise)
 
@@ -131,7 +131,7 @@ def _gp(num_particles: int, num_rows: int) -> Workload:
 
 
 def _pacoh_nn() -> Workload:
-    base = pacjax.base.bnn(MLP((32,) * 4, activation="relu"), prior_std=0.05, num_prior_samples=10)
+    base = pacjax.base.bnn(MLP((32,) * 4, activation="relu"), prior_std=0.05, num_prior_draws=10)
     flops = 3 * 10 * 4 * 5 * _passes(_layers(1, 32, 32, 32, 32, 1))
     return Workload("bnn", pacjax.pacoh(base, num_particles=3), *_sinusoids(20, 5), 4, flops)
 

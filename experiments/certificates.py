@@ -50,7 +50,7 @@ NETWORK = MLP((16, 16))
 GP = pacjax.pacoh(base.gp(NETWORK, base.kernels.deep(MLP((16,)))))
 MAML = pacjax.maml(base.point(NETWORK), support_size=SHOTS, inner_steps=2)
 MEAN_FIELD = pacjax.mlap(
-    base.mean_field(NETWORK, base.gaussian(), initial_log_var=-7.0, num_samples=None),
+    base.mean_field(NETWORK, base.gaussian(), initial_log_var=-7.0, num_draws=None),
     bounds.variational_objective,
     inner_steps=10,
     inner_rate=0.005,
@@ -138,7 +138,12 @@ class Study:
     def wrap(self, centre: pacjax.Shared, std: float) -> pacjax.MetaLearner:
         num_tasks = self.num_tasks - self.split
         return pacjax.gaussian_hyper_posterior(
-            self.learner, centre, loss=self.loss, shots=SHOTS, std=std, num_tasks=num_tasks
+            self.learner,
+            centre,
+            loss=self.loss,
+            support_size=SHOTS,
+            hyper_prior_std=std,
+            num_tasks=num_tasks,
         )
 
     def fit_hyper_posterior(

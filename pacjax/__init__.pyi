@@ -4,13 +4,13 @@ from . import certificates as certificates
 from . import data as data
 from . import environments as environments
 from . import inference as inference
+from . import losses as losses
 from . import networks as networks
 from . import plots as plots
 from . import tables as tables
 from .auto import fit_auto as fit_auto
 from .certificates import Certificate as Certificate
 from .certificates import certify as certify
-from .certificates import losses as losses
 from .core.learner import MetaLearner as MetaLearner
 from .core.learner import Shared as Shared
 from .core.predictions import Classification as Classification
@@ -27,6 +27,7 @@ from .data import sample_episodes as sample_episodes
 from .data import split_classes as split_classes
 from .data import split_tasks as split_tasks
 from .data import stack_tasks as stack_tasks
+from .evaluation import Estimate as Estimate
 from .evaluation import Metrics as Metrics
 from .evaluation import evaluate as evaluate
 from .evaluation import predict_tasks as predict_tasks
@@ -51,6 +52,7 @@ from .storage import save as save
 from .training import CheckpointWarning as CheckpointWarning
 from .training import DivergenceError as DivergenceError
 from .training import History as History
+from .training import Info as Info
 from .training import Progress as Progress
 from .training import State as State
 from .training import Sweep as Sweep

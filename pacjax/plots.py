@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pacjax.core.predictions import Classification, Regression
+from pacjax.data.wording import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,7 +91,7 @@ def plot_calibration(axes: Axes, metrics: Metrics) -> None:
         axes.set(xlabel="level of the predicted quantile", ylabel="share of targets below it")
     else:
         axes.set(xlabel="probability of the predicted label", ylabel="accuracy")
-    axes.set_title(f"Calibration on {metrics.num_tasks:,} task{'s' * (metrics.num_tasks != 1)}")
+    axes.set_title(f"Calibration on {counted(metrics.num_tasks, 'task')}")
     axes.legend()
 
 

@@ -35,7 +35,7 @@ class Normalized(nn.Module):
 
 POINT = base.point(NETWORK)
 LABELS = base.cross_entropy()
-MEAN_FIELD_LABELS = base.mean_field(NETWORK, base.bounded_cross_entropy(), num_samples=2)
+MEAN_FIELD_LABELS = base.mean_field(NETWORK, base.bounded_cross_entropy(), num_draws=2)
 
 CASES = {
     "pacoh-gp-map": Case(pacjax.pacoh(GP)),
@@ -58,15 +58,13 @@ CASES = {
     ),
     "pretraining": Case(pacjax.pretraining(POINT, inner_steps=2)),
     "bmaml": Case(pacjax.bmaml(POINT, num_particles=2, inner_steps=2)),
-    "gohp-nn": Case(
-        pacjax.gohp(base.bnn(NETWORK, num_prior_samples=4, num_samples=2, inner_steps=5))
-    ),
+    "gohp-nn": Case(pacjax.gohp(base.bnn(NETWORK, num_prior_draws=4, num_draws=2, inner_steps=5))),
     "first-order-pacoh": Case(pacjax.pacoh(base.first_order(NETWORK, inner_steps=2))),
     "pacmaml-nn": Case(
         pacjax.pacmaml(base.first_order(NETWORK, LABELS, inner_steps=2), support_size=3),
         "classification",
     ),
-    "mlap": Case(pacjax.mlap(base.mean_field(NETWORK, num_samples=4), inner_steps=10)),
+    "mlap": Case(pacjax.mlap(base.mean_field(NETWORK, num_draws=4), inner_steps=10)),
     "mlap-classifier": Case(
         pacjax.mlap(MEAN_FIELD_LABELS, pacjax.bounds.amit_meir_seeger, inner_steps=5),
         "classification",
@@ -77,12 +75,12 @@ CASES = {
 def _around_maml():
     loss = pacjax.losses.clipped_squared_error(3.0)
     centre = trained("maml").shared
-    return pacjax.gaussian_hyper_posterior(CASES["maml"].learner, centre, loss=loss, shots=2)
+    return pacjax.gaussian_hyper_posterior(CASES["maml"].learner, centre, loss=loss, support_size=2)
 
 
 # Meta-training is not what makes these predict well, so they skip it and the checks of it.
 UNTRAINED = {
-    "plain-bnn": lambda: pacjax.plain_bnn(base.bnn(NETWORK, num_samples=2, inner_steps=5)),
+    "plain-bnn": lambda: pacjax.plain_bnn(base.bnn(NETWORK, num_draws=2, inner_steps=5)),
     "gaussian-hyper-posterior": _around_maml,
 }
 

@@ -108,7 +108,9 @@ def miss(chance_of_one, y):
 def product_learner(env):
     """The environment's Gibbs learner inside the product's Gaussian hyper-posterior."""
     centre = pacjax.Shared(jnp.zeros((1, env.d)), {}, seen=jnp.zeros((0, 2)))
-    return pacjax.gaussian_hyper_posterior(base_learner(env), centre, loss=miss, std=1.0)
+    return pacjax.gaussian_hyper_posterior(
+        base_learner(env), centre, loss=miss, hyper_prior_std=1.0
+    )
 
 
 @functools.cache
@@ -139,6 +141,8 @@ def base_learner(env):
 def product_shared(env, mean, centre=0.0):
     """`product_learner`'s `Shared` for hyper-posterior N(mean, I) and hyper-prior N(centre, I)."""
     learned = pacjax.Shared(jnp.zeros((1, env.d)) + centre, {}, seen=jnp.zeros((0, 2)))
-    wrapper = pacjax.gaussian_hyper_posterior(base_learner(env), learned, loss=miss, std=1.0)
+    wrapper = pacjax.gaussian_hyper_posterior(
+        base_learner(env), learned, loss=miss, hyper_prior_std=1.0
+    )
     shared, _ = wrapper.init(None, None)
     return shared._replace(params=shared.params._replace(mean=jnp.asarray(mean - centre)[None]))

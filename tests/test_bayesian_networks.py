@@ -62,7 +62,7 @@ def test_the_effective_sample_size_counts_the_draws_that_matter():
 
 
 def test_a_bayesian_networks_objectives_approach_their_closed_forms():
-    network = scalar_bnn(num_prior_samples=200_000)
+    network = scalar_bnn(num_prior_draws=200_000)
     wanted = quadratic_gradients(p=0, var=1, a=1, y=1, a_support=1, y_support=0.5, alpha=2, beta=10)
 
     @jax.jit
@@ -82,14 +82,14 @@ def test_a_bayesian_networks_objectives_approach_their_closed_forms():
 
 
 def test_a_bayesian_network_adapts_to_the_conjugate_posterior():
-    network = scalar_bnn(num_samples=50, inner_steps=500, inner_rate=0.1)
+    network = scalar_bnn(num_draws=50, inner_steps=500, inner_rate=0.1)
     found = jax.jit(network.adapt)(KEY, STANDARD, target(1.0), 2.0)["weights"]
     assert np.mean(found) == pytest.approx(4 / 5, abs=0.01)
     assert np.var(found) == pytest.approx(1 / 5, rel=0.12)
 
 
 def test_the_plain_network_learns_nothing_from_other_tasks_and_fits_its_own(tmp_path):
-    network = base.bnn(NETWORK, prior_std=0.7, num_samples=2, inner_steps=1000, inner_rate=0.1)
+    network = base.bnn(NETWORK, prior_std=0.7, num_draws=2, inner_steps=1000, inner_rate=0.1)
     learner = pacjax.plain_bnn(network)
     state, _ = pacjax.fit(KEY, learner, toy_tasks(), ADAM, 10)
     assert not any(np.any(leaf) for leaf in jax.tree.leaves(jax.device_get(state.shared.params)))
@@ -135,7 +135,7 @@ def test_a_variance_that_shrinks_for_long_gives_no_nan():
     def risk(observed, delta):
         return jnp.mean(observed.empirical_risk)
 
-    learner = pacjax.mlap(base.mean_field(MLP((3,)), num_samples=2), risk, inner_steps=2)
+    learner = pacjax.mlap(base.mean_field(MLP((3,)), num_draws=2), risk, inner_steps=2)
     init, step = pacjax.trainer(learner, optax.adam(0.05))
     tasks = toy_tasks(sizes=[4, 4])
 

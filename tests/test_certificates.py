@@ -37,7 +37,9 @@ def centre():
 @functools.cache
 def wrapped():
     """A hyper-posterior around `centre`, with its state and history after training on LATER."""
-    learner = pacjax.gaussian_hyper_posterior(GP, centre(), loss=LOSS, shots=4, std=0.5)
+    learner = pacjax.gaussian_hyper_posterior(
+        GP, centre(), loss=LOSS, support_size=4, hyper_prior_std=0.5
+    )
     return learner, *pacjax.fit(KEY, learner, LATER, ADAM, 200)
 
 
@@ -382,6 +384,6 @@ def test_every_call_of_a_long_measurement_draws_afresh(monkeypatch):
 
 
 def test_a_loss_without_a_gradient_is_refused_for_training():
-    learner = pacjax.gaussian_hyper_posterior(GP, centre(), loss=LOSS.function, shots=4)
+    learner = pacjax.gaussian_hyper_posterior(GP, centre(), loss=LOSS.function, support_size=4)
     with pytest.raises(ValueError, match="no gradient"):
         jax.eval_shape(pacjax.trainer(learner, ADAM).step, wrapped()[1], LATER)

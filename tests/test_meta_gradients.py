@@ -113,14 +113,14 @@ def slope(learner, p, task, params=None, **hyper):
     return jax.grad(term)(p)
 
 
-@pytest.mark.parametrize(("num_samples", "tolerance"), [(1, 1e-6), (6, 1e-3)])
-def test_pacoh_and_pacmaml_match_the_quadratic_closed_forms(num_samples, tolerance, float64):
+@pytest.mark.parametrize(("num_draws", "tolerance"), [(1, 1e-6), (6, 1e-3)])
+def test_pacoh_and_pacmaml_match_the_quadratic_closed_forms(num_draws, tolerance, float64):
     def slopes(p, var, a, y, a_support, y_support, alpha, beta):
         network = base.first_order(
             SCALAR,
             QUADRATIC,
             prior_std=var**0.5,
-            num_samples=num_samples,
+            num_draws=num_draws,
             inner_steps=20000,
             inner_rate=1 / (1 / var + 2 * jnp.maximum(beta * a, alpha * a_support)),
             inner_optimizer=optax.sgd,

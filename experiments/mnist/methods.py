@@ -70,7 +70,7 @@ def _mlap(
 ) -> pacjax.MetaLearner:
     objective = OBJECTIVES[method]
     return pacjax.mlap(
-        base.mean_field(_network(hidden), _LOSS, initial_log_var=log_var, num_samples=None),
+        base.mean_field(_network(hidden), _LOSS, initial_log_var=log_var, num_draws=None),
         functools.partial(objective, c2=constant) if method == "Catoni" else objective,
         delta=DELTA,
         hyper_kl=pacjax.norm_regularizer,

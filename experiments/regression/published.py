@@ -47,16 +47,16 @@ class Method(NamedTuple):
 
 _HYPER_PRIOR: Grid = {"hyper_prior_std": (0.1, 0.3, 1.0, 3.0, 10.0)}
 _INNER_RATE: Grid = {"inner_rate": (0.001, 0.003, 0.01, 0.03, 0.1)}
-_bnn = functools.partial(base.bnn, NETWORK, prior_std=0.05, num_prior_samples=10)
-_BNN = _bnn(num_samples=5, inner_steps=100, inner_rate=0.03)
-_LIGHT_BNN = _bnn(num_samples=2, inner_steps=50, inner_rate=0.06)
+_bnn = functools.partial(base.bnn, NETWORK, prior_std=0.05, num_prior_draws=10)
+_BNN = _bnn(num_draws=5, inner_steps=100, inner_rate=0.03)
+_LIGHT_BNN = _bnn(num_draws=2, inner_steps=50, inner_rate=0.06)
 
 METHODS = {
     "plain-bnn": Method(
         pacjax.plain_bnn(),
         {"temperature": (1.0, 10.0)},
         {"temperature": (0.3, 1, 3, 10, 30)},
-        pacjax.plain_bnn(base.bnn(prior_std=0.3, num_samples=4, inner_rate=0.2)),
+        pacjax.plain_bnn(base.bnn(prior_std=0.3, num_draws=4, inner_rate=0.2)),
         trains=False,
     ),
     "marginal-likelihood-gp": Method(pacjax.marginal_likelihood(), {}, {}),

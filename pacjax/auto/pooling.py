@@ -6,7 +6,8 @@ import scipy.linalg
 
 from pacjax.auto import mean, model
 from pacjax.core.learner import PyTree, Shared
-from pacjax.data import TaskSet, make_batch
+from pacjax.data import TaskSet
+from pacjax.data.batch import make_batch
 from pacjax.data.task_set import Rows
 
 MAX_PIECE_ROWS = 256

@@ -2,7 +2,6 @@
 
 from pacjax.base import kernels
 from pacjax.base.gaussian_process import gp
-from pacjax.base.interface import GibbsLearner
 from pacjax.base.likelihoods import (
     Likelihood,
     bounded_cross_entropy,
@@ -18,7 +17,6 @@ from pacjax.base.prototypes import class_means
 from pacjax.base.variational import mean_field
 
 __all__ = [
-    "GibbsLearner",
     "Likelihood",
     "bnn",
     "bounded_cross_entropy",

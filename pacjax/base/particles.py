@@ -34,8 +34,8 @@ def bnn(
     likelihood: Likelihood = gaussian(),
     *,
     prior_std: float = 0.05,
-    num_prior_samples: int = 10,
-    num_samples: int = 5,
+    num_prior_draws: int = 10,
+    num_draws: int = 5,
     inner_steps: int = 100,
     inner_rate: float = 0.03,
     inner_optimizer: OptimizerOfRate = optax.adam,
@@ -49,13 +49,13 @@ def bnn(
     Args:
         network, likelihood: See `point`.
         prior_std: Where the prior's deviations start, and where the hyper-prior pulls them.
-        num_prior_samples: The draws behind ln Z, in mirrored pairs. The history's
+        num_prior_draws: The draws behind ln Z, in mirrored pairs. The history's
             `effective_samples` says how many of them count.
-        num_samples: The networks of a new task, for each prior.
+        num_draws: The networks of a new task, for each prior.
         inner_steps, inner_rate, inner_optimizer: A new task's SVGD. It runs in units of the
             prior's deviations, and its rate decays to zero.
     """
-    require_count(num_prior_samples=num_prior_samples, num_samples=num_samples)
+    require_count(num_prior_draws=num_prior_draws, num_draws=num_draws)
     require_count(inner_steps=inner_steps)
     require_positive(prior_std=prior_std, inner_rate=inner_rate)
     require_optimizer_of_rate(inner_optimizer)
@@ -75,7 +75,7 @@ def bnn(
         return single.loss(drawn, drawn["weights"], data)
 
     def prior_losses(key: jax.Array, params: PyTree, data: Data) -> jax.Array:
-        noise = mirrored_like(key, params["mean"], num_prior_samples)
+        noise = mirrored_like(key, params["mean"], num_prior_draws)
         return jax.vmap(loss, (None, 0, None))(params, noise, data)
 
     def log_partition(
@@ -96,7 +96,7 @@ def bnn(
         # Q is the draws of the prior, reweighted by their loss on the support set.
         alpha, beta = support_temperature * support.size, temperature * data.size
         log_q = jax.nn.log_softmax(-alpha * prior_losses(key, params, support))
-        log_ratio = log_q + jnp.log(num_prior_samples)
+        log_ratio = log_q + jnp.log(num_prior_draws)
         return jnp.sum(jnp.exp(log_q) * (prior_losses(key, params, data) + log_ratio / beta))
 
     def adapt(key: jax.Array, params: PyTree, data: Data, temperature: jax.Array) -> PyTree:
@@ -104,7 +104,7 @@ def bnn(
             misfit = temperature * data.size * loss(params, noise, data)
             return misfit + optax.tree.norm(noise, squared=True) / 2
 
-        start = mirrored_like(key, params["mean"], num_samples)
+        start = mirrored_like(key, params["mean"], num_draws)
         optimizer = inner_optimizer(optax.cosine_decay_schedule(inner_rate, inner_steps))
         # With no rows the draws are already right, and in high dimension SVGD would shrink them.
         moved = optax.tree.where(
@@ -133,7 +133,7 @@ def first_order(
     adapted: Mask = None,
     standardize: bool = True,
     prior_std: float = 0.1,
-    num_samples: int = 1,
+    num_draws: int = 1,
     inner_steps: int = 10,
     inner_rate: float = 0.03,
     inner_optimizer: OptimizerOfRate = optax.adagrad,
@@ -158,13 +158,13 @@ def first_order(
 
     Args:
         network, likelihood, adapted, standardize: See `point`.
-        num_samples: One gives the posterior's mode. More start from the prior and move by SVGD.
+        num_draws: One gives the posterior's mode. More start from the prior and move by SVGD.
         inner_steps, inner_rate, inner_optimizer: The descent on
             beta L + |v|^2 / (2 prior_std^2). With `optax.sgd` the rate must be below
             2 / (1 / prior_std^2 + beta * curvature), which falls with the task's size.
         new_task_steps: The steps on a new task, by default `inner_steps`.
     """
-    require_count(num_samples=num_samples, inner_steps=inner_steps, new_task_steps=new_task_steps)
+    require_count(num_draws=num_draws, inner_steps=inner_steps, new_task_steps=new_task_steps)
     require_positive(prior_std=prior_std, inner_rate=inner_rate)
     require_optimizer_of_rate(inner_optimizer)
     single = point(network, likelihood, adapted=adapted, standardize=standardize)
@@ -177,8 +177,8 @@ def first_order(
             return beta * loss(weights) + distance / (2 * prior_std**2)
 
         start = jax.tree.map(lambda p: p[None], centre)
-        if num_samples > 1:
-            start = optax.tree.add_scale(start, prior_std, normal_like(key, centre, (num_samples,)))
+        if num_draws > 1:
+            start = optax.tree.add_scale(start, prior_std, normal_like(key, centre, (num_draws,)))
         return transport(energy, start, inner_optimizer(inner_rate), steps)
 
     def samples(key: jax.Array, params: PyTree, data: Data, temperature: jax.Array) -> PyTree:

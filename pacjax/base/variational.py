@@ -71,7 +71,7 @@ def mean_field(
     likelihood: Likelihood = gaussian(),
     *,
     initial_log_var: float = -7.0,
-    num_samples: int | None = 16,
+    num_draws: int | None = 16,
 ) -> MeanFieldLearner:
     """A network whose prior and posteriors are diagonal Gaussians.
 
@@ -80,10 +80,10 @@ def mean_field(
     Args:
         network, likelihood: See `point`.
         initial_log_var: Where the log-variances of the prior and the posteriors start.
-        num_samples: A prediction is the equal mixture of this many networks drawn from the
+        num_draws: A prediction is the equal mixture of this many networks drawn from the
             posterior. With None it is that of the mean network, which no Gibbs bound covers.
     """
-    require_count(num_samples=num_samples)
+    require_count(num_draws=num_draws)
     require_shared_head(likelihood, "mean_field")
     model = as_network(network)
     single = point(model, likelihood)
@@ -115,9 +115,9 @@ def mean_field(
         return likelihood.predict(params["likelihood"], outputs)
 
     def predict(params: PyTree, posterior: MeanFieldPosterior, x: jax.Array) -> Prediction:
-        if num_samples is None:
+        if num_draws is None:
             return likelihood.predict(params["likelihood"], model.apply(posterior.weights.mean, x))
-        keys = jax.random.split(posterior.key, num_samples)
+        keys = jax.random.split(posterior.key, num_draws)
         return jax.vmap(lambda key: sample(key, params, posterior, x))(keys).pooled()
 
     return MeanFieldLearner(

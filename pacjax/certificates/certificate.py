@@ -5,6 +5,7 @@ import decimal
 from typing import Any
 
 from pacjax.core.learner import Shared
+from pacjax.data.wording import counted
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,20 +57,16 @@ class Certificate:
 
     def __str__(self) -> str:
         confidence = (100 * (1 - decimal.Decimal(repr(self.delta)))).normalize()
+        tasks = counted(self.num_tasks, "task")
         sentences = [
             f"With {confidence:f}% confidence, {self.quantity} is at most {self._rounded:f}.",
-            f"It measured {self.empirical_risk:.3g} on {_tasks(self.num_tasks)} ({self.method}).",
+            f"It measured {self.empirical_risk:.3g} on {tasks} ({self.method}).",
         ]
         if self.vacuous:
             kls = [value for name, value in self.details.items() if "kl" in name.split("_")]
             cure = "more data, a lower loss or a lower KL" if kls else "more tasks or a lower loss"
             sentences.insert(1, f"That is vacuous: it needs {cure}.")
         if self.num_left_out:
-            sentences.append(
-                f"It left out {_tasks(self.num_left_out)} as too small, and covers none that small."
-            )
+            left_out = counted(self.num_left_out, "task")
+            sentences.append(f"It left out {left_out} as too small, and covers none that small.")
         return " ".join([*sentences, f"This assumes that {'; that '.join(self.assumptions)}."])
-
-
-def _tasks(count: int) -> str:
-    return f"{count:,} task{'' if count == 1 else 's'}"

@@ -7,11 +7,11 @@ from jax.sharding import Mesh
 from pacjax.certificates import checks, wording
 from pacjax.certificates.certificate import Certificate
 from pacjax.certificates.covers import Cover
-from pacjax.certificates.losses import LossFunction
 from pacjax.certificates.mean_bounds import clopper_pearson, held_out_betting, held_out_kl
 from pacjax.certificates.scoring import episode_losses
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet, split_tasks
+from pacjax.losses import LossFunction
 
 METHODS = ("auto", "betting", "kl", "clopper_pearson")
 # With fewer tasks than this, mixing over stakes usually costs the betting bound more than it gains.

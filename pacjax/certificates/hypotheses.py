@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from pacjax.certificates.losses import LossFunction
 from pacjax.certificates.precision import host_float64, to_float64
 from pacjax.certificates.scoring import row_losses
 from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Data, TaskSet
 from pacjax.data.task_set import Rows
+from pacjax.losses import LossFunction
 
 # Roughly the entries of parameters, Gram matrices and inputs that one call holds for its tasks.
 CALL_BUDGET = 2**21
@@ -36,9 +36,9 @@ def score_hypotheses(
     context, query = jax.device_get((episodes.data, episodes.query))
     losses, kls = np.empty((len(episodes), num_draws)), np.empty(len(episodes))
     for ids, widths in _batches(context, query, optax.tree.size(shared.params)):
-        posteriors = _adapt(learner, adapt_key, shared, ids, _padded(context, ids, widths[0]))
+        posteriors = _adapt(learner, adapt_key, shared, ids, context.window(ids, widths[0])[0])
         kls[ids] = exact_kls(learner, posteriors)
-        rows = _padded(query, ids, widths[1])
+        rows, _ = query.window(ids, widths[1])
         losses[ids] = drawn_losses(draw_key, learner, posteriors, ids, rows, loss, num_draws)
     return losses, kls
 
@@ -118,14 +118,6 @@ def _batches(
         per_call = min(max(CALL_BUDGET // cost, 1), len(ids))
         for start in range(0, len(ids), per_call):
             yield ids.take(np.arange(start, start + per_call), mode="clip"), widths
-
-
-def _padded(rows: Rows, ids: np.ndarray, width: int) -> Data:
-    taken = rows.take(ids)
-    mask = np.arange(width) < taken.sizes[:, None]
-    x, y = (np.zeros(mask.shape + a.shape[1:], a.dtype) for a in (taken.x, taken.y))
-    x[mask], y[mask] = taken.x, taken.y
-    return Data(x, y, mask)
 
 
 @jax.jit(static_argnums=0)

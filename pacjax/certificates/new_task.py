@@ -8,13 +8,13 @@ from pacjax.bounds import kl_xi
 from pacjax.certificates import checks, wording
 from pacjax.certificates.certificate import Certificate
 from pacjax.certificates.hypotheses import drawn_losses, drawn_row_losses, exact_kls
-from pacjax.certificates.losses import LossFunction
 from pacjax.certificates.mean_bounds import SAMPLING_SHARE, sampled_mean_bound
 from pacjax.certificates.precision import host_float64
 from pacjax.certificates.scoring import fresh_keys
 from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Data, stack_tasks
 from pacjax.data.checks import require_count
+from pacjax.losses import LossFunction
 
 _HYPOTHESES, _ROW_DRAWS = 2000, 100_000
 

@@ -6,13 +6,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from pacjax.certificates.losses import LossFunction
 from pacjax.certificates.mean_bounds import require_unit_losses
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_finite
 from pacjax.evaluation.metrics import per_task
 from pacjax.evaluation.predicting import predict_tasks
+from pacjax.losses import LossFunction
 
 
 def row_losses(loss: LossFunction, prediction: Any, y: np.ndarray) -> np.ndarray:

@@ -14,7 +14,6 @@ from pacjax.certificates import checks, wording
 from pacjax.certificates.certificate import Certificate
 from pacjax.certificates.covers import Cover
 from pacjax.certificates.hypotheses import ROWS_PER_CALL, score_hypotheses
-from pacjax.certificates.losses import LossFunction
 from pacjax.certificates.mean_bounds import SAMPLING_SHARE, sampled_mean_bound
 from pacjax.certificates.precision import host_float64, to_float64
 from pacjax.certificates.scoring import episode_losses, fresh_keys
@@ -22,6 +21,7 @@ from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.checks import require_count
 from pacjax.data.task_set import require_task_set
+from pacjax.losses import LossFunction
 
 NESTED: dict[str, tuple[Callable[..., bounds.MetaBound], str]] = {
     "kl": (bounds.nested_kl, "nested kl bound"),

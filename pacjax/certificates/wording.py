@@ -1,8 +1,8 @@
 """The phrases of which certificates build their statements."""
 
 from pacjax.certificates.covers import Cover
-from pacjax.certificates.losses import Loss
 from pacjax.data import TaskSet
+from pacjax.losses import Loss
 
 
 def of_loss(loss: object) -> str:

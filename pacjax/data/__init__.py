@@ -1,6 +1,6 @@
 """Tasks: their rows, ragged sets of them, episodes, batches, summaries and scaling."""
 
-from pacjax.data.batch import Batch, make_batch, sample_batch
+from pacjax.data.batch import Batch, sample_batch
 from pacjax.data.episodes import episode_sampler, sample_episodes
 from pacjax.data.pool import Pool, split_classes
 from pacjax.data.sampling import split_task
@@ -22,7 +22,6 @@ __all__ = [
     "Task",
     "TaskSet",
     "episode_sampler",
-    "make_batch",
     "sample_batch",
     "sample_episodes",
     "split_classes",

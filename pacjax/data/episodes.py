@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacjax.data.checks import require_count
-from pacjax.data.pool import Pool, host_generator, listed, require_pool, require_room, unrelated
-from pacjax.data.sampling import sample_distinct
+from pacjax.data.pool import Pool, require_pool, require_room, unrelated
+from pacjax.data.sampling import host_generator, sample_distinct
 from pacjax.data.task import AnyArray, Data, Task
 from pacjax.data.task_set import Rows, TaskSet
+from pacjax.data.wording import listed
 
 Augment = Callable[[jax.Array, jax.Array], jax.Array]
 

@@ -8,7 +8,9 @@ import jax
 import numpy as np
 
 from pacjax.data.checks import require_count, require_finite
+from pacjax.data.sampling import host_generator
 from pacjax.data.task import AnyArray
+from pacjax.data.wording import listed
 
 MAX_BYTES = 2**33
 
@@ -109,11 +111,6 @@ def split_classes(key: jax.Array, pool: Pool, counts: Sequence[int]) -> tuple[Po
     return tuple(pool.select(np.array(pool.names)[np.isin(pool.groups, part)]) for part in parts)
 
 
-def host_generator(key: jax.Array) -> np.random.Generator:
-    """NumPy's random numbers, decided by a key."""
-    return np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
-
-
 def require_pool(pool: object) -> None:
     """Refuse anything but a `Pool`."""
     if not isinstance(pool, Pool):
@@ -135,12 +132,6 @@ def unrelated(pool: Pool) -> str:
     """In words, how many classes can be kept apart."""
     count = int(pool.groups.max()) + 1
     return f"{count:,} {'classes' if count == len(pool.names) else 'groups of related classes'}"
-
-
-def listed(names: Sequence[str], most: int = 5, *, quoted: bool = True) -> str:
-    """The first few names, and how many more there are."""
-    shown = ", ".join(repr(name) if quoted else name for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _examples(x: AnyArray, y: AnyArray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,8 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pacjax.data.task import AnyArray, Data, Task
+
+
+def host_generator(key: jax.Array) -> np.random.Generator:
+    """NumPy's random numbers, decided by a key."""
+    return np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
 
 
 def sample_indices(key: jax.Array, size: AnyArray, count: int) -> jax.Array:

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from pacjax.data.checks import require_count
-from pacjax.data.pool import host_generator
+from pacjax.data.sampling import host_generator
 from pacjax.data.task_set import TaskSet, require_task_set
 
 

@@ -11,7 +11,8 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from pacjax.data import Pool
-from pacjax.data.pool import listed, require_room
+from pacjax.data.pool import require_room
+from pacjax.data.wording import listed
 from pacjax.environments.archives import DAMAGE, Entries, open_entries
 from pacjax.environments.pixels import FORMATS_IN_WORDS, Size, as_shape, decode
 

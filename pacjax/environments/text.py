@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from pacjax.data.pool import listed
+from pacjax.data.wording import listed
 from pacjax.environments.archives import DAMAGE, open_entries
 from pacjax.environments.splits import require_download
 
@@ -39,23 +39,23 @@ class Texts(NamedTuple):
     labels: list[str]
 
 
-def glue(path: str | os.PathLike[str], task: str, part: str = "train") -> Texts:
+def glue(path: str | os.PathLike[str], task: str, split: str = "train") -> Texts:
     """One file of a GLUE task. A warning names the lines that hold no labelled example.
 
     Args:
-        path: A folder or archive with `<task>/<part>.tsv` somewhere in it.
+        path: A folder or archive with `<task>/<split>.tsv` somewhere in it.
         task: "MNLI", "MRPC", "QNLI", "QQP", "RTE", "SNLI" or "SST-2".
-        part: Such as "train", "dev" or "dev_matched".
+        split: Such as "train", "dev" or "dev_matched".
     """
     if task not in _GLUE:
         raise ValueError(f"task={task!r}; choose from {list(_GLUE)}.")
-    files = _files(path, task, re.escape(f"{part}.tsv"), "GLUE", GLUE_ADDRESS)
+    files = _files(path, task, re.escape(f"{split}.tsv"), "GLUE", GLUE_ADDRESS)
     name, content = next(files)
     # Nothing is quoted, and characters that `splitlines` would break at occur within texts.
     header, *lines = (line.removesuffix("\r").split("\t") for line in content.split("\n"))
     if missing := [column for column in _GLUE[task] if column not in header]:
         raise ValueError(
-            f"{name} has no column {listed(missing)}. Choose a labelled part, such as 'train'."
+            f"{name} has no column {listed(missing)}. Choose a labelled split, such as 'train'."
         )
     places = [header.index(column) for column in _GLUE[task]]
     if header[-1] == "gold_label":

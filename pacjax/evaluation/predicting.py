@@ -140,6 +140,6 @@ def _require_finite(prediction: Any, query: Rows) -> None:
         if bad.any():
             raise FloatingPointError(
                 f"The prediction for the task at position {query.owners[bad.argmax()]} is not "
-                "finite. Check its "
-                "rows for values far outside those of training, and lower any inner learning rate."
+                "finite. Check its rows for values far outside those of training, and lower any "
+                "inner learning rate."
             )

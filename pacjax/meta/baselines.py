@@ -33,7 +33,7 @@ def marginal_likelihood(
 
 @recorded
 def plain_bnn(
-    base: GibbsLearner = bnn(prior_std=0.3, num_samples=10),
+    base: GibbsLearner = bnn(prior_std=0.3, num_draws=10),
     *,
     temperature: float = 1.0,
 ) -> MetaLearner:

@@ -22,16 +22,16 @@ def gaussian_hyper_posterior(
     centre: Shared,
     *,
     loss: Callable[[Any, AnyArray], AnyArray],
-    shots: int | None = None,
-    std: float = 0.01,
+    support_size: int | None = None,
+    hyper_prior_std: float = 0.01,
     delta: float = 0.05,
     num_tasks: int | None = None,
 ) -> MetaLearner:
     """Give `learner`'s parameters a distribution, so that its training tasks can certify it.
 
-    The hyper-prior is N(centre, std^2 I). The hyper-posterior starts there, and `fit` moves its
-    means and variances to lower the formula of `bounds.query_kl`. Each new task draws its own
-    parameters. The scaling and every other setting stay those of `centre`.
+    The hyper-prior is N(centre, hyper_prior_std^2 I). The hyper-posterior starts there, and `fit`
+    moves its means and variances to lower the formula of `bounds.query_kl`. Each new task draws its
+    own parameters. The scaling and every other setting stay those of `centre`.
 
     The training value uses a smoothed loss and one draw for each task, so it is no guarantee. Get
     one from `certificates.certify_queries` or `certify_nested`, on tasks that `centre` never saw.
@@ -41,22 +41,22 @@ def gaussian_hyper_posterior(
         centre: `state.shared` of `learner`, fitted on a share of the tasks set aside beforehand.
         loss: The loss to be certified. One from `pacjax.losses` brings a smooth version to train
             on; your own must be differentiable, with values in [0, 1].
-        shots: The rows to adapt on, by default half. Tasks with a query use their own split.
-        std: The hyper-prior's deviation. The optimiser's steps are in this unit.
+        support_size: The rows to adapt on, by default half. A task with a query keeps its split.
+        hyper_prior_std: The optimiser's steps are in this unit.
         num_tasks: How many tasks will certify, by default as many as it trains on.
     """
     if not isinstance(centre, Shared):
         raise TypeError(f"`centre` is a {type(centre).__name__}. Pass state.shared.")
-    require_count(0, shots=shots)
+    require_count(0, support_size=support_size)
     require_count(num_tasks=num_tasks)
-    require_positive(std=std)
+    require_positive(hyper_prior_std=hyper_prior_std)
     require_probability(delta=delta)
     smooth_loss = getattr(loss, "smooth", None) or loss
 
     def init(key: jax.Array, summary: Summary) -> tuple[Shared, None]:
         # Nothing is read from `summary`: its moments have seen the certifying tasks.
         zeros = jnp.zeros((1, optax.tree.size(centre.params)))
-        hyper_prior = HyperPrior(centre, jnp.array(std, float))
+        hyper_prior = HyperPrior(centre, jnp.array(hyper_prior_std, float))
         return Shared(HyperPosterior(zeros, zeros), {HYPER_PRIOR: hyper_prior}), None
 
     def adapt(key: jax.Array, shared: Shared, data: Data) -> PyTree:
@@ -68,7 +68,7 @@ def gaussian_hyper_posterior(
 
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
         split_key, key = jax.random.split(key)
-        support, query = split_task(split_key, task, shots)
+        support, query = split_task(split_key, task, support_size)
         x, y = (zero_padding(jnp.asarray(a), query.real) for a in (query.x, query.y))
         of_rows = smooth_loss(learner.predict(adapt(key, particle, support), x), y)
         if not jnp.issubdtype(of_rows.dtype, jnp.floating):

@@ -4,6 +4,5 @@ from pacjax.networks.adapter import Network, as_network
 from pacjax.networks.bert import Bert
 from pacjax.networks.conv import Conv4
 from pacjax.networks.mlp import MLP
-from pacjax.networks.noise import normal_like
 
-__all__ = ["MLP", "Bert", "Conv4", "Network", "as_network", "normal_like"]
+__all__ = ["MLP", "Bert", "Conv4", "Network", "as_network"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from pacjax.auto.parts import MAX_CONTEXT_ROWS
 from pacjax.data import TaskSet, split_tasks
-from pacjax.data.pool import host_generator
+from pacjax.data.sampling import host_generator
 from pacjax.data.task_set import Rows
 from pacjax.data.wording import counted, listed
 from pacjax.tables.columns import UNSEEN, loosely

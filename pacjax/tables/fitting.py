@@ -16,7 +16,7 @@ from pacjax.auto import fit_auto
 from pacjax.core.learner import MetaLearner
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.checks import require_count, require_positive
-from pacjax.data.pool import host_generator
+from pacjax.data.sampling import host_generator
 from pacjax.data.wording import counted
 from pacjax.storage.model_file import row_layout
 from pacjax.tables.episodes import rows_of

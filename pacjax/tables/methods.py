@@ -61,7 +61,7 @@ METHODS = {
     "plain-bnn": Method(
         "bnn",
         lambda base: pacjax.plain_bnn(base),
-        lambda: {"prior_std": 0.3, "num_samples": 10},
+        lambda: {"prior_std": 0.3, "num_draws": 10},
         num_steps=0,
     ),
 }

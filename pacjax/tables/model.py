@@ -9,7 +9,8 @@ import jax
 import numpy as np
 import pandas as pd
 
-from pacjax.certificates import Certificate, certify, losses, wording
+from pacjax import losses
+from pacjax.certificates import Certificate, certify, wording
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_count, require_probability

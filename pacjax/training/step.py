@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 
 from pacjax.core.learner import MetaLearner, PyTree, Shared
-from pacjax.data import Batch, Summary, TaskSet, make_batch, summarize
-from pacjax.data.batch import sample_ids
+from pacjax.data import Batch, Summary, TaskSet, summarize
+from pacjax.data.batch import make_batch, sample_ids
 from pacjax.data.checks import require_count
 from pacjax.data.devices import map_arrays
 from pacjax.data.fingerprints import fingerprints

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 from pacjax.data import TaskSet, split_tasks
+from pacjax.data.sampling import host_generator
 from pacjax.data.task_set import join_tasks, require_task_set
 from pacjax.training.validation import validation_episodes
 
@@ -62,8 +63,7 @@ def plan_draws(
         raise ValueError("`validation` and `folds` both say which tasks to hold out. Pass one.")
     if folds > size:
         raise ValueError(f"folds={folds}, but there are only {size} tasks. Lower it.")
-    generator = np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
-    order = generator.permutation(size)
+    order = host_generator(key).permutation(size)
     parts = np.array_split(order, folds)
     # All runs have one shape, so those with a smaller fold leave one more task unused.
     kept = [np.sort(order[~np.isin(order, part)][: size - len(parts[0])]) for part in parts]

@@ -12,7 +12,7 @@ from pacjax.data.task_set import require_task_set
 from pacjax.evaluation.metrics import log_likelihood
 from pacjax.evaluation.predicting import predict_tasks
 
-MAX_CONTEXT_ROWS = 128
+VALIDATION_SHOTS = 128
 
 
 def validation_episodes(key: jax.Array, tasks: TaskSet) -> TaskSet:
@@ -22,8 +22,8 @@ def validation_episodes(key: jax.Array, tasks: TaskSet) -> TaskSet:
         return tasks
     halves = split_tasks(key, tasks, None)
     context = halves.data
-    # Thinned to about `MAX_CONTEXT_ROWS` rows, so that a huge task does not slow every check.
-    share = MAX_CONTEXT_ROWS / context.sizes[context.owners]
+    # Thinned to about `VALIDATION_SHOTS` rows, so that a huge task does not slow every check.
+    share = VALIDATION_SHOTS / context.sizes[context.owners]
     thinned = context.keep(np.random.default_rng(0).random(len(share)) < share)
     return TaskSet(thinned, halves.query, tasks.num_classes)
 
