@@ -79,7 +79,8 @@ def _open(name: str, split: str, data_dir: str | os.PathLike[str] | None, downlo
     tfds = import_extra("tensorflow_datasets", "tfds")
     try:
         return tfds.data_source(name, split=split, data_dir=data_dir, download=download)
-    except (AssertionError, KeyError, ValueError, tfds.core.DatasetNotFoundError) as error:
+    # What it raises depends on whether the data set is unknown, absent or in another format.
+    except (AssertionError, NotImplementedError, ValueError) as error:
         raise ValueError(
             f"tensorflow-datasets cannot open {name}, split {split!r}. Check both names and "
             "data_dir, and pass download=True if it is not prepared there as array_record files. "
