@@ -10,6 +10,8 @@ from pacjax import Pool
 from pacjax.environments import read_image_list, read_images
 
 SPLITS = ("train", "val", "test")
+# Of new tasks, which have one example of each class.
+WAYS = 5
 
 
 class Pools(NamedTuple):
@@ -25,7 +27,7 @@ def omniglot(data: Path) -> Pools:
     folder = data / "omniglot"
     archives = [folder / f"images_{name}.zip" for name in ("background", "evaluation")]
     first, second = (read_images(path, 28, grey=True) for path in archives)
-    # White on black, so that the zeros which pad a shifted image are background.
+    # Ink is bright, as in MNIST.
     x = 255 - np.concatenate([first.x, second.x])
     y = np.concatenate([first.y, second.y + len(first.names)])
     characters = first.names + second.names

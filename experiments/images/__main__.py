@@ -1,0 +1,113 @@
+"""Few-shot images: a certified Conv4, and five meta-learners against the size of observed tasks."""
+
+import argparse
+import functools
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from benchmarks.report import Row, write_report
+from experiments.cache import cached
+from experiments.images import grid, prototypes
+from experiments.images.data import READERS, WAYS, Pools
+from experiments.images.presets import PRESETS, Preset, plan
+from pacjax.networks import MLP, Conv4
+
+
+def run(name: str, pools: Pools, preset: Preset, cache: Path | None) -> list[Row]:
+    """All rows of one data set."""
+    training = preset.classifiers[name]
+    checkpoints = cache and cache / "checkpoints"
+    trained = functools.cache(lambda: prototypes.train(pools.training, training, checkpoints))
+
+    def training_cost() -> list[Row]:
+        began = time.process_time()
+        trained()
+        return [{"steps": training.steps, "cpu_seconds": round(time.process_time() - began)}]
+
+    def classifier() -> list[Row]:
+        (cost,) = cached(cache, "training", training_cost)
+        learner = prototypes.classifier(training, WAYS)
+        rows = prototypes.certified(learner, trained(), pools.test, preset.certified_tasks)
+        pixels = grid.estimate(grid.nearest_mean(pools, preset.certified_tasks))
+        return [
+            *({"method": "class_means", **row, **cost} for row in rows),
+            {"method": "nearest_pixels", "metric": "accuracy", **pixels},
+        ]
+
+    @functools.cache
+    def inputs() -> Pools:
+        if not preset.frozen_blocks:
+            return pools
+        return prototypes.feature_pools(pools, training, trained(), preset.frozen_blocks)
+
+    print(f"{name}: the certified classifier", file=sys.stderr)
+    rows = [{"setting": name, **row} for row in cached(cache, "classifier", classifier)]
+    network = MLP((training.filters,), activation="relu") if preset.frozen_blocks else Conv4()
+
+    def cell(method: str, size: int, budget: grid.Budget) -> list[Row]:
+        print(f"{name}: {method} on {size} rows, {budget.steps:,} steps", file=sys.stderr)
+        return grid.cell(method, size, network, inputs(), *plan(name, method, size, budget))
+
+    def nearest_mean() -> list[Row]:
+        return [{"accuracies": grid.nearest_mean(inputs(), preset.budget.test_tasks).tolist()}]
+
+    untrained = functools.partial(cell, "pacoh", preset.sizes[0], preset.budget._replace(steps=0))
+    baselines = {
+        label: cached(cache, label, compute)[0]
+        for label, compute in (("nearest_mean", nearest_mean), ("untrained", untrained))
+    }
+    for size in preset.sizes:
+        cells = {
+            m: cached(cache, f"{m}.{size}", functools.partial(cell, m, size, preset.budget))[0]
+            for m in preset.methods
+        }
+        rows += [{"setting": f"{name}_{size}", **row} for row in _column(cells | baselines)]
+    return rows
+
+
+def _column(cells: dict[str, Row]) -> list[Row]:
+    """Each method's accuracy, and PACMAML's lead over PACOH on the same seeds and episodes."""
+    rows, accuracies = [], {}
+    for method, cell in cells.items():
+        details = dict(cell)
+        accuracies[method] = np.array(details.pop("accuracies"))
+        score = grid.estimate(accuracies[method])
+        rows.append({"method": method, "metric": "accuracy", **score, **details})
+    lead = grid.estimate(accuracies["pacmaml"] - accuracies["pacoh"])
+    rows.append({"method": "pacmaml_minus_pacoh", "metric": "lead", **lead})
+    return [row | {"decimals": 3} for row in rows]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m experiments.images", description=__doc__)
+    parser.add_argument("--preset", choices=PRESETS, default="cpu")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of the data sets")
+    parser.add_argument("--out", help="the JSON file to write")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps each finished part")
+    parser.add_argument("--only", nargs="+", choices=READERS, help="run just these data sets")
+    args = parser.parse_args()
+    preset = PRESETS[args.preset]
+    if not set(args.only or ()) <= set(preset.classifiers):
+        parser.error(f"the {args.preset} preset has only {', '.join(preset.classifiers)}")
+    if args.preset == "quick":
+        # It is nearly all compilation.
+        jax.config.update("jax_disable_most_optimizations", True)
+    try:
+        # All are read first, so that a missing file does not end a long run halfway.
+        data_sets = {name: READERS[name](args.data) for name in args.only or preset.classifiers}
+    except (OSError, ValueError) as error:
+        parser.error(f"{error} (docs/images.md says what --data must hold)")
+    rows = []
+    for name, pools in data_sets.items():
+        rows += run(name, pools, preset, args.cache and args.cache / f"images.{args.preset}.{name}")
+    rows = [{**row, "decimals": row.get("decimals", prototypes.DECIMALS)} for row in rows]
+    arguments = ["--preset", args.preset, *(["--only", *args.only] if args.only else [])]
+    write_report("experiments.images", rows, args.out, arguments)
+
+
+if __name__ == "__main__":
+    main()
