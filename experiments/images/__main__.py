@@ -14,7 +14,7 @@ from experiments.cache import cached
 from experiments.images import grid, prototypes
 from experiments.images.data import READERS, WAYS, Pools
 from experiments.images.presets import PRESETS, Preset, plan
-from pacjax.networks import MLP, Conv4
+from pacjax.networks import Conv4
 
 
 def run(name: str, pools: Pools, preset: Preset, cache: Path | None) -> list[Row]:
@@ -46,7 +46,7 @@ def run(name: str, pools: Pools, preset: Preset, cache: Path | None) -> list[Row
 
     print(f"{name}: the certified classifier", file=sys.stderr)
     rows = [{"setting": name, **row} for row in cached(cache, "classifier", classifier)]
-    network = MLP((training.filters,), activation="relu") if preset.frozen_blocks else Conv4()
+    network = grid.dense_block(training.filters) if preset.frozen_blocks else Conv4()
 
     def cell(method: str, size: int, budget: grid.Budget) -> list[Row]:
         print(f"{name}: {method} on {size} rows, {budget.steps:,} steps", file=sys.stderr)

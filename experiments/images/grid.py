@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +18,7 @@ import pacjax
 from benchmarks.report import Row
 from experiments.images.data import WAYS, Pools
 from pacjax import base
+from pacjax.networks import Conv4, Network
 
 METHODS = ("fomaml", "maml", "bmaml", "pacoh", "pacmaml")
 INNER_STEPS = 6
@@ -27,6 +27,7 @@ TASKS_PER_STEP = 4
 TASKS_PER_CALL = 20
 
 Sampler = Callable[[jax.Array], pacjax.Task]
+AnyNetwork = Conv4 | Network
 
 
 class Setting(NamedTuple):
@@ -48,7 +49,28 @@ class Budget(NamedTuple):
     queries: int = 15
 
 
-def learner(method: str, network: nn.Module, setting: Setting) -> pacjax.MetaLearner:
+@functools.cache
+def dense_block(width: int) -> Network:
+    """A cheap stand-in for Conv4's last block and head: dense, normalised, ReLU, a zero head."""
+
+    def init(key: jax.Array, x: jax.Array, outputs: int) -> Any:
+        kernel = jax.random.normal(key, (x[0].size, width)) / math.sqrt(x[0].size)
+        block = {"kernel": kernel, "log_scale": jnp.zeros(width), "bias": jnp.zeros(width)}
+        head = {"kernel": jnp.zeros((width, outputs)), "bias": jnp.zeros(outputs)}
+        return {"block": block, "head": head}
+
+    def body(params: Any, x: jax.Array) -> jax.Array:
+        block = params["block"]
+        x = jax.nn.standardize(x.reshape(len(x), -1) @ block["kernel"])
+        return jax.nn.relu(x * jnp.exp(block["log_scale"]) + block["bias"])
+
+    def apply(params: Any, x: jax.Array) -> jax.Array:
+        return body(params, x) @ params["head"]["kernel"] + params["head"]["bias"]
+
+    return Network(init, apply, body)
+
+
+def learner(method: str, network: AnyNetwork, setting: Setting) -> pacjax.MetaLearner:
     """One particle, six steps on the head, a prior of variance 1, and alpha / beta = 5 / m."""
     point = base.point(network, base.cross_entropy(WAYS), adapted="head")
     inner: dict[str, Any] = {"inner_steps": INNER_STEPS, "inner_rate": setting.inner_rate}
@@ -72,7 +94,7 @@ def learner(method: str, network: nn.Module, setting: Setting) -> pacjax.MetaLea
 def cell(
     method: str,
     size: int,
-    network: nn.Module,
+    network: AnyNetwork,
     pools: Pools,
     first: Setting,
     budget: Budget,
@@ -135,8 +157,8 @@ def search(score: Callable[[Setting], float], first: Setting, trials: int) -> di
         near = (
             setting._replace(**{name: getattr(setting, name) * factor})
             for setting in sorted(tried, key=tried.__getitem__, reverse=True)
-            for factor in (3, 1 / 3)
-            for name in ("outer_rate", "inner_rate")
+            for name in ("inner_rate", "outer_rate")
+            for factor in (1 / 3, 3)
         )
         untried = [new for new in near if not any(np.allclose(new, old, atol=0) for old in tried)]
     return tried
@@ -168,7 +190,7 @@ def estimate(values: np.ndarray) -> Row:
 
 @jax.jit(static_argnums=(0, 1))
 def _start(
-    method: str, network: nn.Module, setting: Setting, key: jax.Array, sample: pacjax.TaskSet
+    method: str, network: AnyNetwork, setting: Setting, key: jax.Array, sample: pacjax.TaskSet
 ) -> pacjax.State:
     optimizer = optax.adam(setting.outer_rate)
     return pacjax.trainer(learner(method, network, setting), optimizer).init(key, sample)
@@ -177,7 +199,7 @@ def _start(
 @jax.jit(static_argnums=(0, 1))
 def _train(
     method: str,
-    network: nn.Module,
+    network: AnyNetwork,
     setting: Setting,
     key: jax.Array,
     state: pacjax.State,
@@ -197,7 +219,7 @@ def _train(
 @jax.jit(static_argnums=(0, 1))
 def _accuracy(
     method: str,
-    network: nn.Module,
+    network: AnyNetwork,
     setting: Setting,
     shared: pacjax.Shared,
     new: Sampler,

@@ -61,7 +61,7 @@ PRESETS = {
         },
         certified_tasks=1000,
         frozen_blocks=3,
-        budget=Budget(steps=1000, trials=7, seeds=3, validation_tasks=200, test_tasks=1000),
+        budget=Budget(steps=800, trials=6, seeds=3, validation_tasks=200, test_tasks=1000),
     ),
     "paper": Preset(
         {
