@@ -11,7 +11,7 @@ from PIL import Image
 
 from benchmarks.docs_tables import ROOT
 from experiments.images import data, grid
-from experiments.images.presets import PRESETS, plan
+from experiments.images.presets import PRESETS
 
 
 def test_the_quick_preset_learns_and_certifies_omniglot(real_data, tmp_path):
@@ -45,7 +45,7 @@ def test_mini_imagenet_reads_the_images_that_its_real_lists_name(real_data, tmp_
             Image.new("RGB", (50, 30)).save(images / line.split(",")[0])
     shapes = [(len(pool.names), *pool.x.shape[1:]) for pool in data.mini_imagenet(tmp_path)]
     assert shapes == [(count, 84, 84, 3) for count in (64, 16, 20)]
-    setting, budget = plan("mini_imagenet", "pacmaml", 40, PRESETS["paper"].budget)
+    setting, budget = PRESETS["paper"].grids[0].plan("mini_imagenet", "pacmaml", 40)
     assert (setting, budget.trials, budget.steps) == ((1e-3, 0.01, 10), 1, 60_000)
 
 

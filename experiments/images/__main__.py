@@ -4,6 +4,7 @@ import argparse
 import functools
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -13,7 +14,7 @@ from benchmarks.report import Row, write_report
 from experiments.cache import cached
 from experiments.images import grid, prototypes
 from experiments.images.data import READERS, WAYS, Pools
-from experiments.images.presets import PRESETS, Preset, plan
+from experiments.images.presets import PRESETS, Grid, Preset
 from pacjax.networks import Conv4
 
 
@@ -39,33 +40,41 @@ def run(name: str, pools: Pools, preset: Preset, cache: Path | None) -> list[Row
         ]
 
     @functools.cache
-    def inputs() -> Pools:
-        if not preset.frozen_blocks:
-            return pools
-        return prototypes.feature_pools(pools, training, trained(), preset.frozen_blocks)
+    def features() -> Pools:
+        return prototypes.feature_pools(pools, training, trained(), blocks=3)
 
     print(f"{name}: the certified classifier", file=sys.stderr)
     rows = [{"setting": name, **row} for row in cached(cache, "classifier", classifier)]
-    network = grid.dense_block(training.filters) if preset.frozen_blocks else Conv4()
+    for spec in preset.grids:
+        if name in spec.data_sets:
+            rows += _compare(name, spec, features if spec.frozen else lambda: pools, cache)
+    return rows
 
-    def cell(method: str, size: int, budget: grid.Budget) -> list[Row]:
-        print(f"{name}: {method} on {size} rows, {budget.steps:,} steps", file=sys.stderr)
-        return grid.cell(method, size, network, inputs(), *plan(name, method, size, budget))
+
+def _compare(name: str, spec: Grid, inputs: Callable[[], Pools], cache: Path | None) -> list[Row]:
+    """A grid's rows. Its `inputs` take time to make, and finished cells do not need them."""
+    kind = "frozen" if spec.frozen else "whole"
+    network = grid.dense_block(spec.width) if spec.frozen else Conv4(spec.width)
+
+    def cell(method: str, size: int, **changes: int) -> list[Row]:
+        print(f"{name}, {kind}: {method} on {size} rows", file=sys.stderr)
+        first, budget = spec.plan(name, method, size)
+        return grid.cell(method, size, network, inputs(), first, budget._replace(**changes))
 
     def nearest_mean() -> list[Row]:
-        return [{"accuracies": grid.nearest_mean(inputs(), preset.budget.test_tasks).tolist()}]
+        return [{"accuracies": grid.nearest_mean(inputs(), spec.budget.test_tasks).tolist()}]
 
-    untrained = functools.partial(cell, "pacoh", preset.sizes[0], preset.budget._replace(steps=0))
+    def kept(label: str, compute: Callable[[], list[Row]]) -> Row:
+        return cached(cache, f"{kind}.{label}", compute)[0]
+
     baselines = {
-        label: cached(cache, label, compute)[0]
-        for label, compute in (("nearest_mean", nearest_mean), ("untrained", untrained))
+        "nearest_mean": kept("nearest_mean", nearest_mean),
+        "untrained": kept("untrained", lambda: cell("pacoh", spec.sizes[0], steps=0)),
     }
-    for size in preset.sizes:
-        cells = {
-            m: cached(cache, f"{m}.{size}", functools.partial(cell, m, size, preset.budget))[0]
-            for m in preset.methods
-        }
-        rows += [{"setting": f"{name}_{size}", **row} for row in _column(cells | baselines)]
+    rows = []
+    for size in spec.sizes:
+        cells = {m: kept(f"{m}.{size}", functools.partial(cell, m, size)) for m in spec.methods}
+        rows += [{"setting": f"{name}_{kind}_{size}", **row} for row in _column(cells | baselines)]
     return rows
 
 

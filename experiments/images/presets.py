@@ -7,6 +7,7 @@ from experiments.images.grid import METHODS, Budget, Setting
 from experiments.images.prototypes import Training
 
 SIZES = (10, 20, 40, 80)
+GIBBS = ("pacoh", "pacmaml")
 # Ding et al.'s Table 5: the outer rate, then the inner rate and alpha at each of SIZES.
 _PUBLISHED = {
     "fomaml": (1e-3, (0.1, 0.03, 0.03, 0.03), (1, 1, 1, 1)),
@@ -17,42 +18,56 @@ _PUBLISHED = {
 }
 
 
-class Preset(NamedTuple):
-    """What to run.
+class Grid(NamedTuple):
+    """Methods against observed sizes.
 
     Attributes:
-        classifiers: For each data set, how to train the certified classifier.
-        certified_tasks: The test episodes behind its accuracy and first certificate.
-        frozen_blocks: With 3, the grid meta-trains a dense layer and the head on that classifier's
-            first three blocks. With 0 it meta-trains a whole Conv4.
+        frozen: Whether to meta-train a dense layer and the head on the certified classifier's
+            first three blocks. If not, a whole Conv4 is meta-trained from scratch.
+        width: Of that layer, or of all blocks.
+        outer_rate: Where the search for Adam's rate starts.
     """
 
-    classifiers: Mapping[str, Training]
-    certified_tasks: int
-    frozen_blocks: int
+    data_sets: tuple[str, ...]
+    frozen: bool
     budget: Budget
+    width: int = 64
+    outer_rate: float = 1e-3
     sizes: tuple[int, ...] = SIZES
     methods: tuple[str, ...] = METHODS
 
-
-def plan(data_set: str, method: str, size: int, budget: Budget) -> tuple[Setting, Budget]:
-    """Where a cell's search starts. On mini-ImageNet that is the published setting, which stays."""
-    if data_set != "mini_imagenet":
+    def plan(self, data_set: str, method: str, size: int) -> tuple[Setting, Budget]:
+        """Where a cell's search starts. On mini-ImageNet it stays at the published setting."""
+        if data_set == "mini_imagenet":
+            outer_rate, inner_rates, alphas = _PUBLISHED[method]
+            place = SIZES.index(size)
+            setting = Setting(outer_rate, inner_rates[place], float(alphas[place]))
+            return setting, self.budget._replace(trials=1)
         # PACOH and PACMAML multiply the loss by a temperature, so they start at a lower rate.
-        return Setting(1e-3, 0.03 if method in ("pacoh", "pacmaml") else 0.1), budget
-    outer_rate, inner_rates, alphas = _PUBLISHED[method]
-    place = SIZES.index(size)
-    return Setting(outer_rate, inner_rates[place], float(alphas[place])), budget._replace(trials=1)
+        return Setting(self.outer_rate, 0.03 if method in GIBBS else 0.1), self.budget
+
+
+class Preset(NamedTuple):
+    """How each data set's classifier is trained, on how many episodes it is tested, and grids."""
+
+    classifiers: Mapping[str, Training]
+    certified_tasks: int
+    grids: tuple[Grid, ...]
 
 
 PRESETS = {
     "quick": Preset(
-        {"omniglot": Training(steps=60, ways=5, shots=1, queries=1, filters=8)},
+        {"omniglot": Training(steps=100, ways=5, shots=1, queries=1, filters=8)},
         certified_tasks=84,
-        frozen_blocks=3,
-        budget=Budget(steps=100, trials=2, seeds=1, validation_tasks=20, test_tasks=100),
-        sizes=(10,),
-        methods=("pacoh", "pacmaml"),
+        grids=(
+            Grid(
+                ("omniglot",),
+                frozen=True,
+                budget=Budget(steps=200, trials=2, seeds=1, validation_tasks=20, test_tasks=100),
+                sizes=(10,),
+                methods=GIBBS,
+            ),
+        ),
     ),
     "cpu": Preset(
         {
@@ -60,8 +75,22 @@ PRESETS = {
             "cifar_fs": Training(steps=2400, ways=16, shots=2, queries=2, mirror=True),
         },
         certified_tasks=1000,
-        frozen_blocks=3,
-        budget=Budget(steps=800, trials=6, seeds=3, validation_tasks=200, test_tasks=1000),
+        grids=(
+            Grid(
+                ("omniglot", "cifar_fs"),
+                frozen=True,
+                budget=Budget(steps=800, trials=6, seeds=3, validation_tasks=200, test_tasks=1000),
+            ),
+            Grid(
+                ("omniglot",),
+                frozen=False,
+                budget=Budget(300, 4, seeds=2, validation_tasks=100, test_tasks=400, queries=5),
+                width=32,
+                outer_rate=3e-3,
+                sizes=(10, 40),
+                methods=GIBBS,
+            ),
+        ),
     ),
     "paper": Preset(
         {
@@ -70,7 +99,12 @@ PRESETS = {
             "cifar_fs": Training(steps=20_000, ways=30, shots=1, queries=3, mirror=True),
         },
         certified_tasks=5000,
-        frozen_blocks=0,
-        budget=Budget(steps=60_000, trials=7, seeds=1, validation_tasks=600, test_tasks=2000),
+        grids=(
+            Grid(
+                ("mini_imagenet", "omniglot", "cifar_fs"),
+                frozen=False,
+                budget=Budget(60_000, trials=6, seeds=1, validation_tasks=600, test_tasks=2000),
+            ),
+        ),
     ),
 }
