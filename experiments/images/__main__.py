@@ -20,6 +20,7 @@ from pacjax.networks import Conv4
 
 def run(name: str, pools: Pools, preset: Preset, cache: Path | None) -> list[Row]:
     """All rows of one data set."""
+    pools = Pools(*(pool.select(pool.names[: preset.most_classes]) for pool in pools))
     training = preset.classifiers[name]
     checkpoints = cache and cache / "checkpoints"
     trained = functools.cache(lambda: prototypes.train(pools.training, training, checkpoints))

@@ -48,22 +48,30 @@ class Grid(NamedTuple):
 
 
 class Preset(NamedTuple):
-    """How each data set's classifier is trained, on how many episodes it is tested, and grids."""
+    """What to run.
+
+    Attributes:
+        classifiers: For each data set, how to train the certified classifier.
+        certified_tasks: The test episodes behind its accuracy and first certificate.
+        most_classes: Keep just the first classes of each split.
+    """
 
     classifiers: Mapping[str, Training]
     certified_tasks: int
     grids: tuple[Grid, ...]
+    most_classes: int | None = None
 
 
 PRESETS = {
     "quick": Preset(
-        {"omniglot": Training(steps=100, ways=5, shots=1, queries=1, filters=8)},
-        certified_tasks=84,
+        {"omniglot": Training(steps=100, ways=10, shots=1, queries=1, filters=16)},
+        certified_tasks=25,
+        most_classes=100,
         grids=(
             Grid(
                 ("omniglot",),
                 frozen=True,
-                budget=Budget(steps=200, trials=2, seeds=1, validation_tasks=20, test_tasks=100),
+                budget=Budget(steps=100, trials=2, seeds=1, validation_tasks=20, test_tasks=40),
                 sizes=(10,),
                 methods=GIBBS,
             ),
