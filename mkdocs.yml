@@ -37,8 +37,6 @@ nav:
       - docs/new-learner.md
 
 validation:
-  nav:
-    not_found: info
   links:
     anchors: warn
     absolute_links: warn

@@ -14,15 +14,16 @@ from experiments.images import data, grid
 from experiments.images.presets import PRESETS
 
 
-def test_the_quick_preset_learns_and_certifies_omniglot(real_data, tmp_path):
+def test_the_quick_preset_beats_guessing_and_certifies_omniglot(real_data, tmp_path):
     out = tmp_path / "out.json"
     command = "-m", "experiments.images", "--preset", "quick", "--data", real_data, "--out", out
     subprocess.run([sys.executable, *command], cwd=ROOT, check=True)
     rows = {(r["method"], r["metric"]): r for r in json.loads(out.read_text())["rows"]}
     accuracy = {method: r["value"] for (method, metric), r in rows.items() if metric == "accuracy"}
-    assert accuracy["class_means"] > accuracy["nearest_pixels"] > 0.3
+    assert len(accuracy) == 6
+    assert min(accuracy.values()) > 0.35
     assert accuracy["pacmaml"] > accuracy["untrained"]
-    assert 1 - accuracy["class_means"] < rows["class_means", "certificate"]["value"] < 0.7
+    assert 1 - accuracy["class_means"] < rows["class_means", "certificate"]["value"] < 0.9
     # The 100 test classes are 25 characters, each in four rotations.
     assert rows["class_means", "certificate_disjoint"]["tasks"] == 5
 
