@@ -115,7 +115,7 @@ def _cpu() -> list[Cell]:
             for swaps in SWAPS
         ),
         *_table("small", small, 10),
-        *_curves("small", small, 5, [1, 2], [2000, 10_000]),
+        *_curves("small", small, 5, [1, 2, 5], [2000, 10_000]),
     ]
 
 
