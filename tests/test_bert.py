@@ -1,9 +1,11 @@
+import functools
 import json
 import shutil
 
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from scipy.special import softmax
 from scipy.stats import norm, zscore
@@ -137,6 +139,18 @@ def test_a_saved_learner_loads_without_the_pretrained_files(folder, tmp_path):
     loaded, shared = pacjax.load(tmp_path / "model")
     assert loaded.config == learner.config
     assert_trees_equal(shared.params, state.shared.params)
+
+
+def test_a_table_gives_its_rows_and_not_its_header(folder):
+    encode = functools.partial(Bert.from_pretrained(folder, frozen_layers=0).encode, length=8)
+    table = pd.DataFrame({"a": ["good", "bad", "the film"], "the": "book"}, index=[7, 0, 3])
+    alone = encode(["good", "bad", "the film"])
+    for texts in (table["a"], table[["a"]], iter(table["a"]), ["good\ud83d", "bad", "the film"]):
+        np.testing.assert_array_equal(encode(texts), alone)
+    np.testing.assert_array_equal(encode(table), encode([(text, "book") for text in table["a"]]))
+    for texts in ({"good", "bad"}, {"text": ["good"]}, None):
+        with pytest.raises(TypeError, match="a list or a column"):
+            encode(texts)
 
 
 def test_bad_texts_and_settings_are_named(folder):

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import flax.linen as nn
 import jax
@@ -93,10 +93,11 @@ class Bert(nn.Module):
         return bert
 
     @nn.nowrap
-    def encode(self, texts: Sequence[pretrained.Text], *, length: int = 128) -> np.ndarray:
+    def encode(self, texts: Iterable[pretrained.Text], *, length: int = 128) -> np.ndarray:
         """Texts, or pairs of texts, as this network's rows. No row depends on another.
 
         Args:
+            texts: A list or a column of them, or a DataFrame of one or two columns.
             length: The most tokens of a row. Longer texts lose their end.
 
         Returns:
@@ -106,6 +107,7 @@ class Bert(nn.Module):
             layer's states in place of the id. These may take 8 GiB.
         """
         require_count(4, length=length)
+        texts = pretrained.in_order(texts)
         if length > self.max_length:
             raise ValueError(f"length={length}, but {self.source} reads {self.max_length} at most.")
         row = (self.width,) if self.is_frozen else (length, self.width + 1)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -82,10 +82,17 @@ def read_weights(source: str, layers: Iterable[str], *, empty: bool = False) -> 
         raise ValueError(f"{path} is not whole ({error}). Get it again.") from None
 
 
-def tokenize(source: str, texts: Sequence[Text], length: int) -> np.ndarray:
-    """`[texts, length, 2]`: each token's id, and 1 or 2 for its text of the pair, or 0."""
+def in_order(texts: Iterable[Text]) -> list[Text]:
+    """The texts as a list. A table gives its rows, where iterating would give its header."""
     if isinstance(texts, str):
         raise TypeError("`texts` is one string. Pass a list of them, even for a single text.")
+    if isinstance(texts, Mapping | Set) or not isinstance(texts, Iterable):
+        raise TypeError(f"`texts` is a {type(texts).__name__}. Pass a list or a column of them.")
+    return list(np.asarray(texts, object) if hasattr(texts, "columns") else texts)
+
+
+def tokenize(source: str, texts: Sequence[Text], length: int) -> np.ndarray:
+    """`[texts, length, 2]`: each token's id, and 1 or 2 for its text of the pair, or 0."""
     items = [_checked(text, i) for i, text in enumerate(texts)]
     if not items:
         raise ValueError("There are no texts. Pass at least one.")
@@ -110,7 +117,8 @@ def _checked(text: Any, index: int) -> tuple[str, ...]:
             f"Text {index} is {text!r:.80}, not a string or a pair of strings. Fill it in, or "
             "leave it out."
         )
-    return parts
+    # Half of an emoji, as cutting UTF-16 leaves, is no character, and the tokenizer would raise.
+    return tuple(part.encode(errors="ignore").decode() for part in parts)
 
 
 def _plain(name: str) -> str:
