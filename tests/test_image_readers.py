@@ -131,9 +131,18 @@ def test_a_list_chooses_the_images_and_their_order(folder, tmp_path):
     np.testing.assert_array_equal(pool.x, NOISE[[2, 4, 0]])
 
 
+@pytest.mark.parametrize("mark", [";", "\t"])
+def test_a_list_may_come_from_a_spreadsheet(folder, tmp_path, mark):
+    text = "\ufeffFilename ;LABEL\n2.bmp;a, b\ncat/0.png;c\n".replace(";", mark)
+    (tmp_path / "list.csv").write_text(text)
+    assert read_image_list(tmp_path / "list.csv", folder).names == ("a, b", "c")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "starts with nothing"),
+        ("filename,label,Label\n2.bmp,a,b", "each of the two once"),
         ("filename,label\n9.png,a", "'9.png', which .* does not hold"),
         ("filename,label\n0.png,a", "fits 'cat/0.png', 'wild/fox/0.png'"),
         ("filename,label\n2.bmp,a\ncat/2.bmp,b", "'cat/2.bmp' more than once"),

@@ -55,7 +55,8 @@ def read_image_list(
     """The images that a CSV file lists, in its order, as mini-ImageNet's splits do.
 
     Args:
-        table: With the columns `filename` and `label`. A filename may leave out leading folders.
+        table: With the columns `filename` and `label`, in either case, between commas, semicolons
+            or tabs. A filename may leave out leading folders.
         source, size, grey: See `read_images`.
 
     Raises:
@@ -88,9 +89,15 @@ def _read_table(table: str | os.PathLike[str]) -> tuple[list[PurePosixPath], lis
     names, labels = [], []
     try:
         with open(table, newline="", encoding="utf-8-sig") as file:
-            reader = csv.DictReader(file, restval="", skipinitialspace=True)
-            if not {"filename", "label"} <= set(reader.fieldnames or ()):
-                raise ValueError(f"{table} must start with the header filename,label. Add it.")
+            delimiter = max(",;\t", key=file.readline().count)
+            file.seek(0)
+            reader = csv.DictReader(file, restval="", skipinitialspace=True, delimiter=delimiter)
+            reader.fieldnames = header = [name.strip().lower() for name in reader.fieldnames or ()]
+            if header.count("filename") != 1 or header.count("label") != 1:
+                raise ValueError(
+                    f"{table} starts with {listed(header) or 'nothing'}. Give it the header "
+                    "filename,label, with each of the two once."
+                )
             for row in reader:
                 name, label = row["filename"].strip(), row["label"].strip()
                 if not (name and label) or None in row:
