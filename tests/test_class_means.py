@@ -12,7 +12,7 @@ from scipy.special import log_softmax
 import pacjax
 from pacjax import Data, Task, base
 from pacjax.data import summarize
-from pacjax.networks import MLP
+from pacjax.networks import MLP, Conv4
 from tests.support import KEY
 
 NETWORK = MLP((8,))
@@ -128,3 +128,29 @@ def test_what_cannot_work_is_refused():
     learner, shared = nearest_mean()
     with pytest.raises(ValueError, match="y is 4 in row 5"):
         learner.adapt(KEY, shared, Data(jnp.ones((6, 6)), np.array([0, 1, 2, 3, 0, 4])))
+
+
+def test_tasks_with_more_classes_than_the_head_are_refused():
+    learner, shared = nearest_mean()
+    with pytest.raises(ValueError, match="position 0 has the label 4, but the classes are 0 to 3"):
+        pacjax.evaluate(KEY, learner, shared, episodes(1, ways=5, count=2), 5, ordered=True)
+
+
+def test_a_model_that_would_not_load_is_not_saved(tmp_path):
+    wide, narrow = (
+        pacjax.maml(base.point(MLP(()), base.class_means(n)), inner_steps=0) for n in (3, 2)
+    )
+    state = jax.jit(pacjax.trainer(wide, optax.sgd(0.1)).init)(KEY, TASKS)
+    with pytest.raises(ValueError, match="the learner that was trained"):
+        pacjax.save(tmp_path / "model", narrow, state)
+    assert not list(tmp_path.iterdir())
+
+
+def test_images_of_the_wrong_shape_are_named():
+    learner = pacjax.maml(base.point(Conv4(4), base.class_means(2)), inner_steps=0)
+    images = Data(np.zeros((2, 16, 16, 1), np.uint8), np.arange(2))
+    shared = jax.eval_shape(learner.init, KEY, summarize(pacjax.stack_tasks([images])))[0]
+    posterior = jax.eval_shape(lambda shared: learner.adapt(KEY, shared, images), shared)
+    for x, message in [(images.x[0], r"x\[None\]"), (images.x.repeat(3, -1), "on 1 channels")]:
+        with pytest.raises(ValueError, match=message):
+            jax.eval_shape(learner.predict, posterior, x)

@@ -42,9 +42,11 @@ class Scaling(NamedTuple):
             return x
         columns = x[:, None] if x.ndim == 1 else x
         if columns.ndim < 2 or columns.shape[-1:] != self.x_mean.shape:
+            count = len(self.x_mean)
+            what, axes = ("channels", "rows, ...") if x.ndim > 2 else ("columns", "rows")
             raise ValueError(
-                f"x has shape {x.shape}, but the learner was trained on {len(self.x_mean)} "
-                f"columns. Pass x as [rows, {len(self.x_mean)}]."
+                f"x has shape {x.shape}, but the learner was trained on {count} {what}. Pass x "
+                f"as [{axes}, {count}]."
             )
         return (columns - self.x_mean) * self.x_factor
 

@@ -166,7 +166,8 @@ def require_task_set(tasks: object, name: str = "tasks") -> None:
     if not isinstance(tasks, TaskSet):
         raise TypeError(
             f"`{name}` is a {type(tasks).__name__}, not a TaskSet. "
-            "Build one with pacjax.stack_tasks([(x1, y1), (x2, y2), ...])."
+            "Build one with pacjax.stack_tasks([(x1, y1), (x2, y2), ...]), or from a Pool with "
+            "pacjax.sample_episodes."
         )
     if len(tasks) == 0:
         raise ValueError(f"`{name}` holds no tasks. Pass at least one.")

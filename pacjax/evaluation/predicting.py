@@ -8,6 +8,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from pacjax.core.learner import MetaLearner, Shared
+from pacjax.core.predictions import Classification
 from pacjax.data import Data, TaskSet
 from pacjax.data.devices import AXES, Hosts, standard_mesh, to_devices, to_host
 from pacjax.data.fingerprints import digest
@@ -88,6 +89,7 @@ def predict_tasks(
     # The last call of a group repeats a block to fill its shape.
     _, order = np.unique(np.concatenate(places), return_index=True)
     joined = jax.tree.map(lambda *parts: np.concatenate(parts)[order], *pieces)
+    _require_known_labels(joined, context)
     _require_finite(joined, query)
     return joined
 
@@ -132,6 +134,19 @@ def _size_groups(sizes: np.ndarray) -> np.ndarray:
 
 def _power_of_two(size: float) -> int:
     return int(2 ** np.ceil(np.log2(size)))
+
+
+def _require_known_labels(prediction: Any, context: Rows) -> None:
+    """As `adapt` does, which cannot see the labels in compiled code."""
+    if not isinstance(prediction, Classification):
+        return
+    count = prediction.log_probs.shape[-1]
+    if len(rows := np.flatnonzero(context.y >= count)):
+        raise ValueError(
+            f"The task at position {context.owners[rows[0]]} has the label {context.y[rows[0]]}, "
+            f"but the classes are 0 to {count - 1}. Recode the labels, or build the learner with "
+            "a larger num_classes."
+        )
 
 
 def _require_finite(prediction: Any, query: Rows) -> None:

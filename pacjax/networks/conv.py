@@ -33,11 +33,7 @@ class Conv4(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        if x.ndim != 4 or min(x.shape[1:3]) < 16:
-            raise ValueError(
-                f"Conv4 got rows of shape {x.shape[1:]}. Pass [height, width, channels] images of "
-                "at least 16 by 16 pixels; grey ones need x[..., None]."
-            )
+        _require_images(x)
         if self.groups is not None and (self.groups < 1 or self.filters % self.groups):
             raise ValueError(
                 f"groups={self.groups} must divide filters={self.filters}. Change one."
@@ -63,6 +59,7 @@ class Conv4(nn.Module):
         """`[rows, height, width, filters]` after the first blocks, each of which halves a side."""
         if num_blocks not in range(len(_BLOCKS) + 1):
             raise ValueError(f"num_blocks={num_blocks!r}, but Conv4 has four. Pass 0 to 4.")
+        _require_images(x)
         for name in _BLOCKS[:num_blocks]:
             block = params[name]
             full = convolve(x, block["kernel"])
@@ -93,6 +90,14 @@ class Conv4(nn.Module):
 def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """A 3x3 convolution of `[rows, height, width, channels]` images that keeps their size."""
     return jax.lax.platform_dependent(x, kernel, cpu=_convolve_by_matmul, default=_convolve_native)
+
+
+def _require_images(x: jax.Array) -> None:
+    if x.ndim != 4 or min(x.shape[1:3]) < 16:
+        raise ValueError(
+            f"Conv4 got rows of shape {x.shape[1:]}. Pass [height, width, channels] images of at "
+            "least 16 by 16 pixels; grey ones need x[..., None], and a single one x[None]."
+        )
 
 
 def _convolve_native(x: jax.Array, kernel: jax.Array) -> jax.Array:

@@ -38,7 +38,15 @@ def save(path: Path, learner: MetaLearner, state: State) -> None:
     """Write all that predictions and certificates need to one file, atomically."""
     if not isinstance(state, State):
         raise TypeError(f"`state` is a {type(state).__name__}. Pass the state that fit returned.")
-    write(path, pack(learner, state.shared, row_layout(state.summary)))
+    contents = pack(learner, state.shared, row_layout(state.summary))
+    try:
+        unpack(contents, learner)
+    except ValueError as error:
+        raise ValueError(
+            "`state` does not fit `learner`, so the file could not be loaded. Save it with the "
+            "learner that was trained."
+        ) from error
+    write(path, contents)
 
 
 def load(path: Path, learner: MetaLearner | None = None) -> tuple[MetaLearner, Shared]:
