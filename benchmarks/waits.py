@@ -83,7 +83,9 @@ def _table(seed: int, num_tasks: int, most_rows: int) -> pd.DataFrame:
 
 
 def _python(*arguments: str) -> tuple[float, subprocess.CompletedProcess[str]]:
-    began, environment = time.perf_counter(), os.environ | {"JAX_LOG_COMPILES": "1"}
+    # Python may keep its bytecode, as it does for a user.
+    environment = os.environ | {"JAX_LOG_COMPILES": "1", "PYTHONDONTWRITEBYTECODE": ""}
+    began = time.perf_counter()
     done = subprocess.run(
         [sys.executable, *arguments], capture_output=True, text=True, check=True, env=environment
     )

@@ -51,6 +51,8 @@ def fused_normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     # 23 of the bits choose among equally spaced numbers in (-1, 1), all of them exact in float32.
     bits = _threefry(words, jnp.arange(count, dtype=jnp.uint32))
     uniform = (4 * (bits >> 9).astype(jnp.int32) - (2**24 - 1)).astype(jnp.float32) / 2**24
+    # XLA would run Threefry again for each use of a number, but it never repeats a division.
+    uniform /= 1 + 0 * uniform
     return (math.sqrt(2) * jax.lax.erf_inv(uniform)).reshape(shape)
 
 
