@@ -49,8 +49,9 @@ def step_time(method: str, num_tasks: int, num_steps: int) -> Figures:
     del state
     if has_local:
         # A callback would cut the run into short chunks, each of which copies the tasks' state.
-        short, long = (min(_seconds(fit, n * num_steps) for _ in range(2)) for n in (1, 3))
-        seconds = (long - short) / (2 * num_steps)
+        # The runs must differ by far more than the seconds that setting up that state takes.
+        short, long = (min(_seconds(fit, n * num_steps) for _ in range(2)) for n in (20, 120))
+        seconds = (long - short) / (100 * num_steps)
     else:
         marks: list[tuple[float, int]] = []
         fit(10 * num_steps, callback=lambda at: marks.append((time.perf_counter(), at.step)))
