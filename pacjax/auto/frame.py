@@ -68,7 +68,7 @@ def measure_frame(
     variances, axes = np.linalg.eigh(moments[:-1, :-1])
     kept = variances > _LEAST_VARIANCE
     whitening = axes[:, kept] * variances[kept] ** -0.5 @ axes[:, kept].T
-    slopes, rank = whitening @ moments[:-1, -1], kept.sum()
+    slopes, rank = whitening @ moments[:-1, -1], int(kept.sum())
     if len(y) <= 2 * (rank + 1):
         slopes, rank = 0 * slopes, 0
     variance = (moments[-1, -1] - slopes @ slopes) * len(y) / max(len(y) - rank - 1, 1)
