@@ -138,6 +138,15 @@ def test_a_whole_mlp_has_the_gradient_of_its_body_and_head(columns):
     assert_trees_close(found, wanted)
 
 
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int32])
+def test_an_mlp_has_the_same_gradient_on_whole_numbers_as_on_floats(dtype):
+    network, x = MLP((4,), outputs=2), np.eye(5, 3)
+    shapes = jax.eval_shape(network.init, KEY, x)["params"]
+    params = jax.tree.map(lambda a: normal(*a.shape), shapes)
+    gradient = jax.jit(jax.grad(lambda p, x: jnp.sin(network.apply({"params": p}, x)).sum()))
+    assert_trees_close(gradient(params, x.astype(dtype)), gradient(params, x))
+
+
 def test_the_benchmark_times_a_step_without_the_set_up(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(speed.time, "perf_counter", lambda: clock[0])

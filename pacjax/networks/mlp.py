@@ -96,7 +96,7 @@ def _shared_dense(layer: PyTree, x: jax.Array) -> jax.Array:
 @_shared_dense.defjvp
 def _shared_dense_jvp(primals: tuple[PyTree, ...], tangents: tuple[PyTree, ...]) -> PyTree:
     (layer, x), (change, shift) = primals, tangents
-    if x.shape[-1] == 1:
+    if x.shape[-1] == 1 or shift.dtype == jax.dtypes.float0:
         return jax.jvp(dense, primals, tangents)
     # The factor of one keeps XLA from folding this transpose into the product that gives the
     # kernel's gradient. That product is slowest with both of its operands transposed.
