@@ -136,3 +136,9 @@ def test_a_nan_in_a_new_task_is_refused_with_its_row():
     y = np.where(np.arange(6) == 4, np.nan, 0)
     with pytest.raises(ValueError, match="y is nan in row 4"):
         LEARNER.adapt(KEY, trained("pacoh-gp-map").shared, pacjax.Data(X, y))
+
+
+def test_a_context_too_large_to_factorise_is_refused():
+    context = pacjax.Data(np.zeros((100_000, 2)), np.zeros(100_000))
+    with pytest.raises(ValueError, match=r"at most 32,768 rows.*100,000.*max_rows"):
+        LEARNER.adapt(KEY, trained("pacoh-gp-map").shared, context)

@@ -19,6 +19,9 @@ from pacjax.inference.mapping import map_leading
 from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import init_sized
 
+# One matrix of this side takes 4 GiB, and a factorisation holds several.
+MAX_ROWS = 2**15
+
 
 class GPPosterior(NamedTuple):
     """The context's kernel features and their factorisation, with a leading axis of outputs."""
@@ -34,7 +37,8 @@ def gp(
     """A Gaussian-process prior, whose Gibbs posterior and log partition are exact.
 
     Several outputs are independent given the prior. They share the mean network, and each has its
-    own kernel parameters and noise. Time grows with the cube of a task's rows.
+    own kernel parameters and noise. Time grows with the cube of a task's rows, of which it takes
+    at most 32,768.
 
     Args:
         mean: The mean network, or None for the pooled mean of the targets.
@@ -67,6 +71,13 @@ def gp(
         return variance, 0.5 * jnp.sum(jnp.log(2 * jnp.pi * variance))
 
     def adapt(key: jax.Array, params: PyTree, data: Data, temperature: jax.Array) -> GPPosterior:
+        if len(data.y) > MAX_ROWS:
+            raise ValueError(
+                f"A Gaussian process conditions on at most {MAX_ROWS:,} rows of a task, but got "
+                f"{len(data.y):,}. Pass a sample of them (in fit, set max_rows), or use "
+                "pacjax.fit_auto or a network."
+            )
+
         def fit_output(kernel_params: PyTree, residual: jax.Array, noise: jax.Array) -> GPPosterior:
             features = kernel.embed(kernel_params, data.x)
             gram = kernel.gram(kernel_params, features, features)
