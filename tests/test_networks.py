@@ -9,7 +9,6 @@ import numpy as np
 import optax
 import pytest
 import scipy.signal
-from flax import nnx
 
 import pacjax
 from pacjax import base
@@ -27,13 +26,23 @@ def init(learner, tasks=None):
     return jax.eval_shape(lambda: learner.init(KEY, summarize(tasks or toy_tasks()))[0])
 
 
-class WithBatchNorm(nnx.Module):
-    def __init__(self, rngs):
-        self.first, self.head = nnx.Linear(2, 8, rngs=rngs), nnx.Linear(8, 1, rngs=rngs)
-        self.norm, self.dropout = nnx.BatchNorm(8, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
+@pytest.fixture
+def nnx():
+    # Some pairs of releases cannot import it, such as flax 0.12.12 with jax 0.12.2.
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
 
-    def __call__(self, x):
-        return self.head(self.dropout(nnx.tanh(self.norm(self.first(x)))))
+
+@pytest.fixture
+def nnx_class(nnx):
+    class WithBatchNorm(nnx.Module):
+        def __init__(self, rngs):
+            self.first, self.head = nnx.Linear(2, 8, rngs=rngs), nnx.Linear(8, 1, rngs=rngs)
+            self.norm, self.dropout = nnx.BatchNorm(8, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
+
+        def __call__(self, x):
+            return self.head(self.dropout(nnx.tanh(self.norm(self.first(x)))))
+
+    return WithBatchNorm
 
 
 def init_pair(key, x):
@@ -44,8 +53,9 @@ def apply_pair(params, x):
     return jnp.tanh(x @ params[0]) @ params[1] + params[2]
 
 
-@pytest.mark.parametrize("network", [WithBatchNorm, (init_pair, apply_pair)], ids=["nnx", "pair"])
-def test_a_users_network_and_loss_learn_and_load(network, tmp_path):
+@pytest.mark.parametrize("kind", ["nnx", "pair"])
+def test_a_users_network_and_loss_learn_and_load(kind, request, tmp_path):
+    network = request.getfixturevalue("nnx_class") if kind == "nnx" else (init_pair, apply_pair)
     loss = base.custom_loss(lambda outputs, y: optax.huber_loss(outputs, y).sum(axis=-1))
     learner = pacjax.maml(base.point(network, loss), inner_steps=1, inner_rate=0.1)
     state, history = pacjax.fit(KEY, learner, toy_tasks(), ADAM, 500)
@@ -60,8 +70,8 @@ def test_a_users_network_and_loss_learn_and_load(network, tmp_path):
     assert 0.8 < metrics.coverage.mean < 0.995
 
 
-def test_an_nnx_module_starts_at_its_own_weights_and_is_left_as_it_was():
-    module = WithBatchNorm(nnx.Rngs(0))
+def test_an_nnx_module_starts_at_its_own_weights_and_is_left_as_it_was(nnx, nnx_class):
+    module = nnx_class(nnx.Rngs(0))
     params = as_network(module).init(KEY, np.zeros((1, 2)), 1)
     np.testing.assert_array_equal(params["head"]["kernel"], module.head.kernel[...])
     assert not module.norm.use_running_average

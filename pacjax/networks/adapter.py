@@ -101,19 +101,21 @@ def _from_linen(module: nn.Module) -> Network:
 
 
 def _from_nnx(network: Any) -> Network:
-    # Imported here to spare everyone else its fifth of a second.
+    refusal = TypeError(
+        f"{network!r} is not a network. Pass pacjax.networks.MLP(), a flax Linen or NNX "
+        "module, a function from nnx.Rngs to an NNX module, or a pair (init, apply)."
+    )
+    if not callable(network) or (isinstance(network, type) and issubclass(network, nn.Module)):
+        raise refusal
+    # Imported this late because it takes a fifth of a second, and breaks on new releases of JAX.
     from flax import nnx
 
     def make(key: jax.Array) -> Any:
         return network if isinstance(network, nnx.Module) else network(nnx.Rngs(key))
 
-    is_linen_class = isinstance(network, type) and issubclass(network, nn.Module)
-    module = make(jax.random.key(0)) if callable(network) and not is_linen_class else None
+    module = make(jax.random.key(0))
     if not isinstance(module, nnx.Module):
-        raise TypeError(
-            f"{network!r} is not a network. Pass pacjax.networks.MLP(), a flax Linen or NNX "
-            "module, a function from nnx.Rngs to an NNX module, or a pair (init, apply)."
-        )
+        raise refusal
     module = nnx.clone(module)
     module.eval()
     graph, _, *fixed = nnx.split(module, nnx.Param, ...)
