@@ -151,6 +151,17 @@ def test_images_of_the_wrong_shape_are_named():
     images = Data(np.zeros((2, 16, 16, 1), np.uint8), np.arange(2))
     shared = jax.eval_shape(learner.init, KEY, summarize(pacjax.stack_tasks([images])))[0]
     posterior = jax.eval_shape(lambda shared: learner.adapt(KEY, shared, images), shared)
-    for x, message in [(images.x[0], r"x\[None\]"), (images.x.repeat(3, -1), "on 1 channels")]:
+    for x, message in [(images.x[0], r"x\[None\]"), (images.x.repeat(3, -1), r"1 channel\.")]:
         with pytest.raises(ValueError, match=message):
             jax.eval_shape(learner.predict, posterior, x)
+
+
+@pytest.mark.parametrize("kind", [list, np.array, functools.partial(np.array, dtype=object)])
+def test_texts_and_names_of_classes_are_refused_with_the_cure(kind):
+    learner = pacjax.maml(base.point(MLP(()), base.class_means(2)), inner_steps=0)
+    rows, words = Data(np.eye(2, dtype=np.float32), np.arange(2)), kind(["late", "broken"])
+    shared, _ = learner.init(KEY, summarize(pacjax.stack_tasks([rows])))
+    with pytest.raises(TypeError, match=r"^y is not an array of numbers.* from 0"):
+        learner.adapt(KEY, shared, rows._replace(y=words))
+    with pytest.raises(TypeError, match=r"^x is not an array of numbers.* encode texts"):
+        learner.predict(learner.adapt(KEY, shared, rows), words)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from pacjax.data.summary import Summary
 from pacjax.data.task import AnyArray, Data, Task, zero_padding
+from pacjax.data.wording import counted
 
 
 class Scaling(NamedTuple):
@@ -43,10 +44,10 @@ class Scaling(NamedTuple):
         columns = x[:, None] if x.ndim == 1 else x
         if columns.ndim < 2 or columns.shape[-1:] != self.x_mean.shape:
             count = len(self.x_mean)
-            what, axes = ("channels", "rows, ...") if x.ndim > 2 else ("columns", "rows")
+            what, axes = ("channel", "rows, ...") if x.ndim > 2 else ("column", "rows")
             raise ValueError(
-                f"x has shape {x.shape}, but the learner was trained on {count} {what}. Pass x "
-                f"as [{axes}, {count}]."
+                f"x has shape {x.shape}, but the learner was trained on {counted(count, what)}. "
+                f"Pass x as [{axes}, {count}]."
             )
         return (columns - self.x_mean) * self.x_factor
 

@@ -138,7 +138,11 @@ def positive(**settings: float) -> dict[str, float]:
 
 def _checked(values: AnyArray, name: str, mask: AnyArray = None) -> jax.Array:
     require_finite(values, name, mask)
-    return jnp.asarray(values)
+    try:
+        return jnp.asarray(values)
+    except TypeError as error:
+        cure = "Read images, or encode texts, first" if name == "x" else "Number classes from 0"
+        raise TypeError(f"{name} is not an array of numbers. {cure}.") from error
 
 
 def _require_labels(data: Data, prediction: Prediction) -> None:
