@@ -107,6 +107,14 @@ def test_certify_refuses_training_tasks_even_renamed_and_cut_short(name):
     assert "12 of the 12 tasks in t.csv have the rows of tasks that the model was trained" in err
 
 
+def test_certify_uses_the_bound_that_is_asked_for(name):
+    command = "certify model new.csv --shots 8 --tolerance 1e6 --json --method"
+    kl, betting = (json.loads(succeed(f"{command} {method}")) for method in ("kl", "betting"))
+    assert kl["empirical_risk"] == 0
+    assert kl["bound"] == pytest.approx(1 - 0.05 ** (1 / kl["num_tasks"]))
+    assert betting["bound"] > kl["bound"]
+
+
 def test_equal_names_can_be_declared_a_coincidence(name):
     pd.read_csv("new.csv").replace({"Subject": {308: 309}}).to_csv("t.csv", index=False)
     command = "certify model t.csv --shots 8 --tolerance 60"

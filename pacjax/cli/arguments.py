@@ -70,6 +70,12 @@ def parser() -> argparse.ArgumentParser:
         "--tolerance", type=_positive, metavar="T", help="the largest error allowed in a number"
     )
     certify("--delta", type=float, default=0.05, help="the chance of a false guarantee (0.05)")
+    certify(
+        "--method",
+        choices=("auto", "betting", "kl"),
+        default="auto",
+        help="the bound, chosen beforehand; kl is tighter if almost nothing is wrong",
+    )
     for what in ("names", "rows"):
         certify(
             f"--{what}-coincide",

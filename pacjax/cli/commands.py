@@ -51,7 +51,7 @@ def evaluate(args: Namespace) -> None:
 
 def certify(args: Namespace) -> None:
     """Print a certificate from held-out tasks."""
-    names = "shots tolerance delta order_by names_coincide rows_coincide seed"
+    names = "shots tolerance delta method order_by names_coincide rows_coincide seed"
     _report(args, plots.plot_certificate, _load(args).certify(args.table, **_flags(args, names)))
 
 

@@ -120,6 +120,7 @@ class TableModel:
         *,
         tolerance: float | None = None,
         delta: float = 0.05,
+        method: str = "auto",
         order_by: str | None = None,
         names_coincide: bool = False,
         rows_coincide: bool = False,
@@ -131,6 +132,7 @@ class TableModel:
             shots, order_by: See `evaluate`.
             tolerance: The error above which a number is wrong. A classifier needs none.
             delta: The probability that the certificate is false.
+            method: The bound; see `pacjax.certify`. Choose it before seeing any result.
             names_coincide, rows_coincide: State that tasks with the names, or the rows, of
                 training tasks are nevertheless different tasks. The second also covers tasks in
                 the table that equal each other.
@@ -140,7 +142,14 @@ class TableModel:
         schema, grouped, tasks = self._split(key, table, shots, order_by)
         self._require_fresh(grouped, file_of(table), names_coincide, rows_coincide)
         certificate = certify(
-            key, self._learner, self._shared, tasks, loss=loss, delta=delta, assume_unseen=True
+            key,
+            self._learner,
+            self._shared,
+            tasks,
+            loss=loss,
+            delta=delta,
+            method=method,
+            assume_unseen=True,
         )
         new_task = wording.new_task(tasks, shots, schema.order_by is not None)
         new_task += f" by {schema.order_by.name!r}" if schema.order_by and shots else ""
