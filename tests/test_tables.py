@@ -309,6 +309,79 @@ def test_what_may_be_a_mistake_is_pointed_out(caplog, name, values, warning):
     assert warning in caplog.text
 
 
+def with_column(values):
+    response = np.linspace(0, 1, len(values))
+    sites = np.arange(len(values)) // 12
+    return read_table(pd.DataFrame({"site": sites, "c": values, "response": response}), NAMES)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        "0|1|2|3+",
+        "<18|18-24|65+",
+        "<18|18-24|25-34|35-44|65+",
+        "1|2|3|4|>=5",
+        "1|2|\u2265 3",
+        "0|1|2|3|4|5 or more",
+        "8|9|10|11|10-19|20 to 29",
+        "0|0.5|1|Over 1",
+        "0|1|2+|refused",
+        "<$10,000|$10,000\u2013$19,999|$20,000+",
+        "<5%|5-10%|>10%",
+        "(0, 5]|(5, 10]",
+        "|".join(f"{age}-{age + 4} years" for age in range(0, 50, 5)) + "|50 years and over",
+    ],
+)
+def test_a_few_levels_with_ranges_among_them_are_categories(caplog, levels):
+    levels = levels.split("|")
+    (column,) = infer_schema(with_column(levels * 12), *NAMES).features
+    assert sorted(column.categories) == sorted(levels)
+    assert caplog.messages == []
+
+
+def test_a_rare_range_is_found_in_a_long_column():
+    values = [0, "3+", *[0, 1, 2] * 7000]
+    (column,) = infer_schema(with_column(values), *NAMES).features
+    assert list(column.categories) == ["0", "1", "2", "3+"]
+
+
+@pytest.mark.parametrize(
+    ("values", "fault"),
+    [
+        ([*map(str, range(20))] * 9 + ["<0.5"], "<0.5"),
+        ([*map(str, range(20))] * 9 + ["many"], "many"),
+        (["0.7", "1.2", "34", "<0.5"], "<0.5"),
+        (["0", "1", "2"] * 9 + ["three"], "three"),
+        (["12%", "15%"] * 9, "12%"),
+        (["$1,200", "$900"] * 9, "$1,200"),
+        ([f">{i}" for i in range(40)], ">0"),
+    ],
+)
+def test_measurements_with_a_fault_are_not_taken_for_ranges(values, fault):
+    with pytest.raises(ValueError, match=re.escape(f"column 'c': {fault!r}")):
+        infer_schema(with_column(values), *NAMES)
+
+
+def test_signs_and_exponents_make_no_range():
+    (column,) = infer_schema(with_column(["-1", "+1", "1e-3"] * 9), *NAMES).features
+    assert column.kind == "number"
+
+
+def test_a_later_table_without_the_range_is_read_as_the_same_categories(table, caplog):
+    schema = infer_schema(with_column(["0", "1", "2", "3+"] * 3), *NAMES)
+    for query in (table("site,c\na,2.0\na,0\n"), with_column([2, 0]), with_column([2.0, 0.0])):
+        assert schema.group_query(query).x.tolist() == [[0, 0, 1, 0], [1, 0, 0, 0]]
+    assert caplog.messages == []
+    assert schema.group_query(with_column([4])).x.tolist() == [[0.25] * 4]
+    assert "'c' unseen in training ('4')" in caplog.text
+
+
+def test_a_target_with_ranges_is_classified(table):
+    schema = infer_schema(table("site,x,response\na,1,0\na,2,1\nb,1,2+\n"), *NAMES)
+    assert list(schema.target.categories) == ["0", "1", "2+"]
+
+
 def test_order_by_sorts_each_tasks_rows_and_leaves_out_those_without_a_time(table):
     text = "site,time,response\na,10,1\nb,1,2\na,9,3\na,,4\n"
     assert encoded(table(text), order_by="time").y.tolist() == [1, -1, 0]

@@ -12,7 +12,7 @@ from pacjax.data.wording import counted, listed
 from pacjax.tables.columns import Column
 from pacjax.tables.schema import Schema
 from pacjax.tables.table import TEXT, Table, fold, matches
-from pacjax.tables.values import LIKE_A_DATE, LIKE_A_NUMBER, is_missing
+from pacjax.tables.values import LIKE_A_DATE, LIKE_A_NUMBER, is_banded, is_missing
 
 _ID_NAME = r"(?i:^|[\W_])(?i:id|idx|index|row|rownames?|uuid|serial)$|[a-z]I[dD]$|^Unnamed: \d+$"
 _TIME_NAME = r"(?i)time|date|day|week|month|year|hour|minute|second|step|visit|trial|period|^t$"
@@ -73,7 +73,7 @@ def _in_text(table: Table, column: Column, declared: bool) -> Iterator[str]:
         return
     with_unit = matches(texts, _WITH_UNIT)
     numeric = matches(texts, f"{LIKE_A_NUMBER}|{LIKE_A_DATE}") | with_unit & (with_unit.sum() > 8)
-    if numeric.any():
+    if numeric.any() and not is_banded(table, name):
         words = f" among words such as {listed(texts[~numeric], 3)}" if not numeric.all() else ""
         yield (
             f"Column {name!r} is read as categories, but has numbers or dates "

@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pacjax.tables.table import CellError, Table, as_text, is_float32, matches, tidy
+from pacjax.tables.table import TEXT, CellError, Table, as_text, is_float32, matches, tidy
 
 # How programs and people mark a gap, with the errors that formulas leave in a spreadsheet.
 _MISSING = (
@@ -38,12 +38,28 @@ LIKE_A_DATE = (
     + rf"|{_MONTH}-\d\d|\d\d?-{_MONTH}|(?:0?[1-9]|1[0-2])/(?:19|20)\d\d"
     + rf"|\d{{4}}-{_MONTH}-\d\d?|(?:19|20)\d\d-(?:0[1-9]|1[0-2]))(?:(?:,? |T)\d.*)?"
 )
+_END = r"\p{Sc}? ?[-\x{2212}]?\d(?:[\d.,]*\d)?(?: ?[\pL%\p{Sc}\x{b0}]+)?"
+_BEYOND = "more|less|fewer|over|under|above|below|older|younger|higher|lower|greater|up"
+_WORDS_BEFORE = f"(?:{_BEYOND})(?: than| to)?|at (?:least|most)"
+_BANDS = (
+    rf"(?:[<>]=?|=[<>]|[\x{{2264}}\x{{2265}}]|{_WORDS_BEFORE}) ?{_END}",
+    rf"{_END} ?(?:\+|plus|(?:or|and|&) (?:{_BEYOND}))",
+    rf"{_END} ?(?:-|\x{{2013}}|\x{{2014}}|to) ?<?{_END}",
+    rf"[(\[]{_END}[,;] ?{_END}[)\]]",
+)
+# A label for a range of numbers, such as ">=5", "3+", "5 or more", "10-19 years" or "(0, 5]".
+_BAND = rf"(?i)(?:{'|'.join(_BANDS)})(?: ?\pL+)?"
+# With more levels than this, or more that are no bands, a column is taken for measurements.
+_MOST_LEVELS, _MOST_EXACT_LEVELS = 30, 12
 OR_CATEGORICAL = "If the column holds categories or classes, name it in fit's --categorical."
 _SAMPLE = 5_000
 
 
 def guess_kind(table: Table, name: str) -> str:
-    """Whether most of a column's filled cells are a "date" or a "number", or else "text"."""
+    """Whether most of a column's filled cells are a "date" or a "number", or else "text".
+
+    Numbers that are the levels of a banded column count as text.
+    """
     column = table.column(name)
     if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "b":
         return "text"
@@ -59,8 +75,28 @@ def guess_kind(table: Table, name: str) -> str:
         return "date"
     for kind, pattern in (("date", LIKE_A_DATE), ("number", f"{LIKE_A_NUMBER}|{_CLOCK}")):
         if 2 * matches(cells, pattern).sum() >= max(len(cells), 1):
-            return kind
+            return "text" if kind == "number" and is_banded(table, name) else kind
     return "text"
+
+
+def is_banded(table: Table, name: str) -> bool:
+    """Whether a column has a few levels, some of them ranges: 0, 1, 2, 3+ or <18, 18-24, 65+.
+
+    Its exact numbers must be single digits or recur. Otherwise they are measurements, and a "<0.5"
+    among them is a fault.
+    """
+    column = table.column(name)
+    # The sample spares most columns a full pass, which is needed to find a rare band.
+    if column.dtype.kind in "biufmM" or _filled(_sample(column)).nunique() > _MOST_LEVELS:
+        return False
+    counts = table.text(name).value_counts()
+    counts = counts[~is_missing(pd.Series(counts.index, dtype=TEXT))]
+    levels = pd.Series(counts.index, dtype=TEXT)
+    is_band = matches(levels, _BAND) & ~matches(levels, NUMBER)
+    if not is_band.any() or len(levels) > _MOST_LEVELS or np.sum(~is_band) > _MOST_EXACT_LEVELS:
+        return False
+    exact = counts[~is_band & matches(levels, LIKE_A_NUMBER) & ~matches(levels, r"\d")]
+    return bool(exact.sum() >= 3 * len(exact))
 
 
 def is_missing(cells: pd.Series) -> np.ndarray:
