@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from pacjax.core.predictions import Classification
 from pacjax.data.checks import require_positive, require_probability
+from pacjax.data.naming import stored_as
 from pacjax.data.task import AnyArray
 
 __all__ = ["Loss", "clipped_squared_error", "interval_miss", "tolerance", "zero_one"]
@@ -20,6 +21,7 @@ __all__ = ["Loss", "clipped_squared_error", "interval_miss", "tolerance", "zero_
 LossFunction: TypeAlias = Callable[[Any, AnyArray], AnyArray]
 
 
+@stored_as("Loss")
 @dataclasses.dataclass(frozen=True)
 class Loss:
     """A function `(prediction, y) -> [rows]`, with a phrase that names its expectation.

@@ -17,6 +17,7 @@ from pacjax.core.config import rebuild
 from pacjax.data import Scaling, summarize
 from pacjax.inference import effective_sample_size, log_partition_estimate, transport
 from pacjax.networks import MLP, Network
+from pacjax.storage.model_file import exported_parts
 from tests.learners import ADAM, NETWORK
 from tests.quadratic import quadratic_gradients
 from tests.support import KEY, assert_trees_close, pairs, toy_tasks
@@ -182,9 +183,7 @@ def test_bound_minimization_trains_on_the_objective_that_is_passed_in(objective)
     assert found == pytest.approx(float(getattr(wanted, "value", wanted)), rel=1e-5)
 
     config = json.loads(json.dumps(learner.config))
-    modules = bounds, base, pacjax.networks, pacjax.meta
-    factories = {name: getattr(module, name) for module in modules for name in module.__all__}
-    assert rebuild(config, factories).config == config
+    assert rebuild(config, exported_parts()).config == config
 
 
 def test_the_published_regularizer_leaves_out_the_dimension():

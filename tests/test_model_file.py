@@ -8,25 +8,31 @@ import pytest
 import safetensors.numpy
 
 import pacjax
-from pacjax.storage import model_file
+from pacjax.storage import migrations, model_file
 from tests.learners import CASES, trained
 from tests.support import DATA, KEY, pairs, toy_tasks
 
 SAVED = DATA / "arrays-v1.safetensors"
+VERSIONS = range(1, model_file.FORMAT_VERSION + 1)
 
 
-def test_there_is_a_fixture_of_every_version():
-    for version in range(1, model_file.FORMAT_VERSION + 1):
-        for name in ("arrays", "table-regressor", "table-forecaster", "table-classifier"):
-            assert (DATA / f"{name}-v{version}.safetensors").exists()
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize(
+    "name", ["arrays", "table-regressor", "table-forecaster", "table-classifier"]
+)
+def test_there_is_a_fixture_of_every_version(name, version):
+    with safetensors.safe_open(DATA / f"{name}-v{version}.safetensors", "numpy") as file:
+        assert file.metadata()["format_version"] == str(version)
 
 
-def test_version_1_opens_whole_and_predicts_as_it_did():
-    learner, shared = pacjax.load(SAVED)
-    assert len(jax.tree.leaves(shared)) == len(safetensors.numpy.load_file(SAVED))
+@pytest.mark.parametrize("version", VERSIONS)
+def test_every_version_opens_whole_and_predicts_as_it_did(version):
+    path = DATA / f"arrays-v{version}.safetensors"
+    learner, shared = pacjax.load(path)
+    assert len(jax.tree.leaves(shared)) == len(safetensors.numpy.load_file(path))
     x, y = pairs(seed=3, sizes=[6])[0]
     prediction = learner.predict(learner.adapt(KEY, shared, pacjax.Data(x[:4], y[:4])), x[4:])
-    wanted = np.loadtxt(SAVED.with_suffix(".csv"), delimiter=",")
+    wanted = np.loadtxt(path.with_suffix(".csv"), delimiter=",")
     np.testing.assert_allclose([prediction.mean, prediction.std], wanted, rtol=1e-3)
     with pytest.raises(ValueError, match="trained or validated on 10 of these 10"):
         pacjax.certify(KEY, learner, shared, toy_tasks(), 2, loss=pacjax.losses.tolerance(1))
@@ -40,6 +46,7 @@ def test_version_1_opens_whole_and_predicts_as_it_did():
         (lambda content: content.replace(b'"F32"', b'"I32"'), "is damaged"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "is damaged"),
         (lambda content: content.replace(b'version":"1"', b'version":"9"'), "Upgrade"),
+        (lambda content: content.replace(b'version":"1"', b'version":"0"'), "not a pacjax model"),
         (lambda content: safetensors.numpy.save({"w": np.ones(1)}), "but not a pacjax model"),
     ],
 )
@@ -47,6 +54,16 @@ def test_a_bad_file_is_named(spoil, message, tmp_path):
     (tmp_path / "model").write_bytes(spoil(SAVED.read_bytes()))
     with pytest.raises(ValueError, match=message):
         pacjax.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize(("version", "wanted"), [(1, [1, 2]), (2, [2])])
+def test_a_file_takes_the_steps_from_its_own_version_on(version, wanted, monkeypatch):
+    def step(number):
+        return lambda contents: contents._replace(header=[*contents.header, number])
+
+    monkeypatch.setattr(migrations, "STEPS", (step(1), step(2)))
+    header = model_file.read(DATA / f"arrays-v{version}.safetensors").header
+    assert header == ["learner", "rows", *wanted]
 
 
 def test_a_file_can_call_nothing_but_our_factories(tmp_path):

@@ -14,6 +14,7 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import PyTree, Terms
 from pacjax.core.predictions import Regression
 from pacjax.data import Data, Scaling, Summary
+from pacjax.data.naming import stored_as
 from pacjax.inference.conditioning import Conditioned, condition
 from pacjax.inference.mapping import map_leading
 from pacjax.networks import MLP, as_network
@@ -30,6 +31,7 @@ class GPPosterior(NamedTuple):
     conditioned: Conditioned
 
 
+@stored_as("gp")
 @recorded
 def gp(
     mean: nn.Module | None = MLP(), kernel: Kernel = deep(), *, learn_noise: bool = True

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from pacjax.core.config import Config, recorded
 from pacjax.core.learner import PyTree
 from pacjax.data.checks import require_positive
+from pacjax.data.naming import stored_as
 from pacjax.networks import MLP, as_network
 
 __all__ = ["Kernel", "add", "constant", "deep", "exponential", "linear", "squared_exponential"]
@@ -42,6 +43,7 @@ class Kernel(NamedTuple):
         return jax.vmap(self.pair, (None, 0, 0))(params, a, a)
 
 
+@stored_as("deep")
 @recorded
 def deep(
     features: nn.Module = MLP(), *, variance: float = 0.5, learn_variance: bool = True
@@ -63,12 +65,14 @@ def deep(
     return Kernel(init, lambda params, x: network.apply(params["features"], x), pair)
 
 
+@stored_as("squared_exponential")
 @recorded
 def squared_exponential(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
     """`variance * exp(-r^2 / 2)`, for smooth functions. See `exponential` for r."""
     return _stationary(lambda squared: jnp.exp(-squared / 2), variance, length_scale)
 
 
+@stored_as("exponential")
 @recorded
 def exponential(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
     """`variance * exp(-r)`, for rough functions.
@@ -84,6 +88,7 @@ def exponential(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
     return _stationary(profile, variance, length_scale)
 
 
+@stored_as("linear")
 @recorded
 def linear(*, variance: float = 0.5) -> Kernel:
     """A random slope for each column, each with its own learned variance."""
@@ -95,6 +100,7 @@ def linear(*, variance: float = 0.5) -> Kernel:
     )
 
 
+@stored_as("constant")
 @recorded
 def constant(*, variance: float = 0.5) -> Kernel:
     """A random offset for each task."""
@@ -106,6 +112,7 @@ def constant(*, variance: float = 0.5) -> Kernel:
     )
 
 
+@stored_as("add")
 @recorded
 def add(*kernels: Kernel) -> Kernel:
     """The sum of kernels."""

@@ -13,6 +13,7 @@ from pacjax.core.learner import PyTree
 from pacjax.core.predictions import Classification, Prediction, Regression
 from pacjax.data import Summary
 from pacjax.data.checks import require_count, require_probability
+from pacjax.data.naming import stored_as
 from pacjax.inference.surrogates import gradient_only
 
 
@@ -42,6 +43,7 @@ def noise_std(log_noise: jax.Array) -> jax.Array:
     return 1e-3 + 0.3 * jnp.exp(log_noise)
 
 
+@stored_as("gaussian")
 @recorded
 def gaussian() -> Likelihood:
     """The Gaussian negative log-likelihood in standard units, with a learned noise."""
@@ -63,6 +65,7 @@ def gaussian() -> Likelihood:
     )
 
 
+@stored_as("custom_loss")
 @recorded
 def custom_loss(
     loss: Callable[[jax.Array, jax.Array], jax.Array], predictions: Likelihood = gaussian()
@@ -92,12 +95,14 @@ def custom_loss(
     return predictions._replace(loss=with_misfit)
 
 
+@stored_as("squared_error")
 @recorded
 def squared_error() -> Likelihood:
     """The squared error in standard units, summed over outputs. See `custom_loss` for the noise."""
     return custom_loss(lambda outputs, y: ((y - outputs) ** 2).sum(axis=-1))
 
 
+@stored_as("cross_entropy")
 @recorded
 def cross_entropy(num_classes: int | None = None) -> Likelihood:
     """Softmax classification. By default the classes run up to the largest training label."""
@@ -125,6 +130,7 @@ def cross_entropy(num_classes: int | None = None) -> Likelihood:
     )
 
 
+@stored_as("bounded_cross_entropy")
 @recorded
 def bounded_cross_entropy(num_classes: int | None = None, *, p_min: float = 1e-4) -> Likelihood:
     """Softmax classification with a loss in [0, 1]; see `pacjax.bounds.bounded_cross_entropy`."""

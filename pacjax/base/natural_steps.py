@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import optax
 
 from pacjax.base.variational import Diagonal
+from pacjax.data.naming import stored_as
 
 
+@stored_as("natural_gradient")
 def natural_gradient(learning_rate: Any, momentum: float = 0.7) -> optax.GradientTransformation:
     """Natural-gradient steps of a fixed length, for `mlap(inner_optimizer=...)`.
 

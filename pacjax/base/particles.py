@@ -17,6 +17,7 @@ from pacjax.core.learner import PyTree, Terms
 from pacjax.core.predictions import Prediction
 from pacjax.data import Data, Summary, Task, split_task
 from pacjax.data.checks import require_count, require_positive
+from pacjax.data.naming import stored_as
 from pacjax.inference import effective_sample_size, log_partition_estimate, transport
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
 from pacjax.inference.surrogates import gradient_only, only
@@ -28,6 +29,7 @@ from pacjax.networks.noise import mirrored_like, normal_like
 Predict = Callable[[PyTree, PyTree, jax.Array], Prediction]
 
 
+@stored_as("bnn")
 @recorded
 def bnn(
     network: AnyNetwork = MLP((32, 32, 32, 32), activation="relu"),
@@ -125,6 +127,7 @@ def bnn(
     )
 
 
+@stored_as("first_order")
 @recorded
 def first_order(
     network: AnyNetwork = MLP(),

@@ -13,6 +13,7 @@ from pacjax.core.config import Config, recorded
 from pacjax.core.learner import PyTree
 from pacjax.core.predictions import Prediction
 from pacjax.data import Data, Scaling, Summary
+from pacjax.data.naming import stored_as
 from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import AnyNetwork, Network, init_sized
 from pacjax.networks.masks import Mask, merge, select
@@ -43,6 +44,7 @@ class PointLearner(NamedTuple):
         return self.loss_on(params, data)(weights)
 
 
+@stored_as("point")
 @recorded
 def point(
     network: AnyNetwork = MLP(),

@@ -10,6 +10,7 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import PyTree
 from pacjax.data import Data
 from pacjax.data.checks import require_count, require_positive
+from pacjax.data.naming import stored_as
 from pacjax.networks.mlp import dense
 
 # How far an absent class's logit lies below the best: its probability is 0, yet its log is finite.
@@ -68,6 +69,7 @@ class MeanHead(NamedTuple):
         return head, Classes(present, centre, gain)
 
 
+@stored_as("class_means")
 @recorded
 def class_means(num_classes: int, *, scale: float = 1.0, normalize: bool = False) -> Likelihood:
     """Softmax classification by a head that starts from the class means of a task's support set.

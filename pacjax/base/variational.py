@@ -16,11 +16,13 @@ from pacjax.core.learner import PyTree
 from pacjax.core.predictions import Prediction
 from pacjax.data import Data, Scaling, Summary
 from pacjax.data.checks import require_count
+from pacjax.data.naming import stored_as, stored_fields
 from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import AnyNetwork
 from pacjax.networks.noise import normal_like
 
 
+@stored_fields(mean="mean", log_var="log_var")
 class Diagonal(NamedTuple):
     """A diagonal Gaussian over a network's weights."""
 
@@ -65,6 +67,7 @@ class MeanFieldLearner(NamedTuple):
     config: Config | None = None
 
 
+@stored_as("mean_field")
 @recorded
 def mean_field(
     network: AnyNetwork = MLP(),

@@ -6,6 +6,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax.bounds.checks import require_unit_risk
+from pacjax.data.naming import stored_as
 
 # xi(k) = 1 + sum_j prod_{t < j} (1 - t / k), for k = 1 to 128.
 _XI = np.array([1 + np.cumprod(1 - np.arange(k) / k).sum() for k in range(1, 129)])
@@ -82,6 +83,7 @@ def log_xi(k: ArrayLike) -> jax.Array:
     return jnp.log(jnp.where(k > len(_XI), jnp.sqrt(jnp.pi / (2 * t)) * stirling + rest, exact))
 
 
+@stored_as("kl_isotropic")
 def kl_isotropic(
     squared_distance: ArrayLike, *, dim: ArrayLike, posterior_std: ArrayLike, prior_std: ArrayLike
 ) -> jax.Array:

@@ -10,8 +10,10 @@ from jax.typing import ArrayLike
 from pacjax.bounds.checks import require_delta
 from pacjax.bounds.meta_bound import MetaBound, Observed, Pooled, pool
 from pacjax.bounds.single_task import pinsker, refined_pinsker
+from pacjax.data.naming import stored_as
 
 
+@stored_as("pentina_lampert")
 def pentina_lampert(observed: Observed, *, delta: ArrayLike) -> MetaBound:
     """The bound of Pentina & Lampert (2014).
 
@@ -24,6 +26,7 @@ def pentina_lampert(observed: Observed, *, delta: ArrayLike) -> MetaBound:
     return _hoeffding(pool(observed), jnp.log(2 / delta))
 
 
+@stored_as("rothfuss")
 def rothfuss(observed: Observed, *, delta: ArrayLike) -> MetaBound:
     """Rothfuss et al. (2021): `pentina_lampert` with ln(1 / delta) for ln(2 / delta).
 
@@ -34,6 +37,7 @@ def rothfuss(observed: Observed, *, delta: ArrayLike) -> MetaBound:
     return _hoeffding(pool(observed), -jnp.log(delta))
 
 
+@stored_as("amit_meir")
 def amit_meir(observed: Observed, *, delta: ArrayLike) -> MetaBound:
     """Amit & Meir (2018, Theorem 2), which uses each task's own KL and size.
 
@@ -53,6 +57,7 @@ def amit_meir(observed: Observed, *, delta: ArrayLike) -> MetaBound:
     return MetaBound(tasks.risk, gap(tasks.hyper_kl, tasks.n, delta / 2), tasks.mean(of_tasks))
 
 
+@stored_as("amit_meir_seeger")
 def amit_meir_seeger(observed: Observed, *, delta: ArrayLike) -> MetaBound:
     """The "Seeger" variant of `amit_meir`.
 

@@ -14,8 +14,10 @@ from jax.typing import ArrayLike
 from pacjax.bounds.checks import require_catoni_constant, require_cover_weight, require_delta
 from pacjax.bounds.meta_bound import MetaBound, Observed, Pooled, as_floats, pool
 from pacjax.bounds.single_task import catoni_linear, pinsker, refined_pinsker
+from pacjax.data.naming import stored_as
 
 
+@stored_as("guan_lu_kl")
 def guan_lu_kl(observed: Observed, *, delta: ArrayLike, as_printed: bool = False) -> MetaBound:
     """Theorem 3, the kl-bound.
 
@@ -33,6 +35,7 @@ def guan_lu_kl(observed: Observed, *, delta: ArrayLike, as_printed: bool = False
     return _kl_bound(pool(observed), 1, 1, delta if as_printed else delta / 2)
 
 
+@stored_as("guan_lu_chromatic")
 def guan_lu_chromatic(
     observed: Observed, *, delta: ArrayLike, chi_tasks: ArrayLike, chi_samples: ArrayLike
 ) -> MetaBound:
@@ -46,6 +49,7 @@ def guan_lu_chromatic(
     return _kl_bound(pool(observed), chi_tasks, chi_samples, delta / 2)
 
 
+@stored_as("guan_lu_catoni")
 def guan_lu_catoni(
     observed: Observed, *, delta: ArrayLike, c1: ArrayLike = 2.0, c2: ArrayLike = 3.0
 ) -> MetaBound:

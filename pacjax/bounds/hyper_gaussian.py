@@ -13,10 +13,12 @@ from jax.flatten_util import ravel_pytree
 
 from pacjax.bounds.divergences import kl_diagonal
 from pacjax.core.learner import Shared
+from pacjax.data.naming import stored_fields
 
 HYPER_PRIOR = "hyper_prior"
 
 
+@stored_fields(centre="centre", std="std")
 class HyperPrior(NamedTuple):
     """All that must not depend on the certifying tasks. `centre.seen` says what it depends on."""
 
@@ -30,6 +32,7 @@ class HyperPrior(NamedTuple):
         return Shared(unflatten(moved.astype(flat.dtype)), self.centre.frozen)
 
 
+@stored_fields(mean="mean", log_var="log_var")
 class HyperPosterior(NamedTuple):
     """z ~ N(mean, exp(log_var))."""
 

@@ -12,6 +12,7 @@ from pacjax.bounds.checks import require_catoni_constant, require_delta
 from pacjax.bounds.divergences import kl_inverse
 from pacjax.bounds.meta_bound import MetaBound, Observed, pool
 from pacjax.bounds.single_task import catoni_exact, chromatic_kl, kl_xi
+from pacjax.data.naming import stored_as
 
 # ln C = 2^(j / 2), for j = -12 to 6.
 CATONI_GRID = tuple(np.exp(2 ** (np.arange(-12, 7) / 2)).tolist())
@@ -39,6 +40,7 @@ def query_kl(
     return _from_levels(risk, risk, bound)
 
 
+@stored_as("nested_kl")
 def nested_kl(
     observed: Observed,
     *,
@@ -61,6 +63,7 @@ def nested_kl(
     return _from_levels(tasks.risk, multi_task, bound)
 
 
+@stored_as("nested_catoni")
 def nested_catoni(
     observed: Observed,
     *,

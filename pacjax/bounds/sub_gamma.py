@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from pacjax.bounds.checks import require_delta
 from pacjax.bounds.meta_bound import MetaBound, Observed, as_floats, pool
 from pacjax.data.checks import require_positive
+from pacjax.data.naming import stored_as
 
 
 class Tail(NamedTuple):
@@ -28,6 +29,7 @@ class Tail(NamedTuple):
         return jnp.where(room > 0, self.variance * t / (2 * jnp.where(room > 0, room, 1)), jnp.inf)
 
 
+@stored_as("ding")
 def ding(
     observed: Observed,
     *,
@@ -60,6 +62,7 @@ def ding(
     return MetaBound(tasks.risk, environment + shift, task)
 
 
+@stored_as("ding_corollary")
 def ding_corollary(
     observed: Observed,
     *,

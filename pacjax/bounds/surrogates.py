@@ -6,8 +6,10 @@ from jax.typing import ArrayLike
 
 from pacjax.bounds.meta_bound import Observed, pool
 from pacjax.data.checks import require_probability
+from pacjax.data.naming import stored_as
 
 
+@stored_as("bounded_cross_entropy")
 def bounded_cross_entropy(logits: ArrayLike, label: ArrayLike, *, p_min: float = 1e-4) -> jax.Array:
     """`ln max(softmax(logits)[label], p_min) / ln p_min`, in [0, 1] (Perez-Ortiz et al., 2021).
 
@@ -20,6 +22,7 @@ def bounded_cross_entropy(logits: ArrayLike, label: ArrayLike, *, p_min: float =
     return jnp.minimum(jnp.where(is_label, log_probs, -jnp.inf).max(axis=-1) / jnp.log(p_min), 1)
 
 
+@stored_as("variational_objective")
 def variational_objective(observed: Observed, *, delta: ArrayLike | None = None) -> jax.Array:
     """Variational Bayes, `sum_i (m_i r_i + K_i) + K_H`, with a negative log-likelihood as loss.
 

@@ -2,19 +2,22 @@
 
 A call is `{"call": name, "arguments": {...}}`. One of our functions or an optax optimiser, passed
 as a value, is `{"function": name}`, with `"arguments"` too if `functools.partial` set some.
-Anything of the user's own is `{"custom": name}`.
+Our names are those stated by `stored_as`. Anything without one is the user's own, and is
+`{"custom": name}`.
 """
 
 import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
 import numpy as np
 import optax
+
+from pacjax.data.naming import stored_name
 
 Config: TypeAlias = dict[str, Any]
 Arguments = ParamSpec("Arguments")
@@ -27,7 +30,10 @@ _OPTIMIZERS = {
 
 
 def recorded(factory: Callable[Arguments, Built]) -> Callable[Arguments, Built]:
-    """Make a factory of named tuples write its call, defaults included, into their `config`."""
+    """Make a factory of named tuples write its call, defaults included, into their `config`.
+
+    A file can build it again only if it also has a name from `stored_as`.
+    """
     signature = inspect.signature(factory)
 
     @functools.wraps(factory)
@@ -35,8 +41,9 @@ def recorded(factory: Callable[Arguments, Built]) -> Callable[Arguments, Built]:
         built: Any = factory(*args, **kwargs)
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return built._replace(config=_call(factory, bound.arguments))
+        return built._replace(config=_call(build, bound.arguments))
 
+    vars(build)["_is_recorded"] = True
     return build
 
 
@@ -56,18 +63,18 @@ def describe(value: Any) -> Any:
         return _call(type(value), {name: getattr(value, name) for name in names})
     if isinstance(value, functools.partial) and not value.args:
         return describe(value.func) | {"arguments": _describe_all(value.keywords)}
-    if inspect.isfunction(value) and _is_ours(value):
-        return {"function": value.__name__}
+    if stored_name(value) and _kind(value) == "function":
+        return {"function": stored_name(value)}
     for name, optimizer in _OPTIMIZERS.items():
         if value is optimizer:
             return {"function": name}
-    return {"custom": getattr(value, "__name__", type(value).__name__)}
+    return {"custom": _name(value if hasattr(value, "__name__") else type(value))}
 
 
-def rebuild(config: Any, factories: Mapping[str, Callable[..., Any]]) -> Any:
-    """Undo `describe`, calling nothing but the given factories and optax's optimisers."""
+def rebuild(config: Any, parts: Collection[Any]) -> Any:
+    """Undo `describe`, calling only optax's optimisers and those `parts` with a stored name."""
     if isinstance(config, list):
-        return tuple(rebuild(item, factories) for item in config)
+        return tuple(rebuild(item, parts) for item in config)
     if not isinstance(config, dict):
         return config
     if "custom" in config:
@@ -75,12 +82,15 @@ def rebuild(config: Any, factories: Mapping[str, Callable[..., Any]]) -> Any:
             f"The learner has a part of your own ({config['custom']}), and a file holds no code. "
             "Build the same learner again and pass it: pacjax.load(path, learner=...)."
         )
-    name = config.get("call") or config["function"]
-    factory = factories.get(name) or _OPTIMIZERS.get(name)
+    kind = "call" if "call" in config else "function"
+    name = config[kind]
+    # A factory and a function may share a name, as the two `bounded_cross_entropy` do.
+    ours = (part for part in parts if stored_name(part) == name and _kind(part) == kind)
+    factory = next(ours, _OPTIMIZERS.get(name))
     if factory is None:
         raise ValueError(f"This version of pacjax has no `{name}`. Upgrade pacjax.")
-    arguments = {k: rebuild(v, factories) for k, v in config.get("arguments", {}).items()}
-    if "function" in config:
+    arguments = {k: rebuild(v, parts) for k, v in config.get("arguments", {}).items()}
+    if kind == "function":
         return functools.partial(factory, **arguments) if arguments else factory
     bound = inspect.signature(factory).bind_partial()
     if unknown := sorted(arguments.keys() - bound.signature.parameters.keys()):
@@ -114,13 +124,18 @@ def first_difference(
 
 
 def _call(factory: Any, arguments: Mapping[str, Any]) -> Config:
-    kind = "call" if _is_ours(factory) else "custom"
-    return {kind: factory.__name__, "arguments": _describe_all(arguments)}
+    kind = "call" if stored_name(factory) else "custom"
+    return {kind: _name(factory), "arguments": _describe_all(arguments)}
 
 
 def _describe_all(arguments: Mapping[str, Any]) -> Config:
     return {name: describe(value) for name, value in arguments.items()}
 
 
-def _is_ours(factory: Any) -> bool:
-    return factory.__module__.startswith("pacjax.") and "<" not in factory.__qualname__
+def _name(part: Any) -> str:
+    return stored_name(part) or part.__name__
+
+
+def _kind(part: Any) -> str:
+    """Classes and recorded factories are called. Other functions are passed as they are."""
+    return "call" if inspect.isclass(part) or hasattr(part, "_is_recorded") else "function"

@@ -8,12 +8,15 @@ import optax
 
 from pacjax.core.config import Config
 from pacjax.data import Data, Summary, Task
+from pacjax.data.naming import stored_as, stored_fields
 from pacjax.data.task import AnyArray
 
 PyTree: TypeAlias = Any
 Terms: TypeAlias = dict[str, jax.Array]
 
 
+@stored_as("Shared")
+@stored_fields(params="params", frozen="frozen", seen="seen")
 class Shared(NamedTuple):
     """What all tasks share, and all that a prediction needs.
 

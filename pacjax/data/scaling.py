@@ -5,11 +5,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from pacjax.data.naming import stored_fields
 from pacjax.data.summary import Summary
 from pacjax.data.task import AnyArray, Data, Task, zero_padding
 from pacjax.data.wording import counted
 
 
+@stored_fields(x_mean="x_mean", x_factor="x_factor", y_mean="y_mean", y_std="y_std")
 class Scaling(NamedTuple):
     """Maps the user's rows to standard ones: `(x - x_mean) * x_factor`, `(y - y_mean) / y_std`.
 

@@ -6,10 +6,19 @@ import jax
 import numpy as np
 
 from pacjax.data.devices import Hosts, arrays_of
+from pacjax.data.naming import stored_fields
 from pacjax.data.task import AnyArray
 from pacjax.data.task_set import TaskSet, most_classes
 
 
+@stored_fields(
+    x_mean="x_mean",
+    x_std="x_std",
+    y_mean="y_mean",
+    y_std="y_std",
+    min_size="min_size",
+    harmonic_size="harmonic_size",
+)
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Summary:

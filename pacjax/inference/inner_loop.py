@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from pacjax.core.learner import PyTree
+from pacjax.data.naming import stored_as
 
 # `(learning rate) -> optimiser`, such as `optax.adam` itself.
 OptimizerOfRate: TypeAlias = Callable[[Any], optax.GradientTransformation]
@@ -59,6 +60,7 @@ def minimize(
     return jax.lax.scan(body, carry, keys)[0][0]
 
 
+@stored_as("lbfgs")
 def lbfgs(learning_rate: Any = 1.0) -> optax.GradientTransformation:
     """L-BFGS with a short backtracking search, for problems solved many at once.
 

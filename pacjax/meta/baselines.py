@@ -9,9 +9,11 @@ from pacjax.base.interface import GibbsLearner, require_base
 from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms
 from pacjax.data import Data, Summary, Task
+from pacjax.data.naming import stored_as
 from pacjax.meta.recipes import mean_of, positive, recipe
 
 
+@stored_as("marginal_likelihood")
 @recorded
 def marginal_likelihood(
     base: GibbsLearner = gp(kernel=kernels.squared_exponential()),
@@ -31,6 +33,7 @@ def marginal_likelihood(
     return recipe(base, task_terms=task_terms, objective=mean_of("loss"), adapt=adapt)
 
 
+@stored_as("plain_bnn")
 @recorded
 def plain_bnn(
     base: GibbsLearner = bnn(prior_std=0.3, num_draws=10),

@@ -15,12 +15,14 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, Shared, Terms
 from pacjax.data import Data, Summary, Task
 from pacjax.data.checks import require_count, require_probability
+from pacjax.data.naming import stored_as
 from pacjax.inference import minimize
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
 from pacjax.meta.offsets import offset_posterior
 from pacjax.meta.recipes import positive, recipe
 
 
+@stored_as("norm_regularizer")
 def norm_regularizer(
     squared_distance: ArrayLike, *, dim: ArrayLike, posterior_std: ArrayLike, prior_std: ArrayLike
 ) -> jax.Array:
@@ -31,6 +33,7 @@ def norm_regularizer(
     return jnp.asarray(squared_distance) / (2 * jnp.square(prior_std))
 
 
+@stored_as("mlap")
 @recorded
 def mlap(
     base: MeanFieldLearner,

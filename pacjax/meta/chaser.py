@@ -14,6 +14,7 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms
 from pacjax.data import Data, Summary, Task, split_task
 from pacjax.data.checks import require_count, require_positive
+from pacjax.data.naming import stored_as
 from pacjax.inference import transport
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
 from pacjax.inference.surrogates import gradient_only, only
@@ -32,6 +33,7 @@ class _Ensemble(NamedTuple):
     condition: PyTree
 
 
+@stored_as("bmaml")
 @recorded
 def bmaml(
     base: PointLearner,

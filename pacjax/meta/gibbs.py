@@ -19,9 +19,11 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
 from pacjax.data import Data, Summary, Task, split_task
 from pacjax.data.checks import require_count
+from pacjax.data.naming import stored_as
 from pacjax.meta.recipes import positive, recipe
 
 
+@stored_as("pacoh")
 @recorded
 def pacoh(
     base: GibbsLearner,
@@ -65,6 +67,7 @@ def pacoh(
     )
 
 
+@stored_as("gohp")
 @recorded
 def gohp(
     base: GibbsLearner, *, num_particles: int = 1, c1: float = 2.0, hyper_prior_std: float = 3.0
@@ -82,6 +85,7 @@ def gohp(
     )
 
 
+@stored_as("pacmaml")
 @recorded
 def pacmaml(
     base: GibbsLearner,

@@ -14,6 +14,7 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms
 from pacjax.data import Data, Task, split_task
 from pacjax.data.checks import require_count
+from pacjax.data.naming import stored_as
 from pacjax.inference import as_minimizer, lbfgs, minimize
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
 from pacjax.inference.surrogates import gradient_only, only
@@ -23,6 +24,7 @@ from pacjax.meta.recipes import mean_of, positive, recipe
 Adapt = Callable[[jax.Array, Shared, Data], PyTree]
 
 
+@stored_as("maml")
 @recorded
 def maml(
     base: PointLearner,
@@ -71,6 +73,7 @@ def maml(
     )
 
 
+@stored_as("implicit_maml")
 @recorded
 def implicit_maml(
     base: PointLearner,
@@ -105,6 +108,7 @@ def implicit_maml(
     )
 
 
+@stored_as("reptile")
 @recorded
 def reptile(
     base: PointLearner,
@@ -123,6 +127,7 @@ def reptile(
     return _pulled_towards_tasks(base, adapt, positive(inner_rate=inner_rate))
 
 
+@stored_as("proximal_reptile")
 @recorded
 def proximal_reptile(
     base: PointLearner,
@@ -142,6 +147,7 @@ def proximal_reptile(
     return _pulled_towards_tasks(base, adapt, positive(inner_rate=inner_rate, strength=strength))
 
 
+@stored_as("pretraining")
 @recorded
 def pretraining(
     base: PointLearner,

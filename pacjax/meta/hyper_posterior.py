@@ -13,9 +13,11 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
 from pacjax.data import Data, Summary, Task, split_task
 from pacjax.data.checks import require_count, require_positive, require_probability
+from pacjax.data.naming import stored_as
 from pacjax.data.task import AnyArray, zero_padding
 
 
+@stored_as("gaussian_hyper_posterior")
 @recorded
 def gaussian_hyper_posterior(
     learner: MetaLearner,

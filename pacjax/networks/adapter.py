@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 from pacjax.core.learner import PyTree
+from pacjax.data.naming import stored_as
 from pacjax.networks.bert import Bert
 from pacjax.networks.conv import Conv4
 from pacjax.networks.mlp import MLP
@@ -19,6 +20,7 @@ from pacjax.networks.noise import normal_like
 AnyNetwork: TypeAlias = Any
 
 
+@stored_as("Network")
 class Network(NamedTuple):
     """A network as pure functions. No row's output may depend on another row.
 

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from pacjax.core.learner import PyTree
 from pacjax.data.checks import require_count
+from pacjax.data.naming import stored_as
 from pacjax.data.task import AnyArray
 from pacjax.networks import pretrained, transformer
 from pacjax.networks.mlp import dense
@@ -24,6 +25,7 @@ _TOKENS_PER_CALL = 1024
 _Progress = tuple[AnyArray, AnyArray]
 
 
+@stored_as("Bert")
 class Bert(nn.Module):
     """A pretrained text encoder, its pooling and a `head`. Build one with `from_pretrained`.
 

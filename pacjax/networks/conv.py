@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from pacjax.core.learner import PyTree
+from pacjax.data.naming import stored_as
 from pacjax.networks.mlp import dense
 from pacjax.networks.noise import normal_like
 
@@ -14,6 +15,7 @@ _BLOCKS = [f"block_{i}" for i in range(4)]
 _STEPS = (-1, 0, 1)
 
 
+@stored_as("Conv4")
 class Conv4(nn.Module):
     """Four blocks of 3x3 convolution, normalisation, ReLU and 2x2 max pooling, then a `head`.
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from pacjax.core.learner import PyTree
+from pacjax.data.naming import stored_as
 from pacjax.networks.noise import fused_normal, normal_like
 
 Layer = Callable[[PyTree, jax.Array], jax.Array]
@@ -16,6 +17,7 @@ Layer = Callable[[PyTree, jax.Array], jax.Array]
 _ACTIVATIONS = {"tanh": nn.tanh, "relu": nn.relu, "elu": nn.elu, "gelu": nn.gelu}
 
 
+@stored_as("MLP")
 class MLP(nn.Module):
     """Dense layers on flattened rows, ending in a linear layer named `head`.
 

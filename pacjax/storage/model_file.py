@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,24 +14,20 @@ import safetensors.numpy
 import pacjax.auto
 import pacjax.base
 import pacjax.bounds
+import pacjax.legacy
 import pacjax.meta
 import pacjax.networks
 from pacjax.core.config import first_difference, rebuild
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import Summary, TaskSet, summarize
+from pacjax.data.naming import map_named, named_leaves
 from pacjax.storage.atomic import Path, write_atomically
+from pacjax.storage.contents import Contents
+from pacjax.storage.migrations import FORMAT_VERSION, migrated
 from pacjax.training import State
 
-FORMAT_VERSION = 1
 # How every file goes on after the eight bytes that give its header's length.
 _OPENING = b'{"__metadata__":{"format":"pacjax-model"'
-
-
-class Contents(NamedTuple):
-    """A model file's arrays by name, and its JSON header."""
-
-    arrays: dict[str, np.ndarray]
-    header: dict[str, Any]
 
 
 def save(path: Path, learner: MetaLearner, state: State) -> None:
@@ -74,7 +70,7 @@ def row_layout(summary: Summary) -> dict[str, Any]:
 
 def pack(learner: MetaLearner, shared: Shared, rows: dict[str, Any]) -> Contents:
     """The arrays and header of a trained learner, given its `row_layout`."""
-    arrays = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(shared)}
+    arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(shared).items()}
     return Contents(arrays, {"learner": learner.config, "rows": rows})
 
 
@@ -82,7 +78,7 @@ def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[Meta
     """Undo `pack`."""
     arrays, header = contents
     if learner is None:
-        learner = rebuild(header["learner"] or {"custom": "the recipe"}, _factories())
+        learner = rebuild(header["learner"] or {"custom": "the recipe"}, exported_parts())
     elif None not in (configs := (header["learner"], learner.config)) and (
         difference := first_difference(*configs, "learner", strict=False)
     ):
@@ -92,16 +88,16 @@ def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[Meta
             "Pass the learner that was saved."
         )
 
-    def fill(path: Any, wanted: jax.ShapeDtypeStruct) -> jax.Array:
-        found = arrays.get(_name(path))
+    def fill(name: str, wanted: jax.ShapeDtypeStruct) -> jax.Array:
+        found = arrays.get(name)
         if found is None or found.shape != wanted.shape:
             raise ValueError(
-                f"The learner needs {_name(path)} of shape {wanted.shape}, but the file has "
+                f"The learner needs {name} of shape {wanted.shape}, but the file has "
                 f"{'none' if found is None else found.shape}. Pass the learner that was saved."
             )
         return jax.numpy.asarray(found)
 
-    shared = jax.tree.map_with_path(fill, _template(learner, **header["rows"]))
+    shared = map_named(fill, _template(learner, **header["rows"]))
     return learner, shared._replace(seen=jax.device_put(arrays.get("seen")))
 
 
@@ -121,7 +117,7 @@ def write(path: Path, contents: Contents) -> None:
 
 
 def read(path: Path) -> Contents:
-    """Read a model file, refusing a foreign, newer or damaged one."""
+    """Read a model file as the present version has it. Refuse a foreign, newer or damaged one."""
     if not os.path.isfile(path):
         raise FileNotFoundError(f"There is no model file at {path}. Check the path.")
     try:
@@ -135,7 +131,15 @@ def read(path: Path) -> Contents:
         raise ValueError(
             f"{path} is damaged: its checksum does not match. Copy it again, or refit."
         )
-    return Contents(arrays, json.loads(metadata["header"]))
+    contents = Contents(arrays, json.loads(metadata["header"]))
+    return migrated(contents, int(metadata["format_version"]))
+
+
+def exported_parts() -> list[Any]:
+    """A file can ask to have those of these called that have a stored name, and nothing else."""
+    modules = [pacjax.bounds, pacjax.networks, pacjax.base.kernels, pacjax.base]
+    modules += [pacjax.meta, pacjax.legacy, pacjax.auto]
+    return [getattr(module, name) for module in modules for name in module.__all__]
 
 
 def _sorted(content: bytes) -> bytes:
@@ -156,7 +160,7 @@ def _why_unreadable(path: Path) -> str:
 
 def _require_readable(path: Path, metadata: Mapping[str, str]) -> None:
     version = metadata.get("format_version", "")
-    if metadata.get("format") != "pacjax-model" or not version.isdecimal():
+    if metadata.get("format") != "pacjax-model" or not version.isdecimal() or not int(version):
         raise ValueError(f"{path} is a safetensors file, but not a pacjax model. Check the path.")
     if int(version) > FORMAT_VERSION:
         raise ValueError(
@@ -180,17 +184,6 @@ def _template(
         return learner.init(jax.random.key(0), summarize(tasks))[0]
 
     return jax.eval_shape(init)
-
-
-def _factories() -> dict[str, Callable[..., Any]]:
-    """The only things that a file can ask to have called."""
-    modules = pacjax.bounds, pacjax.networks, pacjax.base.kernels, pacjax.base, pacjax.meta
-    named = {name: getattr(module, name) for module in modules for name in module.__all__}
-    return named | {n: getattr(pacjax.auto, n) for n in pacjax.auto.__all__ if n != "fit_auto"}
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 def _digest(arrays: Mapping[str, np.ndarray], header: str) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from pacjax.data.naming import stored_fields
 from pacjax.tables.columns import loosely
 from pacjax.tables.schema import Grouped
 
@@ -23,6 +24,7 @@ _RIVAL = 0.7
 _RUN = 8
 
 
+@stored_fields(names="names", rows="rows", owners="owners")
 class Seen(NamedTuple):
     """64-bit hashes of each task's name and of each encoded row, and each row's task."""
 

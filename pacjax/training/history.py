@@ -5,9 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pacjax.core.learner import MetaLearner, Shared
+from pacjax.data.naming import stored_fields
 from pacjax.training.step import State
 
 
+@stored_fields(
+    objective="objective",
+    terms="terms",
+    validation_steps="validation_steps",
+    validation_loss="validation_loss",
+)
 class History(NamedTuple):
     """The course of a run, as NumPy arrays.
 

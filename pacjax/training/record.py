@@ -9,6 +9,7 @@ import numpy as np
 
 from pacjax.core.learner import PyTree
 from pacjax.data.devices import is_key, map_arrays
+from pacjax.data.naming import map_named, named_leaves
 from pacjax.training.gradients import Info
 from pacjax.training.history import History
 from pacjax.training.step import State
@@ -69,10 +70,10 @@ class Record:
         """Undo `to_arrays`, for a state with the structure of `like`."""
 
         def state_at(prefix: str) -> State:
-            def fill(path: PyTree, leaf: jax.Array) -> PyTree:
-                return map_arrays(lambda _: arrays[f"{prefix}/{_name(path)}"], leaf)
+            def fill(name: str, leaf: jax.Array) -> PyTree:
+                return map_arrays(lambda _: arrays[f"{prefix}/{name}"], leaf)
 
-            return place(jax.tree.map_with_path(fill, like))
+            return place(map_named(fill, like))
 
         record, objective = cls(state_at("state")), arrays["history/objective"]
         terms = {
@@ -89,18 +90,13 @@ class Record:
 
 
 def named(tree: PyTree) -> Arrays:
-    """A tree's arrays by their paths."""
+    """A tree's arrays by their stored names."""
     return {
-        _name(path): np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
+        name: np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+        for name, leaf in named_leaves(tree).items()
     }
 
 
 def shapes(tree: PyTree) -> dict[str, str]:
-    """The type and shape of each of a tree's arrays, by path."""
-    leaves = jax.tree.leaves_with_path(tree)
-    return {_name(path): f"{leaf.dtype}{list(leaf.shape)}" for path, leaf in leaves}
-
-
-def _name(path: PyTree) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
+    """The type and shape of each of a tree's arrays, by its stored name."""
+    return {name: f"{leaf.dtype}{list(leaf.shape)}" for name, leaf in named_leaves(tree).items()}

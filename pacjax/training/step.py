@@ -13,6 +13,7 @@ from pacjax.data.batch import make_batch, sample_ids
 from pacjax.data.checks import require_count
 from pacjax.data.devices import map_arrays
 from pacjax.data.fingerprints import fingerprints
+from pacjax.data.naming import stored_fields
 from pacjax.data.task_set import require_task_set
 from pacjax.training.gradients import Axes, Info, gradients
 
@@ -20,6 +21,15 @@ from pacjax.training.gradients import Axes, Info, gradients
 Slots = jax.Array | slice | None
 
 
+@stored_fields(
+    step="step",
+    key="key",
+    shared="shared",
+    local="local",
+    optimizer_state="optimizer_state",
+    local_optimizer_state="local_optimizer_state",
+    summary="summary",
+)
 class State(NamedTuple):
     """All that training carries from step to step, as plain arrays.
 
