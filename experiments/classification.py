@@ -28,7 +28,7 @@ from pacjax import TaskSet
 
 # On the intercept, and on the slopes.
 PENALTIES = list(itertools.combinations_with_replacement((0.3, 2.0, 10.0, 100.0), 2))
-PRESETS = {"quick": (1, 50), "cpu": (3, 200), "paper": (10, 200)}  # seeds, and steps
+PRESETS = {"quick": (1, 10), "cpu": (3, 40), "paper": (10, 40)}  # seeds, and steps
 BINS = 10
 
 Penalty = tuple[float, float]

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from pacjax.core.predictions import Classification
+from pacjax.core.predictions import Classification, outlyingness, ranks
 from pacjax.data.checks import require_positive, require_probability
 from pacjax.data.naming import stored_as
 from pacjax.data.task import AnyArray
@@ -53,7 +53,7 @@ def interval_miss(level: float = 0.95) -> Loss:
     """One where the target lies outside its central interval of probability `level`."""
     require_probability(level=level)
     return _exceeds(
-        lambda prediction, y: abs(_of_numbers(prediction).cdf(y) - 0.5),
+        lambda prediction, y: outlyingness(*ranks(_of_numbers(prediction), y)),
         level / 2,
         (1 - level) / 10,
         f"the chance that a target falls outside its {100 * level:g}% interval",

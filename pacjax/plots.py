@@ -21,7 +21,13 @@ if TYPE_CHECKING:
     from pacjax.evaluation import Metrics
     from pacjax.training import History
 
-__all__ = ["plot_calibration", "plot_certificate", "plot_history", "plot_prediction"]
+__all__ = [
+    "plot_calibration",
+    "plot_certificate",
+    "plot_history",
+    "plot_outlook",
+    "plot_prediction",
+]
 
 _MAX_POINTS = 100
 
@@ -119,6 +125,21 @@ def plot_history(axes: Axes, history: History) -> None:
         twin.plot(steps[best], losses[best], "o", color="C1", label=f"best: step {steps[best]:,}")
         twin.set_ylabel("validation loss", color="C1")
         twin.legend(loc="upper right")
+
+
+def plot_outlook(axes: Axes, outlook: Any) -> None:
+    """The default's estimated error on a new task against the size of its context.
+
+    Args:
+        outlook: That of a model from `pacjax.tables.fit`.
+    """
+    (error, baseline), places = outlook.names, np.arange(len(outlook.sizes))
+    axes.plot(places, outlook.errors, marker="o", label="the model")
+    axes.plot(places, outlook.baselines, marker="o", color="grey", linestyle="--", label=baseline)
+    axes.set_xticks(places, list(map(str, outlook.sizes)))
+    axes.set(xlabel="rows of context", ylabel=f"{error} (estimate)", ylim=(0, None))
+    axes.set_title(f"{counted(outlook.num_tasks[0], 'training task')}, predicted as new ones")
+    axes.legend()
 
 
 def plot_certificate(axes: Axes, certificate: Certificate) -> None:

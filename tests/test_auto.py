@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.stats
+from pacjax.auto.frame import measure_frame
+from pacjax.auto.pooling import pool
 
 import pacjax
 from pacjax.auto import deviation, mean, parts
-from pacjax.auto.frame import measure_frame
-from pacjax.auto.pooling import pool
 from pacjax.data import Scaling, summarize
 from tests.support import KEY, assert_trees_close, pairs
 

@@ -1,8 +1,7 @@
-"""The default: mixed models that need no tuning. docs/default.md describes them."""
+"""The default: stacked mixed models that need no tuning. docs/default.md describes it."""
 
-from pacjax.auto.classifier import mixed_classifier
 from pacjax.auto.fitting import fit_auto
-from pacjax.auto.forecaster import mixed_forecaster
-from pacjax.auto.model import mixed_model
+from pacjax.auto.learner import stacked_model
+from pacjax.legacy import mixed_classifier, mixed_forecaster, mixed_model
 
-__all__ = ["fit_auto", "mixed_classifier", "mixed_forecaster", "mixed_model"]
+__all__ = ["fit_auto", "mixed_classifier", "mixed_forecaster", "mixed_model", "stacked_model"]

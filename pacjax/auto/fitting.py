@@ -1,35 +1,40 @@
 """Training the default, in one call."""
 
+import collections
 import functools
-import math
-from collections.abc import Callable
-from typing import Literal
+import logging
+from typing import Literal, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
-from pacjax.auto import mean
-from pacjax.auto.classifier import mixed_classifier, require_classes
-from pacjax.auto.forecaster import built_on, mixed_forecaster
-from pacjax.auto.frame import Frame, measure_frame
-from pacjax.auto.model import mixed_model, with_pooled
-from pacjax.auto.pooling import pool
-from pacjax.core.learner import MetaLearner, PyTree, Shared
-from pacjax.data import Scaling, TaskSet
+from pacjax.auto import candidates, combining, held_out, packing, roster, samples, settings
+from pacjax.auto.families import FAMILIES
+from pacjax.auto.learner import stacked_model
+from pacjax.auto.member.frame import find_layout
+from pacjax.auto.outlook import Outlook
+from pacjax.core.learner import MetaLearner, Shared
+from pacjax.data import Summary, TaskSet, summarize
 from pacjax.data.checks import require_count, require_positive
+from pacjax.data.fingerprints import fingerprints
+from pacjax.data.sampling import host_generator
 from pacjax.data.task_set import Rows, require_task_set
 from pacjax.inference.threads import one_blas_thread
-from pacjax.training import History, State, fit
+from pacjax.training import State
+from pacjax.training.step import begin
 
-MAX_INPUTS = 2_000
-ROWS_PER_STEP = 2_048
-# Each task costs a classifier several factorisations, however few rows it has.
-CLASSIFIED_TASKS_PER_STEP = 128
 KINDS = "regression", "classification"
 
-Train = Callable[..., tuple[State, History]]
+log = logging.getLogger(__name__)
+
+
+class Fitted(NamedTuple):
+    """What `fit_auto` returns, and what to expect of it."""
+
+    learner: MetaLearner
+    state: State
+    outlook: Outlook
 
 
 def fit_auto(
@@ -38,120 +43,167 @@ def fit_auto(
     *,
     kind: Literal["regression", "classification"] = "regression",
     ordered: bool = False,
-    num_steps: int = 200,
+    family: str = "auto",
+    num_steps: int = settings.NUM_STEPS,
     learning_rate: float = 0.05,
     progress: bool | None = None,
 ) -> tuple[MetaLearner, State]:
     """Fit the default for one target, as `pacjax fit` does. It needs no tuning.
 
-    It is a mixed model with a non-linear mean. The evidence decides how much of each part to keep,
-    so no tasks are set aside for validation.
+    It fits several mixed models, from linear to flexible, and has each predict the training tasks
+    as if they were new. Those predictions decide the models' weights and the intervals' width.
+    What to expect on new tasks is logged to the logger "pacjax", with a warning if that is little.
 
     Args:
-        tasks: With rows of up to 2,000 inputs.
+        tasks: With rows of up to 2,000 inputs. Neighbouring columns that sum to one are taken
+            for the levels of one category.
         kind: Whether targets are numbers, or labels from 0 up of 2 to 50 classes. It is never
             guessed, since whole numbers can be either.
         ordered: State that each task's rows are in time order, and that later rows will be
-            predicted from earlier ones. A third round of training then fits just that forecast.
-            A classifier has no such round, and is the same either way.
-        num_steps, learning_rate: Adam's, in each round. A classifier has one of twice the length.
+            predicted from earlier ones. A column that rises within tasks is taken for the time.
+        family: Of a numeric target: "normal", "student", "positive", "count" or "share". By
+            default the data decide.
+        num_steps: The most steps for each of the models. None takes more than 40.
+        learning_rate: Has no effect, since the steps find their own length.
         progress: See `fit`.
 
     Returns:
         The learner and its state, for `adapt`, `evaluate`, `certify` and `save`.
     """
-    if kind not in KINDS:
-        raise ValueError(f"kind={kind!r}, but it must be {' or '.join(map(repr, KINDS))}.")
-    require_count(0, num_steps=num_steps)
     require_positive(learning_rate=learning_rate)
-    classifies = kind == "classification"
-    rows = _training_rows(tasks, ordered and not classifies)
-    max_rows, most_tasks = _row_cap(rows), len(tasks)
-    if classifies:
-        require_classes(tasks.num_classes)
-        num_steps, most_tasks = 2 * num_steps, min(most_tasks, CLASSIFIED_TASKS_PER_STEP)
-    train = functools.partial(
-        fit,
-        tasks=tasks,
-        optimizer=_optimizer(num_steps, learning_rate),
+    learner, state, outlook = fit_default(
+        key,
+        tasks,
+        kind=kind,
+        ordered=ordered,
+        family=family,
         num_steps=num_steps,
-        tasks_per_step=min(most_tasks, ROWS_PER_STEP // max_rows),
-        max_rows=math.ceil(max_rows / len(tasks.parts)),
         progress=progress,
     )
-    keys = jax.random.split(key, 4)
-    if classifies:
-        return mixed_classifier(), _fit_classifier(keys, train, rows)
-    state = _fit_mixed_model(keys, train, rows)
-    if not ordered:
-        return mixed_model(), state
-    learner = mixed_forecaster()
-    shared = built_on(state.shared, _start(keys[3], train, learner))
-    return learner, train(keys[3], learner, start=shared)[0]
+    log.info(outlook)
+    return learner, state
 
 
-def _fit_mixed_model(keys: jax.Array, train: Train, rows: Rows) -> State:
-    learner = mixed_model()
-    shared = _start(keys[0], train, learner)
+def fit_default(
+    key: jax.Array,
+    tasks: TaskSet,
+    *,
+    kind: str,
+    ordered: bool,
+    family: str,
+    num_steps: int = settings.NUM_STEPS,
+    progress: bool | None = None,
+    time: int | None = None,
+    offset: np.ndarray | None = None,
+) -> Fitted:
+    """`fit_auto`, for a caller who knows the columns.
+
+    Args:
+        time: The position of the time column.
+        offset: What was subtracted from each column.
+    """
+    require_count(0, num_steps=num_steps)
+    rows = _training_rows(tasks, kind, ordered, family)
+    generator, y = host_generator(key), rows.y.astype(float)
     with one_blas_thread():
-        shared = with_pooled(
-            shared, frame=_frame(keys[0], shared.frozen["scaling"], rows.x, rows.y)
+        drawn = samples.draw(generator, rows)
+        places = np.sort(np.concatenate([group.places[group.mask] for group in drawn.fitted]))
+        x, owners = rows.x[places].astype(float), rows.owners[places]
+        time = _rising_column(x, owners) if ordered and time is None else time
+        layout = find_layout(x, y[places], time)
+        trials = held_out.draw(generator, drawn, ordered)
+        offset = np.zeros(x.shape[1]) if offset is None else offset
+        problem = candidates.Problem(
+            rows, x, offset, layout, drawn, trials, min(num_steps, settings.NUM_STEPS)
         )
-        # The first round's mean is the pilot of the second.
-        shared = pool(train(keys[1], learner, start=shared)[0].shared, rows)
-        params = jax.tree.map(lambda a: np.asarray(a)[0], shared.params["mean"])
-        shared = with_pooled(shared, pilot=mean.Curve(params, shared.frozen["pooled"].weights))
-        state, _ = train(keys[2], learner, start=shared)
-        return state._replace(shared=pool(state.shared, rows))
+        scored = held_out.scored_rows(y, drawn, trials)
+        if kind == "classification":
+            plans = roster.for_labels(x, y[places], owners, tasks.num_classes or 0)
+            found = candidates.fit_all(generator, problem, plans, progress)
+            combination = combining.of_labels(found, scored, y)
+        else:
+            found = candidates.fit_all(generator, problem, roster.for_numbers(y), progress)
+            combination = combining.of_numbers(generator, found, scored, y, family, ordered)
+    shape, num_components, stack, outlook = combination
+    if outlook.warning:
+        log.warning(outlook.warning)
+
+    members = tuple(collections.Counter(one.plan.kind for one in found).items())
+    columns = time is not None, len(layout.curved), len(layout.near)
+    sizes = packing.Sizes(shape, num_components, members, *columns, ordered)
+    tasks = jax.device_get(tasks)
+    summary = summarize(tasks)
+    shared = packing.pack(sizes, [(one.plan.kind, one.member) for one in found], stack, summary)
+    learner = stacked_model(**sizes._asdict())
+    return Fitted(
+        learner, _state(key, learner, shared._replace(seen=fingerprints(tasks)), summary), outlook
+    )
 
 
-def _fit_classifier(keys: jax.Array, train: Train, rows: Rows) -> State:
-    learner = mixed_classifier()
-    shared = _start(keys[0], train, learner)
-    # Labels have no least-squares line, so the frame gets that of a target of zero.
-    scaling = shared.frozen["scaling"]._replace(y_mean=0.0, y_std=1.0)
-    with one_blas_thread():
-        frame = jax.device_put(_frame(keys[0], scaling, rows.x, np.zeros(len(rows.y))))
-        shared = shared._replace(frozen=shared.frozen | {"frame": frame})
-        return train(keys[1], learner, start=shared)[0]
+def require_family(family: str, kind: str) -> None:
+    """Refuse a family that does not exist, or that is given for labels."""
+    if family != "auto" and family not in FAMILIES:
+        raise ValueError(f"family={family!r}; choose from auto, {', '.join(FAMILIES)}.")
+    if family != "auto" and kind == "classification":
+        raise ValueError(
+            f"The family {family} is for numbers, and the target has labels. Leave it out."
+        )
 
 
-def _start(key: jax.Array, train: Train, learner: MetaLearner) -> Shared:
-    return train(key, learner, num_steps=0)[0].shared
-
-
-def _frame(key: jax.Array, scaling: Scaling, x: np.ndarray, y: np.ndarray) -> Frame:
-    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    return measure_frame(generator, jax.device_get(scaling), x, y)
-
-
-def _training_rows(tasks: TaskSet, ordered: bool) -> Rows:
-    """Each task's rows, query included, on the host."""
+def _training_rows(tasks: TaskSet, kind: str, ordered: bool, family: str) -> Rows:
+    """Each task's rows, query included, on the host, with one number for a target."""
+    if kind not in KINDS:
+        raise ValueError(f"kind={kind!r}, but it must be {' or '.join(map(repr, KINDS))}.")
+    require_family(family, kind)
     require_task_set(tasks)
     rows = tasks.all_rows()
     x, y = rows.x, rows.y
-    if x.ndim != 2 or not 0 < x.shape[1] <= MAX_INPUTS or y.size != len(y):
+    if x.ndim != 2 or not 0 < x.shape[1] <= settings.MAX_INPUTS or y.size != len(y):
         raise ValueError(
             f"A row has inputs of shape {x.shape[1:]} and a target of shape {y.shape[1:]}, but "
-            f"fit_auto takes 1 to {MAX_INPUTS:,} columns and one target. Call it once for each "
-            "target, or use pacjax.fit with a learner such as pacjax.pacoh(pacjax.base.gp())."
+            f"fit_auto takes 1 to {settings.MAX_INPUTS:,} columns and one target. Call it once for "
+            "each target, or use pacjax.fit with a learner such as pacjax.pacoh(pacjax.base.gp())."
         )
-    if ordered and rows.largest < 2:
+    if kind == "classification":
+        _require_classes(tasks.num_classes)
+    elif ordered and rows.largest < 2:
         raise ValueError("Forecasting is learned from tasks with two rows or more, and none has.")
-    return rows
+    y = y.ravel()
+    if family != "auto" and len(wrong := np.flatnonzero(~FAMILIES[family].admits(y))):
+        raise ValueError(
+            f"Task {rows.owners[wrong[0]]} has the target {y[wrong[0]]:g} in row "
+            f"{rows.positions[wrong[0]]}, but family={family!r} is for {FAMILIES[family].values}. "
+            "Correct it, or choose another family."
+        )
+    return Rows(x, y, rows.offsets, rows.largest)
 
 
-def _row_cap(rows: Rows) -> int:
-    """Small enough that little of a batch is padding, unless the tasks are too few to fill one."""
-    num_tasks = len(rows.sizes)
-    typical = min(max(2 * len(rows.y) // num_tasks, 16), 48)
-    return min(rows.largest, max(typical, min(ROWS_PER_STEP // num_tasks, 128)))
+def _require_classes(num_classes: int | None) -> None:
+    if num_classes is None:
+        raise ValueError(
+            "A classifier needs y as [rows] integer labels from 0 up. Recode it, and build the "
+            "tasks with pacjax.stack_tasks."
+        )
+    if num_classes < 2:
+        raise ValueError("Every label is 0, and a classifier needs two classes. Check the target.")
+    if num_classes > settings.MAX_CLASSES:
+        raise ValueError(
+            f"The labels run up to {num_classes - 1}, but the default takes at most "
+            f"{settings.MAX_CLASSES} classes. Merge rare ones, treat the target as a number, or "
+            "train a network such as MAML's with a cross-entropy."
+        )
 
 
-@functools.lru_cache(maxsize=8)
-def _optimizer(num_steps: int, learning_rate: float) -> optax.GradientTransformation:
-    # Cached, because `fit` compiles again for a new optimiser.
-    def rate(step: PyTree) -> jax.Array:
-        return learning_rate * jnp.minimum(1, 2.5 * (1 - step / max(num_steps, 1)))
+def _rising_column(x: np.ndarray, owners: np.ndarray) -> int | None:
+    """Of the columns that never fall within a task, the one that rises most often."""
+    changes = np.diff(x, axis=0)[np.diff(owners) == 0]
+    rises = np.sum(changes > 0, axis=0) * (changes >= 0).all(axis=0)
+    return int(rises.argmax()) if rises.max() > len(changes) / 4 else None
 
-    return optax.adam(rate, b1=0.85, b2=0.95)
+
+def _state(key: jax.Array, learner: MetaLearner, shared: Shared, summary: Summary) -> State:
+    """As if at the start of a run of Adam, so that `fit` can go on from it. Nothing is compiled."""
+    start = functools.partial(begin, learner, optax.adam(lambda step: 0.0))
+    state = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(start, key, summary))
+    bits = host_generator(key).integers(2**32, size=state.key.shape, dtype=np.uint32)
+    return jax.device_put(state._replace(key=bits, shared=shared, summary=summary))

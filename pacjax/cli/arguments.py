@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 import pacjax
-from pacjax.tables.methods import KINDS, METHODS
+from pacjax.tables.methods import FAMILIES, KINDS, METHODS
 
 _TABLE = "a CSV, TSV, Parquet or Excel file; BOOK.xlsx#NAME picks a sheet"
 
@@ -40,9 +40,14 @@ def parser() -> argparse.ArgumentParser:
     add("--order-by", metavar="COL", help="the time column, if later rows follow from earlier ones")
     methods = ["auto", *METHODS]
     add("--method", choices=methods, default="auto", metavar="NAME", help=", ".join(methods))
+    add("--family", choices=FAMILIES, default="auto", help="what kind of number the target is")
     add("--steps", type=_count, metavar="N", help="the most training steps")
-    add("--learning-rate", type=_positive, metavar="R", help="Adam's rate")
-    add("--plot", metavar="FILE", help="save a plot of the training history of a named --method")
+    add("--learning-rate", type=_positive, metavar="R", help="Adam's rate, for a named --method")
+    add(
+        "--plot",
+        metavar="FILE",
+        help="save a plot of the expected error, or a named --method's history",
+    )
     add("--out", required=True, metavar="MODEL")
 
     add = command("predict", "add a mean and interval, or a label and probabilities, to each row")

@@ -20,12 +20,14 @@ def fit(args: Namespace) -> None:
     require_output(args.out, file_of(args.table))
     if args.plot:
         require_plot(args.plot, args.out, file_of(args.table))
-        if args.method in ("auto", "plain-bnn") or args.steps == 0:
+        if args.method != "auto" and (args.method == "plain-bnn" or args.steps == 0):
             raise ValueError(
                 f"--plot draws the steps of one training run, and --method {args.method} has none "
                 "to show here. Leave it out, or name a method such as pacoh-gp."
             )
-    names = "task target features exclude categorical order_by kind method learning_rate seed"
+    names = (
+        "task target features exclude categorical order_by kind method family learning_rate seed"
+    )
     try:
         model = tables.fit(args.table, num_steps=args.steps, **_flags(args, names))
     except TableDivergenceError as error:
@@ -33,8 +35,14 @@ def fit(args: Namespace) -> None:
         error.model.save(kept)
         raise FloatingPointError(f"{error} The last finite model is in {kept}.") from None
     model.save(args.out)
-    _plot(args, plots.plot_history, model.history)
+    _plot(
+        args,
+        plots.plot_outlook if model.outlook else plots.plot_history,
+        model.outlook or model.history,
+    )
     print(f"Saved the model to {args.out}.")
+    if model.outlook:
+        print(model.outlook)
 
 
 def predict(args: Namespace) -> None:

@@ -33,6 +33,21 @@ class Shared(NamedTuple):
     seen: jax.Array | None = None
 
 
+class HostPath(NamedTuple):
+    """Adapting and predicting in NumPy, which spares `predict_tasks` a compilation.
+
+    Attributes:
+        adapt, predict: The functions that it stands in for. A learner with others ignores it.
+        run: `(shared, contexts, x) -> prediction`, for padded tasks along a leading axis.
+        most_rows: Of a context that it can take.
+    """
+
+    adapt: Callable[..., PyTree]
+    predict: Callable[..., Any]
+    run: Callable[[Shared, Data, AnyArray], Any]
+    most_rows: int
+
+
 class MetaLearner(NamedTuple):
     """A meta-learning algorithm, as pure functions. `pacjax.recipe` fills in the routine parts.
 
@@ -54,6 +69,7 @@ class MetaLearner(NamedTuple):
         sample_rows: Like `sample`, but each row gets an independent hypothesis of its own, if that
             is cheap. `certify_task` then counts every row as a draw, so whoever replaces `sample`
             must replace this too, or set it to None.
+        host_path: The default's shortcut for `predict_tasks`.
     """
 
     init: Callable[[jax.Array, Summary], tuple[Shared, PyTree]]
@@ -66,6 +82,7 @@ class MetaLearner(NamedTuple):
     sample: Callable[[jax.Array, PyTree, AnyArray], Any] | None = None
     kl: Callable[[PyTree], jax.Array] | None = None
     sample_rows: Callable[[jax.Array, PyTree, AnyArray], Any] | None = None
+    host_path: HostPath | None = None
 
     def __hash__(self) -> int:
         # Leaves out the config, a dict, so that a learner can be a static argument of jit.

@@ -4,15 +4,17 @@ Mixture components and classes lie on the last axis, so every method also works 
 of leading batch axes.
 """
 
+import math
 import warnings
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import logsumexp
-from jax.scipy.stats import norm
 
+from pacjax.core.arrays import namespace, repeat, special
 from pacjax.data import Scaling
 from pacjax.data.checks import require_probability
 from pacjax.data.task import AnyArray
@@ -20,6 +22,9 @@ from pacjax.data.task import AnyArray
 
 class Regression(NamedTuple):
     """An equal mixture of Gaussians for each target value, observation noise included.
+
+    For targets with a limited range, the default returns subclasses whose components have another
+    shape. They offer everything that this class does.
 
     Attributes:
         means, stds: The components, in the targets' shape plus a last axis.
@@ -43,16 +48,21 @@ class Regression(NamedTuple):
 
     def log_prob(self, y: AnyArray) -> jax.Array:
         """The log density of each target value."""
-        log_densities = norm.logpdf(self._standardize(y)) - jnp.log(self.stds)
-        return logsumexp(log_densities, axis=-1) - jnp.log(self.means.shape[-1])
+        xp = namespace(self, y)
+        log_densities = -(self._standardize(y) ** 2 + math.log(2 * math.pi)) / 2 - xp.log(self.stds)
+        return special(xp).logsumexp(log_densities, axis=-1) - math.log(self.means.shape[-1])
 
     def cdf(self, y: AnyArray) -> jax.Array:
         """The probability that each target is at most `y`."""
-        return norm.cdf(self._standardize(y)).mean(axis=-1)
+        return special(namespace(self, y)).ndtr(self._standardize(y)).mean(axis=-1)
+
+    def below(self, y: AnyArray) -> jax.Array:
+        """The probability that each target is under `y`: the `cdf`, less any mass at `y` itself."""
+        return self.cdf(y)
 
     def quantile(self, level: AnyArray) -> jax.Array:
         """The value that each target stays below with probability `level`."""
-        return _quantile(self, level)
+        return (_bisected if namespace(self, level) is np else _quantile)(self, level)
 
     def interval(self, level: float = 0.95) -> tuple[jax.Array, jax.Array]:
         """The ends of the central interval that holds each target with probability `level`."""
@@ -61,7 +71,7 @@ class Regression(NamedTuple):
 
     def to_distrax(self) -> Any:
         """A `distrax.Normal`, or a mixture of them. Build it outside jit and vmap."""
-        distrax = _import_distrax()
+        distrax = import_distrax()
         if self.means.shape[-1] == 1:
             return distrax.Normal(self.means[..., 0], self.stds[..., 0])
         choice = distrax.Categorical(logits=jnp.zeros_like(self.means))
@@ -78,7 +88,7 @@ class Regression(NamedTuple):
         return Regression(mean + std * self.means.reshape(shape), std * self.stds.reshape(shape))
 
     def _standardize(self, y: AnyArray) -> jax.Array:
-        return (jnp.asarray(y)[..., None] - self.means) / self.stds
+        return (namespace(self, y).asarray(y)[..., None] - self.means) / self.stds
 
 
 class Classification(NamedTuple):
@@ -102,12 +112,13 @@ class Classification(NamedTuple):
 
     def log_prob(self, y: AnyArray) -> jax.Array:
         """The log probability of each row's label; minus infinity for an unknown class."""
-        is_label = jnp.asarray(y)[..., None] == jnp.arange(self.log_probs.shape[-1])
-        return jnp.where(is_label, self.log_probs, -jnp.inf).max(axis=-1)
+        xp = namespace(self, y)
+        is_label = xp.asarray(y)[..., None] == xp.arange(self.log_probs.shape[-1])
+        return xp.where(is_label, self.log_probs, -xp.inf).max(axis=-1)
 
     def to_distrax(self) -> Any:
         """A `distrax.Categorical`."""
-        return _import_distrax().Categorical(logits=self.log_probs)
+        return import_distrax().Categorical(logits=self.log_probs)
 
     def pooled(self) -> "Classification":
         """The equal mixture of the predictions stacked on the first axis."""
@@ -121,30 +132,55 @@ class Classification(NamedTuple):
 Prediction: TypeAlias = Regression | Classification
 
 
-@jax.jit
-def _quantile(prediction: Regression, level: AnyArray) -> jax.Array:
+def ranks(prediction: Any, y: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The probabilities of a target under `y`, and of one at most `y`.
+
+    A prediction of the user's own needs only a `cdf`, and then counts as continuous.
+    """
+    at_most = prediction.cdf(y)
+    return prediction.below(y) if hasattr(prediction, "below") else at_most, at_most
+
+
+def outlyingness(under: AnyArray, at_most: AnyArray) -> AnyArray:
+    """From a target's `ranks`, half the level of the narrowest central interval that holds it."""
+    return namespace(under, at_most).maximum(under - 0.5, 0.5 - at_most)
+
+
+def share_below(under: AnyArray, at_most: AnyArray, level: AnyArray) -> AnyArray:
+    """Whether a target is below the quantile at `level`. One with a mass of its own is in part."""
+    return np.clip((level - under) / np.maximum(at_most - under, 1e-9), 0, 1)
+
+
+def _bisected(prediction: Regression, level: AnyArray) -> AnyArray:
+    xp = namespace(prediction, level)
     # A mixture's quantile lies between those of its components.
-    candidates = prediction.means + prediction.stds * norm.ppf(level)
+    candidates = prediction.means + prediction.stds * special(xp).ndtri(level)
     if candidates.shape[-1] == 1:
         return candidates[..., 0]
 
-    def halve(_: int, bracket: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def halve(bracket: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray]:
         low, high = bracket
         middle = (low + high) / 2
         below = prediction.cdf(middle) < level
-        return jnp.where(below, middle, low), jnp.where(below, high, middle)
+        return xp.where(below, middle, low), xp.where(below, high, middle)
 
-    num_steps = jnp.finfo(candidates.dtype).nmant + 4
     bracket = candidates.min(axis=-1), candidates.max(axis=-1)
-    root = jax.lax.stop_gradient(jax.lax.fori_loop(0, num_steps, halve, bracket)[1])
+    return repeat(xp.finfo(candidates.dtype).nmant + 4, halve, bracket)[1]
+
+
+@jax.jit
+def _quantile(prediction: Regression, level: AnyArray) -> jax.Array:
+    if prediction.means.shape[-1] == 1:
+        return _bisected(prediction, level)
+    root = jax.lax.stop_gradient(_bisected(prediction, level))
     # Adds zero, with the root's implicit gradient.
     excess = prediction.cdf(root) - level
     density = jax.lax.stop_gradient(jnp.exp(prediction.log_prob(root)))
     return root - (excess - jax.lax.stop_gradient(excess)) / jnp.where(density > 0, density, 1)
 
 
-def _import_distrax() -> ModuleType:
-    # It takes a second to import, and its dependency warns about JAX's deprecations.
+def import_distrax() -> ModuleType:
+    """It takes a second to import, and its dependency warns about JAX's deprecations."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         import distrax

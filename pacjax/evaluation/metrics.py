@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from pacjax.core.arrays import as_float64
 from pacjax.core.learner import MetaLearner, Shared
-from pacjax.core.predictions import Classification
+from pacjax.core.predictions import Classification, outlyingness, ranks, share_below
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.checks import require_probability
 from pacjax.data.task_set import Rows
@@ -143,26 +144,17 @@ def per_task(values: Any, query: Rows) -> np.ndarray:
 
 def log_likelihood(prediction: Any, query: Rows) -> Estimate:
     """The mean log density of each task's query targets."""
-    return Estimate(per_task(_log_prob(prediction, query.y), query))
-
-
-@jax.jit
-def _log_prob(prediction: Any, y: jax.Array) -> jax.Array:
-    return prediction.log_prob(y)
-
-
-@jax.jit
-def _cdf(prediction: Any, y: jax.Array) -> jax.Array:
-    return prediction.cdf(y)
+    return Estimate(per_task(prediction.log_prob(np.asarray(query.y)), query))
 
 
 def _number_scores(prediction: Any, query: Rows, level: float) -> dict[str, Any]:
     errors = np.asarray(prediction.mean, np.float64) - query.y
-    ranks = np.asarray(_cdf(prediction, query.y))
-    below = np.stack([per_task(ranks <= q, query) for q in CALIBRATION_LEVELS], axis=1)
+    under, at_most = as_float64(ranks(prediction, np.asarray(query.y)))
+    shares = (share_below(under, at_most, level) for level in CALIBRATION_LEVELS)
+    below = np.stack([per_task(share, query) for share in shares], axis=1)
     return {
         "rmse": Estimate(np.sqrt(per_task(errors**2, query))),
-        "coverage": Estimate(per_task(np.abs(ranks - 0.5) <= level / 2, query)),
+        "coverage": Estimate(per_task(outlyingness(under, at_most) <= level / 2, query)),
         "calibration_error": Estimate(np.sqrt(np.mean((below - CALIBRATION_LEVELS) ** 2, axis=1))),
         "calibration_curve": np.stack([CALIBRATION_LEVELS, below.mean(axis=0)], axis=1),
     }

@@ -81,9 +81,8 @@ def predict_tasks(
             data, _ = context.window(owners[chosen], width)
             new, index = query.window(owners[chosen], block, skips[chosen])
             blocks = owners[chosen], data, new.x
-            blocks = blocks if mesh is None else to_devices(blocks, mesh, AXES)
             with one_blas_thread():
-                prediction = to_host(_predict_blocks(learner, mesh, common, blocks))
+                prediction = _predict(learner, mesh, common, blocks)
             places.append(index[new.mask])
             pieces.append(jax.tree.map(lambda a, m=new.mask: a[m], prediction))
     # The last call of a group repeats a block to fill its shape.
@@ -99,6 +98,17 @@ def require_same_tasks(hosts: Hosts, tasks: TaskSet, what: str) -> None:
     if hosts.size > 1:
         cure = "Only training tasks are divided: pass all of these on every process."
         hosts.require_same(digest(tasks), what, cure)
+
+
+def _predict(learner: MetaLearner, mesh: Mesh | None, common: Any, blocks: Any) -> Any:
+    if mesh is not None:
+        return to_host(_predict_blocks(learner, mesh, common, to_devices(blocks, mesh, AXES)))
+    (_, shared), (_, data, x), path = common, blocks, learner.host_path
+    applies = path and (path.adapt, path.predict) == (learner.adapt, learner.predict)
+    if path and applies and data.mask.shape[1] <= path.most_rows:
+        with np.errstate(all="ignore"):
+            return path.run(jax.device_get(shared), data, x)
+    return to_host(_predict_blocks(learner, None, common, blocks))
 
 
 @jax.jit(static_argnums=(0, 1))

@@ -8,6 +8,8 @@ but matrix products.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
 
 # Up to this size, a fused loop costs less than a call of a linear-algebra library.
 TINY = 8
@@ -19,6 +21,17 @@ def whitener(matrix: jax.Array) -> jax.Array:
     if len(matrix) <= TINY:
         return _by_elimination(matrix)
     return jax.lax.platform_dependent(matrix, cpu=_one_at_a_time, default=_by_library)
+
+
+def host_whitener(matrices: np.ndarray) -> np.ndarray:
+    """`whitener` in NumPy and float64, over any leading axes."""
+    factors = np.linalg.cholesky(matrices)
+    if factors.shape[-1] <= TINY:
+        return np.linalg.inv(factors)
+    # NumPy has no triangular inverse, and its general one takes several times as long.
+    for factor in factors.reshape(-1, *factors.shape[-2:]):
+        factor[:] = scipy.linalg.lapack.dtrtri(factor.T)[0].T
+    return factors
 
 
 def product(a: jax.Array, b: jax.Array) -> jax.Array:

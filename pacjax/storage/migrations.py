@@ -9,9 +9,14 @@ from pacjax.storage.contents import Contents
 def _from_version_1(contents: Contents) -> Contents:
     """Version 2 states the names that version 1 took from Python, and changes none of them.
 
-    Those of version 1's default, "mixed_model" and its two kin, belong to `pacjax.legacy`.
+    Those of version 1's default, "mixed_model" and its two kin, belong to `pacjax.legacy`. A
+    model of a table gains the target's range and the outlook, which version 1 did not know.
     """
-    return contents
+    if "table" not in (header := contents.header):
+        return contents
+    return contents._replace(
+        header=header | {"table": header["table"] | {"range": None}, "outlook": None}
+    )
 
 
 # The first step reads version 1, the second version 2, and so on.

@@ -112,15 +112,16 @@ class Column:
         """Which cells are missing."""
         return self.codes(table) == MISSING if self.kind == "text" else np.isnan(self.values(table))
 
-    def centred(self, table: Table) -> np.ndarray:
-        """The values less the centre. Those far from any in training are counted in a warning."""
-        values = self.values(table) - self.centre
-        if self.spread and (far := np.abs(values) > 10 * self.spread).any():
+    def note_far(self, table: Table) -> None:
+        """Warn of values far from any in training."""
+        if (
+            self.spread
+            and (far := np.abs(self.values(table) - self.centre) > 10 * self.spread).any()
+        ):
             log.warning(
                 f"{table.source}: {counted(far.sum(), 'row')} with a {self.name!r} far outside its "
                 f"range in training, first at {table.first(far)}. Check the units."
             )
-        return values
 
     def encode(self, table: Table) -> np.ndarray:
         """`[rows, width]`. Text is one-hot. What is missing or unseen gets the typical value."""
@@ -131,7 +132,8 @@ class Column:
             vectors = np.vstack([np.eye(len(average)), average]).astype(np.float32)
             x, missing = vectors[np.maximum(codes, -1)], codes == MISSING
         else:
-            values = self.centred(table)
+            self.note_far(table)
+            values = self.values(table) - self.centre
             missing = np.isnan(values)
             x = np.where(missing | (not self.spread), 0, values)[:, None]
         self._count_missing(table, missing)

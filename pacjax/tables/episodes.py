@@ -5,10 +5,10 @@ import logging
 import jax
 import numpy as np
 
-from pacjax.auto.parts import MAX_CONTEXT_ROWS
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.sampling import host_generator
 from pacjax.data.task_set import Rows
+from pacjax.data.thinning import MAX_CONTEXT_ROWS
 from pacjax.data.wording import counted, listed
 from pacjax.tables.columns import UNSEEN, loosely
 from pacjax.tables.schema import Grouped, Schema

@@ -1,5 +1,6 @@
 """Meta-training on a table."""
 
+import dataclasses
 import logging
 import math
 import os
@@ -12,7 +13,7 @@ import optax
 from pandas.api.types import is_list_like
 
 import pacjax.training
-from pacjax.auto import fit_auto
+from pacjax.auto.fitting import Fitted, fit_default, require_family
 from pacjax.core.learner import MetaLearner
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.checks import require_count, require_positive
@@ -24,10 +25,11 @@ from pacjax.tables.inferring import infer_schema
 from pacjax.tables.methods import METHODS, Method
 from pacjax.tables.model import TableModel
 from pacjax.tables.reading import Source, file_of, read_table
-from pacjax.tables.schema import Schema
+from pacjax.tables.schema import Schema, locating
 from pacjax.tables.seen import Seen
 from pacjax.tables.suspects import without_totals
 from pacjax.tables.table import suggestion
+from pacjax.tables.target_range import TargetRange
 from pacjax.training import DivergenceError, History, State
 
 MIN_TASKS_TO_VALIDATE = 8
@@ -58,6 +60,7 @@ def fit(
     order_by: str | None = None,
     kind: str | None = None,
     method: str = "auto",
+    family: str = "auto",
     num_steps: int | None = None,
     learning_rate: float | None = None,
     seed: int = 0,
@@ -77,12 +80,15 @@ def fit(
         kind: "regression" or "classification". By default, a target of text, booleans or
             categorical type makes a classifier.
         method: "auto", or a name that `pacjax fit --help` lists.
-        num_steps, learning_rate: Adam's, in place of the method's own.
+        family: For the method "auto", what kind of number the target is: "normal", "student",
+            "positive", "count" or "share". By default the data decide.
+        num_steps, learning_rate: Adam's, in place of the method's own. The method "auto" takes at
+            most 40 steps, and has no learning rate.
         seed: Decides every random draw.
 
     Raises:
         ValueError: Naming the place in the table that is wrong or ambiguous.
-        FloatingPointError: If training diverges. Its `model` is the last finite one.
+        FloatingPointError: If a named method diverges. Its `model` is the last finite one.
     """
     if method != "auto" and method not in METHODS:
         raise ValueError(f"There is no method {method!r}. {suggestion(method, ['auto', *METHODS])}")
@@ -102,7 +108,11 @@ def fit(
         order_by=order_by,
         kind=kind,
     )
-    _require_suited(method, schema)
+    _require_suited(method, family, schema)
+    if method == "auto" and not schema.num_classes:
+        with locating(cells, schema.task):
+            known = TargetRange.learn(cells, schema.target, family)
+        schema = dataclasses.replace(schema, range=known)
     grouped = schema.group(cells)
     if len(grouped.names) < 2:
         raise ValueError(
@@ -120,9 +130,16 @@ def fit(
         return TableModel(learner, state.shared, rows, schema, seen, history, file)
 
     key, ordered = jax.random.key(seed), schema.order_by is not None
+    if method == "auto":
+        if settings.pop("learning_rate", None):
+            log.warning(
+                "The default's steps find their own length, so --learning-rate is not used."
+            )
+        learner, state, outlook = _fit_default(key, tasks, schema, family, **settings)
+        chosen_range = schema.range and dataclasses.replace(schema.range, family=outlook.family)
+        schema = dataclasses.replace(schema, range=chosen_range)
+        return dataclasses.replace(model(learner, state), outlook=outlook)
     try:
-        if method == "auto":
-            return model(*fit_auto(key, tasks, kind=schema.kind, ordered=ordered, **settings))
         chosen = METHODS[method]._replace(**settings)
         return model(*_fit_method(key, tasks, schema.kind, ordered, chosen))
     except DivergenceError as error:
@@ -135,13 +152,28 @@ def _names(names: Sequence[str] | None) -> list[str]:
     return [] if names is None else [*names] if is_list_like(names) else [str(names)]
 
 
-def _require_suited(method: str, schema: Schema) -> None:
+def _require_suited(method: str, family: str, schema: Schema) -> None:
+    require_family(family, schema.kind)
+    if family != "auto" and method != "auto":
+        raise ValueError(
+            f"--family is for the default, and not for --method {method}. Leave one out."
+        )
     if schema.num_classes and method != "auto" and not METHODS[method].classifies:
         able = ", ".join(name for name, other in METHODS.items() if other.classifies)
         raise ValueError(
             f"--method {method} predicts numbers only, and the target {schema.target.name!r} has "
             f"{schema.num_classes} classes. Choose one that classifies: auto, {able}."
         )
+
+
+def _fit_default(
+    key: jax.Array, tasks: TaskSet, schema: Schema, family: str, **settings: Any
+) -> Fitted:
+    offset = np.zeros(tasks.data.x.shape[1])
+    offset[schema.starts] = [column.centre for column in schema.features]
+    times = (i for i, c in zip(schema.starts, schema.features, strict=True) if schema.is_time(c))
+    settings |= {"kind": schema.kind, "ordered": schema.order_by is not None, "family": family}
+    return fit_default(key, tasks, time=next(times, None), offset=offset, **settings)
 
 
 def _fit_method(

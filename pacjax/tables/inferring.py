@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pacjax.auto.classifier import MAX_CLASSES
+from pacjax.auto.settings import MAX_CLASSES
 from pacjax.data.wording import listed
 from pacjax.tables import suspects
 from pacjax.tables.columns import Column

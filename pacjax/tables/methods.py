@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pacjax
 
 KINDS = "regression", "classification"
+FAMILIES = "auto", "normal", "student", "positive", "count", "share"
 
 
 class Method(NamedTuple):

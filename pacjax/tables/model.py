@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from pacjax import losses
+from pacjax.auto.outlook import Outlook
 from pacjax.certificates import Certificate, certify, wording
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_count, require_probability
+from pacjax.data.naming import map_named, named_leaves
 from pacjax.data.wording import counted, listed
 from pacjax.evaluation import Metrics, evaluate, predict_tasks
 from pacjax.storage import model_file
@@ -33,11 +35,13 @@ class TableModel:
     """A model of a table, from `pacjax.tables.fit` or `pacjax.tables.load`.
 
     Wherever a method takes a table, it takes a DataFrame or a file's path. `print(model)` shows how
-    the model reads each column.
+    the model reads each column, and what the default chose.
 
     Attributes:
         history: Of the training run, for `pacjax.plots.plot_history`. It is None for the method
-            "auto", which trains in several rounds, and for a loaded model.
+            "auto", which fits several members, and for a loaded model.
+        outlook: What to expect on new tasks, for `print` and `pacjax.plots.plot_outlook`. Only the
+            method "auto" has one.
     """
 
     _learner: MetaLearner
@@ -48,6 +52,7 @@ class TableModel:
     history: History | None = None
     _training_file: str | None = None
     _model_file: str | None = None
+    outlook: Outlook | None = None
 
     def predict(
         self,
@@ -171,11 +176,13 @@ class TableModel:
         require_output(path, self._training_file)
         contents = model_file.pack(self._learner, self._shared, self._row_layout)
         contents.header["table"] = dataclasses.asdict(self._schema)
-        contents.arrays.update({f"table/{name}": a for name, a in self._seen._asdict().items()})
+        contents.header["outlook"] = self.outlook and dataclasses.asdict(self.outlook)
+        contents.arrays.update(named_leaves({"table": self._seen}))
         model_file.write(path, contents)
 
     def __repr__(self) -> str:
-        return f"A model of {counted(len(self._seen.names), 'task')}:\n{self._schema}"
+        outlook = f"\n{self.outlook}" if self.outlook else ""
+        return f"A model of {counted(len(self._seen.names), 'task')}:\n{self._schema}{outlook}"
 
     def _split(
         self, key: jax.Array, source: Source, shots: int, order_by: str | None
@@ -240,10 +247,13 @@ def load(path: Path) -> TableModel:
             f"{path} was saved from arrays and knows no column names. Open it with pacjax.load, or "
             "make a model with `pacjax fit`."
         )
-    seen = Seen(*(contents.arrays[f"table/{name}"] for name in Seen._fields))
+    seen = map_named(lambda name, _: contents.arrays[name], {"table": Seen(*np.zeros((3, 0)))})[
+        "table"
+    ]
+    outlook = contents.header["outlook"] and Outlook(**contents.header["outlook"])
     schema = Schema.from_dict(contents.header["table"])
     parts = *model_file.unpack(contents), contents.header["rows"], schema, seen
-    return TableModel(*parts, _model_file=os.path.abspath(path))
+    return TableModel(*parts, _model_file=os.path.abspath(path), outlook=outlook)
 
 
 def _key(seed: int) -> jax.Array:

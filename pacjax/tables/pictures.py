@@ -62,12 +62,17 @@ def plot_tasks(
                     # A legend skips a label that starts with an underscore.
                     line.set(label=f" {name}", marker=".", linestyle=style)
             else:
-                own = own._replace(means=own.means.astype(float) + schema.target.centre)
-                plots.plot_prediction(axes, x, own, seen)
+                plots.plot_prediction(axes, x, _moved(own, schema.origin), seen)
             axes.set(title=f"{schema.task} {names[i]}", xlabel=label)
             axes.tick_params("x", labelrotation=30 * (x.dtype.kind == "M"))
         panels[0].set_ylabel(f"{'probability of ' * bool(schema.num_classes)}{schema.target.name}")
         panels[0].legend()
+
+
+def _moved(prediction: Any, origin: float) -> Any:
+    """Only normal predictions, clipped or not, have an origin other than zero."""
+    places = {"means", "locations", "lows", "highs"}.intersection(prediction._fields)
+    return prediction._replace(**{n: getattr(prediction, n).astype(float) + origin for n in places})
 
 
 def _main_feature(schema: Schema, x: np.ndarray, prediction: Any) -> tuple[Column, int] | None:
@@ -80,8 +85,7 @@ def _main_feature(schema: Schema, x: np.ndarray, prediction: Any) -> tuple[Colum
         strength = np.abs(along @ values).max() / along.std() if along.std() else 0.0
         return schema.is_time(choice[0]), strength
 
-    starts = np.cumsum([0, *(column.width for column in schema.features)])[:-1]
-    choices = [(c, int(i)) for c, i in zip(schema.features, starts, strict=True) if c.spread]
+    choices = [(c, i) for c, i in zip(schema.features, schema.starts, strict=True) if c.spread]
     return max(choices, key=rank, default=None)
 
 
@@ -94,4 +98,4 @@ def _along(
     column, i = feature
     x, seen = (rows.x[:, i].astype(float) + column.centre for rows in (query, context))
     x, seen = (from_days(x), from_days(seen)) if column.kind == "date" else (x, seen)
-    return column.name, x, Data(seen, context.y + schema.target.centre)
+    return column.name, x, Data(seen, context.y + schema.origin)

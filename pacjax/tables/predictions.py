@@ -24,8 +24,10 @@ def as_columns(schema: Schema, prediction: Any, order: np.ndarray) -> dict[str, 
         np.asarray(values, np.float64)[order]
         for values in (prediction.mean, prediction.std, *prediction.interval(0.95))
     )
-    centre = schema.target.centre
-    return {"mean": mean + centre, "std": std, "lower": lower + centre, "upper": upper + centre}
+    lower, upper = (
+        schema.range.exact(end) if schema.range else end + schema.origin for end in (lower, upper)
+    )
+    return {"mean": mean + schema.origin, "std": std, "lower": lower, "upper": upper}
 
 
 def typed_cells(schema: Schema, table: Table) -> pd.DataFrame:

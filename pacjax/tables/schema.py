@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pacjax.auto.fitting import MAX_INPUTS
+from pacjax.auto.settings import MAX_INPUTS
 from pacjax.tables.columns import Column, missing_cells
 from pacjax.tables.table import CellError, Table, fold
+from pacjax.tables.target_range import TargetRange
 from pacjax.tables.values import guess_kind
 
 MAX_VALUES = 250_000_000
@@ -23,7 +24,7 @@ class Grouped(NamedTuple):
     """A table's encoded rows, task after task, with tasks sorted by name.
 
     Attributes:
-        y: The centred numbers, or the classes' places, with -1 for one unseen in training.
+        y: The numbers less `Schema.origin`, or the classes' places, with -1 for an unseen one.
         sizes: The number of rows of each task.
         places: Where among the table's rows each of these stands, if none was left out.
         rows_left_out, tasks_left_out: Those without a target or a time.
@@ -40,19 +41,26 @@ class Grouped(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """The roles of a table's columns. `order_by` is the time column, if there is one."""
+    """The roles of a table's columns.
+
+    Attributes:
+        order_by: The time column, if there is one.
+        range: Of a numeric target, for the default alone.
+    """
 
     task: str
     target: Column
     features: tuple[Column, ...]
     order_by: Column | None = None
+    range: TargetRange | None = None
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Schema":
         """Undo `dataclasses.asdict`."""
         features = tuple(Column(**column) for column in values["features"])
         order_by = values["order_by"] and Column(**values["order_by"])
-        return cls(values["task"], Column(**values["target"]), features, order_by)
+        known = TargetRange(**values["range"]) if values["range"] else None
+        return cls(values["task"], Column(**values["target"]), features, order_by, known)
 
     def ordered_by(self, table: Table, name: str) -> "Schema":
         """With this time column, read as in training if it was there, and else as in the table."""
@@ -86,9 +94,19 @@ class Schema:
         return len(self.target.categories) or None
 
     @property
+    def origin(self) -> float:
+        """What is subtracted from a numeric target."""
+        return self.range.origin if self.range else self.target.centre
+
+    @property
     def kind(self) -> Literal["regression", "classification"]:
         """What the target makes of the model."""
         return "classification" if self.num_classes else "regression"
+
+    @property
+    def starts(self) -> list[int]:
+        """Where among the inputs each feature begins."""
+        return np.cumsum([0, *(column.width for column in self.features)])[:-1].tolist()
 
     def gaps(self, table: Table) -> dict[str, np.ndarray]:
         """The rows without a target, and of the others those without a time, by column name."""
@@ -107,7 +125,7 @@ class Schema:
                 if missing.any():
                     log.warning(f"{table.source}: {missing_cells(table, name, missing)}, left out.")
             kept = table.keep(~np.any(list(gaps.values()), axis=0))
-            y = self.target.codes(kept) if self.num_classes else self.target.centred(kept)
+            y = self.target.codes(kept) if self.num_classes else self._numbers(kept)
             times = self.order_by.values(kept) if self.order_by else np.zeros(len(kept))
             grouped = self._group(kept, y, times)
         num_tasks = len(set(table.text(self.task).unique()) - {""})
@@ -120,6 +138,12 @@ class Schema:
         zeros = np.zeros(len(table), np.int32 if self.num_classes else float)
         with locating(table, self.task):
             return self._group(table, zeros, zeros)
+
+    def _numbers(self, table: Table) -> np.ndarray:
+        self.target.note_far(table)
+        if self.range:
+            self.range.note_strays(table, self.target)
+        return self.target.values(table) - self.origin
 
     def _group(self, table: Table, y: np.ndarray, times: np.ndarray) -> Grouped:
         ends = np.cumsum([column.width for column in self.features])

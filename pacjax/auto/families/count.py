@@ -1,0 +1,94 @@
+"""Counts: negative binomial, which is Poisson's distribution with room for more variance."""
+
+import math
+
+import jax
+import numpy as np
+
+from pacjax.auto import settings
+from pacjax.auto.families import student
+from pacjax.auto.families.interface import Family, Form, Shaped
+from pacjax.auto.member.frame import Arrays
+from pacjax.core.arrays import namespace, repeat, special
+from pacjax.core.predictions import Regression
+from pacjax.data.task import AnyArray
+
+# The most successes, at which it is all but Poisson's. More would be lost in float32's rounding.
+_MOST_SUCCESSES = 1e4
+
+
+class Count(Shaped):
+    """A mixture of negative binomials. On NumPy arrays it computes in float64."""
+
+    __slots__ = ()
+
+    def log_prob(self, y: AnyArray) -> AnyArray:
+        """The log probability of each count."""
+        xp, successes, odds = self._parameters(y)
+        y = xp.asarray(y, odds.dtype)
+        count = xp.maximum(y, 0)[..., None]
+        ways = -special(xp).betaln(successes, count + 1) - xp.log(successes + count)
+        found = ways - successes * xp.log1p(odds) - count * xp.log1p(1 / odds)
+        found = special(xp).logsumexp(found, axis=-1) - math.log(odds.shape[-1])
+        return xp.where(y == xp.round(xp.abs(y)), found, self._stray(y))
+
+    def cdf(self, y: AnyArray) -> AnyArray:
+        """The probability that each count is at most `y`."""
+        xp, successes, odds = self._parameters(y)
+        y = xp.floor(xp.asarray(y, odds.dtype))
+        found = special(xp).betainc(successes, xp.maximum(y, 0)[..., None] + 1, 1 / (1 + odds))
+        return xp.where(y < 0, 0, found.mean(axis=-1))
+
+    def below(self, y: AnyArray) -> AnyArray:
+        """The probability that each count is under `y`."""
+        return self.cdf(namespace(self, y).ceil(y) - 1)
+
+    def quantile(self, level: AnyArray) -> AnyArray:
+        """The least count that each target stays at or below with probability `level`."""
+        xp, _, odds = self._parameters(level)
+        fixed = self if xp is np else jax.lax.stop_gradient(self)
+
+        def halve(bracket: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray]:
+            middle = xp.ceil((bracket[0] + bracket[1]) / 2)
+            short = fixed.cdf(middle) < level
+            return xp.where(short, middle, bracket[0]), xp.where(short, bracket[1], middle)
+
+        # By Cantelli's inequality.
+        high = xp.ceil(fixed.mean + fixed.std / xp.sqrt(1 - level + 1e-12)).astype(odds.dtype)
+        num_steps = int(np.log2(high.max(initial=0) + 1)) + 2 if xp is np else 32
+        return xp.abs(repeat(num_steps, halve, (0 * high - 1, high))[1])
+
+    def _parameters(self, other: AnyArray) -> tuple:
+        xp = namespace(self, other)
+        mean, std = (xp.asarray(leaf, float) for leaf in self)
+        odds = xp.maximum(std * (std / mean) - 1, mean / _MOST_SUCCESSES)
+        return xp, mean / odds, odds
+
+    def _sample(self, key: jax.Array, count: int) -> jax.Array:
+        (_, successes, odds), keys = self._parameters(key), jax.random.split(key, 3)
+        rates = odds * jax.random.gamma(keys[0], successes, (count, *odds.shape))
+        chosen = jax.random.randint(keys[1], (*rates.shape[:-1], 1), 0, rates.shape[-1])
+        rates = jax.numpy.take_along_axis(rates, chosen, axis=-1)[..., 0]
+        return jax.random.poisson(keys[2], rates).astype(odds.dtype)
+
+
+def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
+    """No narrower than Poisson's distribution."""
+    xp = namespace(form, mean)
+    mean = xp.maximum(mean, xp.maximum(stds.mean(axis=-1, keepdims=True) / 100, 1e-4))
+    return Count(mean + 0 * stds, xp.maximum(stds, mean * xp.sqrt(1 / mean + 1 / _MOST_SUCCESSES)))
+
+
+def looks_like(y: np.ndarray) -> bool:
+    """Whether these training targets may well be counts."""
+    return (
+        bool(FAMILY.admits(y).all()) and y.min() <= settings.LARGEST_LEAST_COUNT and np.ptp(y) > 0
+    )
+
+
+_LIGHT = Form("count", 0.0)
+FAMILY = Family(
+    "whole numbers from 0 up",
+    lambda y: (y >= 0) & (y == np.round(y)),
+    lambda y: [_LIGHT, *student.with_tails(_LIGHT, settings.NUM_COUNT_COMPONENTS)],
+)

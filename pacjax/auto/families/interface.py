@@ -1,0 +1,84 @@
+"""What a family of predictive distributions provides, and what their predictions share."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from pacjax.auto import settings
+from pacjax.auto.member.frame import Arrays
+from pacjax.core.arrays import namespace
+from pacjax.core.predictions import Regression, import_distrax
+from pacjax.data import Scaling
+from pacjax.data.task import AnyArray
+
+# Stands for no limit. It is finite, as every part of a prediction must be.
+UNLIMITED = 1e30
+
+
+class Family(NamedTuple):
+    """A kind of numeric target.
+
+    Attributes:
+        values: In words, those that the target can take.
+        admits: `(y) ->` which are such values.
+        forms: `(y) ->` the forms of distribution to choose from, given the training targets.
+    """
+
+    values: str
+    admits: Callable[[np.ndarray], np.ndarray]
+    forms: Callable[[np.ndarray], list["Form"]]
+
+
+class Form(NamedTuple):
+    """One form of distribution.
+
+    Attributes:
+        shape: A key of `SHAPES`, which names the function that builds predictions.
+        low, high: Limits, at which the mass beyond them piles up.
+        shift: What a logarithm adds to its argument.
+        degrees, num_components: Of the tails; see `student`.
+    """
+
+    shape: str
+    low: float = -UNLIMITED
+    high: float = UNLIMITED
+    shift: float = 0.0
+    degrees: float = np.inf
+    num_components: int = 1
+
+
+# `(form, mean, stds) ->` a prediction with that `[rows, 1]` mean, from `[rows, components]` widths.
+Build = Callable[[Arrays, AnyArray, AnyArray], Regression]
+
+
+class Shaped(Regression):
+    """A `Regression` whose components are not normal. `means` and `stds` are their moments."""
+
+    __slots__ = ()
+
+    def to_distrax(self) -> Any:
+        """A `distrax.Distribution` with `sample`, `log_prob`, `cdf`, `mean` and `stddev`."""
+        prediction: Any = jax.tree.map(jax.numpy.asarray, self)
+
+        class Predictive(import_distrax().Distribution):  # type: ignore[misc]
+            event_shape, batch_shape = (), prediction.mean.shape
+            log_prob, cdf = staticmethod(prediction.log_prob), staticmethod(prediction.cdf)
+            _sample_n = staticmethod(prediction._sample)
+            mean = staticmethod(lambda: prediction.mean)
+            variance = staticmethod(lambda: prediction.std**2)
+
+        return Predictive()
+
+    def _stray(self, y: AnyArray) -> AnyArray:
+        """The log density of an impossible value, which should not make a score infinite."""
+        xp = namespace(self, y)
+        return xp.log(settings.STRAY_MASS / self.std) - 2 * xp.log1p(
+            xp.abs(y - self.mean) / self.std
+        )
+
+    def unscaled(self, scaling: Scaling) -> "Shaped":
+        """In the targets' shape. These are built in the user's units, where their limits lie."""
+        shape = (len(self.means), *scaling.y_mean.shape, self.means.shape[-1])
+        return jax.tree.map(lambda leaf: leaf.reshape(shape), self)

@@ -1,0 +1,36 @@
+"""Normal targets. Where they have limits, as ratings do, the tails pile up there."""
+
+import numpy as np
+
+from pacjax.auto.families.interface import Family, Form
+from pacjax.auto.families.transformed import Transformed, locate, standard, within
+from pacjax.auto.member.frame import Arrays
+from pacjax.core.arrays import namespace, normal_density, special
+from pacjax.core.predictions import Regression
+from pacjax.data.task import AnyArray
+
+
+def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
+    """Without limits."""
+    return Regression(mean + 0 * stds, stds)
+
+
+def build_clipped(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
+    """`stds` are the widths before clipping."""
+    xp = namespace(form, mean)
+
+    def moments(location: AnyArray) -> tuple[AnyArray, ...]:
+        low, high = (standard(form[end], location, stds) for end in ("low", "high"))
+        under, over = special(xp).ndtr(low), special(xp).ndtr(-high)
+        left, right, inside = normal_density(low), normal_density(high), 1 - under - over
+        first = low * under + high * over + left - right
+        second = low**2 * under + high**2 * over + low * left - high * right + inside
+        return location + stds * first, inside, xp.maximum(second - first**2, 1e-6)
+
+    mean = within(form, mean, stds)
+    locations = locate(lambda location: moments(location)[:2], mean, mean, stds)
+    means, _, shares = moments(locations)
+    return Transformed.of(form, means, stds * xp.sqrt(shares), locations, stds)
+
+
+FAMILY = Family("any number", np.isfinite, lambda y: [Form("normal")])

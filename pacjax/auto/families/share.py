@@ -1,0 +1,75 @@
+"""Shares between 0 and 1: the normal distribution function of a normal value.
+
+That never gives exactly 0 or 1. Where those occur, clipped forms of other families serve.
+"""
+
+import numpy as np
+
+from pacjax.auto import settings
+from pacjax.auto.families import positive, student
+from pacjax.auto.families.interface import Family, Form
+from pacjax.auto.families.transformed import Transformed, within
+from pacjax.auto.member.frame import Arrays
+from pacjax.core.arrays import namespace, repeat, special
+from pacjax.core.predictions import Regression
+from pacjax.data.task import AnyArray
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
+_LARGEST_ANGLE = 1.35
+
+
+class Share(Transformed):
+    """A mixture of probit-normals."""
+
+    __slots__ = ()
+
+    def _forward(self, latent: AnyArray) -> AnyArray:
+        return special(namespace(latent)).ndtr(latent)
+
+    def _inverse(self, y: AnyArray) -> tuple[AnyArray, AnyArray]:
+        xp = namespace(self, y)
+        latent = xp.clip(special(xp).ndtri(xp.clip(y, 1e-35, 1)), -13, 13)
+        return latent, (latent**2 + np.log(2 * np.pi)) / 2
+
+
+def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
+    """As wide as `stds`, unless no share with that mean can be."""
+    xp, mean = namespace(form, mean), within(form, mean, stds)
+    mean = xp.clip(mean, 1e-12, 1 - 1e-6)
+    probit = special(xp).ndtri(mean)
+
+    # The variance is a bivariate normal probability less the squared mean. With the correlation as
+    # sin(angle), that is the integral of a smooth function up to the angle (Sheppard, 1900).
+    def slope(angle: AnyArray) -> AnyArray:
+        return xp.exp(-(probit**2) / (1 + xp.sin(angle))) / (2 * np.pi)
+
+    def variance(angle: AnyArray) -> AnyArray:
+        return angle * sum(
+            w / 2 * slope(angle * (1 + t) / 2)
+            for t, w in zip(_NODES.tolist(), _WEIGHTS.tolist(), strict=True)
+        )
+
+    def newton(angle: AnyArray) -> AnyArray:
+        found = variance(angle)
+        change = xp.log(stds**2 / found) * found / (angle * slope(angle))
+        return xp.clip(angle * xp.exp(change), 1e-10, _LARGEST_ANGLE)
+
+    angle = repeat(5, newton, 0.1 + 0 * stds)
+    scales = xp.sqrt(xp.sin(angle) / (1 - xp.sin(angle)))
+    return Share.of(form, mean, xp.sqrt(variance(angle)), probit * xp.sqrt(1 + scales**2), scales)
+
+
+def looks_like(y: np.ndarray) -> bool:
+    """Whether these training targets are best taken for shares."""
+    return 0 <= y.min() < y.max() <= 1 and y.max() > settings.LEAST_LARGEST_SHARE
+
+
+def forms(y: np.ndarray) -> list[Form]:
+    """Those that can give every training value."""
+    has_ends = y.min() == 0 or y.max() == 1
+    light = Form("clipped" if has_ends else "share", 0.0, 1.0)
+    skewed = [form._replace(high=1.0) for form in positive.forms(y)]
+    return [light, *student.with_tails(light), *skewed]
+
+
+FAMILY = Family("numbers from 0 to 1", lambda y: (y >= 0) & (y <= 1), forms)

@@ -1,0 +1,118 @@
+"""The default as a `MetaLearner`."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pacjax.auto import packing, predicting
+from pacjax.auto.predicting import Posterior
+from pacjax.core.arrays import as_float64
+from pacjax.core.config import recorded
+from pacjax.core.learner import HostPath, MetaLearner, PyTree, Shared, Terms
+from pacjax.core.predictions import Prediction
+from pacjax.data import Data, Scaling, Summary, Task
+from pacjax.data.naming import stored_as
+from pacjax.data.thinning import MAX_CONTEXT_ROWS, thinned
+from pacjax.meta.recipes import mean_of, recipe
+
+# Matrix products on accelerators round too coarsely, by default, for the factorisations here.
+_precise = jax.default_matmul_precision("highest")
+
+
+class Base(NamedTuple):
+    """See `BaseLearner` and `GibbsLearner`."""
+
+    init: Callable[[jax.Array, Summary], PyTree]
+    scaling: Callable[[Summary], Scaling]
+    predict: Callable[[PyTree, Posterior, jax.Array], Prediction]
+    sample: Callable[[jax.Array, PyTree, Posterior, jax.Array], Prediction] | None = None
+    kl: Callable[[PyTree, Posterior], jax.Array] | None = None
+
+
+@stored_as("stacked_model")
+@recorded
+def stacked_model(
+    *,
+    shape: str = "normal",
+    num_components: int = 1,
+    members: tuple[tuple[str, int], ...] = (("warped", 2),),
+    has_time: bool = False,
+    num_curved: int = 1,
+    num_near: int = 1,
+    ordered: bool = False,
+) -> MetaLearner:
+    """The learner that `fit_auto` returns. The arguments describe its arrays.
+
+    `pacjax.fit` can train it too, or go on from `fit_auto`'s state. It then moves the members'
+    parameters and shared weights, to predict half of each task from the other half.
+
+    Args:
+        shape, num_components: Of the predictive distribution: "labels", or a key of `SHAPES`.
+        members: How many there are with each kind of view.
+        has_time, num_curved, num_near: The sizes of a `Layout`.
+        ordered: Whether it forecasts.
+    """
+    sizes = packing.Sizes(shape, num_components, members, has_time, num_curved, num_near, ordered)
+    return _build(sizes)
+
+
+@functools.lru_cache(maxsize=32)
+def _build(sizes: packing.Sizes) -> MetaLearner:
+    """Cached, so that models of the same sizes share their compiled programs."""
+
+    @_precise
+    def adapt(key: jax.Array, particle: Shared, data: Data) -> Posterior:
+        x, y, mask = thinned(key, data, latest=sizes.ordered)
+        return predicting.adapt(*packing.unpack(particle), Data(x, y.ravel().astype(float), mask))
+
+    @_precise
+    def predict(params: PyTree, posterior: Posterior, x: jax.Array) -> Prediction:
+        found = predicting.predict(sizes.shape, posterior, x)
+        return found if sizes.shape == "labels" else jax.tree.map(lambda a: a[:, None], found)
+
+    @_precise
+    def sample(key: jax.Array, params: PyTree, posterior: Posterior, x: jax.Array) -> Prediction:
+        return predicting.predict(sizes.shape, posterior, x, key)
+
+    def on_host(shared: Shared, contexts: Data, x: np.ndarray) -> Prediction:
+        params, frozen = as_float64((jax.tree.map(lambda a: a[0], shared.params), shared.frozen))
+        # This refuses rows of another shape, as `adapt` does.
+        jax.eval_shape(
+            Scaling.rows, shared.frozen["scaling"], jax.tree.map(lambda a: a[0], contexts)
+        )
+        known, y = as_float64((contexts.x, contexts.y.reshape(contexts.mask.shape)))
+        posterior = predicting.adapt(
+            *packing.unpack(Shared(params, frozen)), Data(known, y, contexts.mask)
+        )
+        found = predicting.predict(sizes.shape, posterior, as_float64(x))
+        shape = *x.shape[:2], *contexts.y.shape[2:], -1
+        dtype = jax.dtypes.canonicalize_dtype(float)
+        return jax.tree.map(lambda leaf: leaf.reshape(shape).astype(dtype), found)
+
+    def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
+        rows = task.rows
+        is_context = jnp.cumsum(rows.mask) <= rows.size // 2
+        posterior = adapt(key, particle, rows._replace(mask=rows.mask & is_context))
+        log_probs = predict(particle.params, posterior, rows.x).log_prob(rows.y).ravel()
+        return {"loss": -rows._replace(mask=rows.mask & ~is_context).average(log_probs)}
+
+    def init(key: jax.Array, summary: Summary) -> tuple[Shared, None]:
+        shared, _ = learner.init(key, summary)
+        frozen = packing.blank(sizes, key, summary).frozen
+        return shared._replace(frozen=shared.frozen | frozen), None
+
+    base = Base(
+        lambda key, summary: packing.blank(sizes, key, summary).params,
+        functools.partial(packing.unit_scaling, sizes),
+        predict,
+    )
+    if sizes.shape == "labels":
+        kl = _precise(lambda params, posterior: predicting.kl(posterior))
+        base = base._replace(sample=sample, kl=kl)
+    learner = recipe(base, task_terms=task_terms, objective=mean_of("loss"), adapt=adapt)
+    shortcut = HostPath(learner.adapt, learner.predict, on_host, MAX_CONTEXT_ROWS)
+    return learner._replace(init=init, host_path=shortcut)

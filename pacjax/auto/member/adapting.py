@@ -1,0 +1,110 @@
+"""One member on one task: conditioning on its rows, and predicting others.
+
+Under JAX each function takes one task. On NumPy arrays, it also takes a leading axis of tasks.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pacjax.auto.member import deviation, shared
+from pacjax.auto.member.frame import Arrays, inputs
+from pacjax.auto.views.interface import Fit, Sites, View
+from pacjax.core.arrays import namespace, repeat
+from pacjax.data.task import AnyArray
+from pacjax.inference.conditioning import condition
+from pacjax.inference.factoring import host_whitener, whitener
+
+
+class Prior(NamedTuple):
+    """A member's belief about some rows of a task that it has seen nothing of.
+
+    Attributes:
+        mean: The shared mean.
+        doubt: Its inner product is the posterior covariance of the shared mean.
+    """
+
+    mean: AnyArray
+    doubt: AnyArray
+    own: deviation.Features
+
+
+class Adapted(NamedTuple):
+    """A task's context: its prior, the whitener of its sites, and their whitened residuals."""
+
+    prior: Prior
+    root: AnyArray
+    whitened: AnyArray
+    sites: Sites
+
+
+def prior(member: Arrays, x: AnyArray) -> Prior:
+    """At the rows `x`."""
+    rows = inputs(member["frame"], x)
+    basis = shared.basis(member["params"], member["frame"], rows)
+    mean = basis @ member["weights"]
+    return Prior(mean, basis @ member["root"], deviation.features(member["params"], rows, mean))
+
+
+def adapt(kind: View, member: Arrays, context: Prior, y: AnyArray, mask: AnyArray) -> Adapted:
+    """Condition on the rows where `mask` is true."""
+    gram = _covariance(member, context, context)
+
+    def solve(sites: Sites) -> tuple[AnyArray, AnyArray]:
+        root = whiten(gram, sites.scales * context.own.noise + sites.variances, mask)
+        return root, (root * (sites.values - context.mean)[..., None, :]).sum(axis=-1)
+
+    def refine(sites: Sites) -> Sites:
+        root, whitened = solve(sites)
+        pull, precision = (root * whitened[..., None]).sum(axis=-2), (root**2).sum(axis=-2)
+        return kind.refine(
+            member["view"], y, sites, Fit(pull, precision + ~mask, context.own.noise, mask)
+        )
+
+    sites = repeat(kind.num_rounds, refine, kind.start(member["view"], y))
+    return Adapted(context, *solve(sites), sites)
+
+
+def predict(member: Arrays, adapted: Adapted, new: Prior) -> tuple[AnyArray, AnyArray]:
+    """The mean and variance of each new row's latent value, noise included."""
+    projected = adapted.root @ _covariance(member, adapted.prior, new)
+    variance = deviation.variance(member["params"], new.own) + (new.doubt**2).sum(axis=-1)
+    variance = namespace(variance).maximum(variance - (projected**2).sum(axis=-2), 1e-7 * variance)
+    mean = new.mean + (adapted.whitened[..., None] * projected).sum(axis=-2)
+    return mean, variance + adapted.sites.level * new.own.noise
+
+
+def read(kind: View, member: Arrays, adapted: Adapted, new: Prior) -> AnyArray:
+    """What the member's view makes of `predict`."""
+    return kind.read(member["view"], *predict(member, adapted, new))
+
+
+def read_draw(key: jax.Array, kind: View, member: Arrays, adapted: Adapted, new: Prior) -> AnyArray:
+    """`read` for one function from the posterior, whose value is drawn apart at each row."""
+    (mean, variance), noise = predict(member, adapted, new), adapted.sites.level * new.own.noise
+    drawn = mean + jnp.sqrt(jnp.maximum(variance - noise, 0)) * jax.random.normal(key, mean.shape)
+    return kind.read(member["view"], drawn, noise)
+
+
+def kl(member: Arrays, adapted: Adapted) -> jax.Array:
+    """Of the task's function: the KL of its posterior from its prior."""
+    context, root, _, sites = adapted
+    units = jax.lax.rsqrt(sites.scales * context.own.noise + sites.variances)
+    gram = _covariance(member, context, context) * units[:, None] * units
+    return condition(gram, (sites.values - context.mean) * units, jnp.diagonal(root) > 0, 1.0).kl
+
+
+def whiten(gram: AnyArray, noise: AnyArray, mask: AnyArray) -> AnyArray:
+    """The whitener of `gram + diag(noise)` on the real rows, and zero on the others."""
+    xp = namespace(gram, noise)
+    gram = xp.where(mask[..., None] & mask[..., None, :], gram, 0)
+    # Rounding moves the eigenvalues by about this much, and would break the factorisation.
+    floor = 2 * xp.finfo(gram.dtype).eps * xp.trace(gram, axis1=-2, axis2=-1)[..., None]
+    matrix = gram + xp.where(mask, xp.maximum(noise, floor), 1)[..., None] * xp.eye(mask.shape[-1])
+    return (host_whitener if xp is np else whitener)(matrix) * mask[..., None, :]
+
+
+def _covariance(member: Arrays, a: Prior, b: Prior) -> AnyArray:
+    return deviation.covariance(member["params"], a.own, b.own) + a.doubt @ b.doubt.mT

@@ -1,0 +1,1 @@
+"""Combining the members, with weights that their predictions of training tasks decide."""
