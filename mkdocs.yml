@@ -23,6 +23,7 @@ nav:
       - docs/checkpoints.md
       - docs/sweeps.md
   - Results:
+      - Real tables: docs/grouped.md
       - Regression: docs/results.md
       - Task size: docs/task-size.md
       - MNIST: docs/mnist.md

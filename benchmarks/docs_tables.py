@@ -1,7 +1,7 @@
 """Rewrite the docs' tables from the committed results: `python -m benchmarks.docs_tables`.
 
 A table stands between `<!-- results: FILE [METRIC,METRIC,...] -->` and `<!-- end -->`. After the
-metrics, `setting=A,B` and `method=A,B` keep only those rows, and `by-setting` turns settings into
+metrics, `setting=A,B` or the like keeps only those rows, and `by-setting` turns settings into
 columns.
 """
 
@@ -26,7 +26,7 @@ def regenerate(page: str) -> str:
             if option == "by-setting":
                 layout = table_by_setting
             else:
-                rows = [row for row in rows if str(row[field or "metric"]) in wanted.split(",")]
+                rows = [row for row in rows if str(row.get(field or "metric")) in wanted.split(",")]
         source = f"From `{report['command']}` on {report['hardware']}."
         return f"{match[1]}{layout(rows)}\n\n{source}\n{match[4]}"
 
@@ -34,5 +34,5 @@ def regenerate(page: str) -> str:
 
 
 if __name__ == "__main__":
-    for path in (ROOT / "docs").glob("*.md"):
+    for path in ROOT / "README.md", *ROOT.glob("docs/*.md"):
         path.write_text(regenerate(path.read_text()))

@@ -46,8 +46,9 @@ def for_numbers(y: np.ndarray) -> list[Plan]:
         for name, kind, view in views
         for flexible in (False, True)
     ]
-    if len(views) == 1:
-        plans.append(plans[1]._replace(team="robust flexible raw", logarithms=True, robust=True))
+    plans.insert(
+        2, plans[1]._replace(team="robust flexible raw", logarithms=len(views) == 1, robust=True)
+    )
     return plans
 
 

@@ -9,7 +9,7 @@ MAX_CLASSES = 50
 
 # ---- Which members there are, and what they see
 
-LEAST_RATIO_FOR_WARPS = 2  # of the largest target to the least, below which a warp is nearly a line
+LEAST_RATIO_FOR_WARPS = 3  # of the largest target to the least, below which a warp is nearly a line
 LARGEST_LEAST_COUNT = 100  # whole numbers that are all above this are amounts, and no counts
 LARGEST_SMALL_COUNT = 2  # whole numbers that reach down to this are very likely counts
 LEAST_LARGEST_SHARE = 0.3  # numbers from 0 to 1 that all lie below this are amounts, and no shares
