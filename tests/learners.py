@@ -8,6 +8,7 @@ import optax
 
 import pacjax
 from pacjax import base
+from pacjax.auto import stacked_model
 from pacjax.networks import MLP
 from tests.support import KEY, toy_tasks
 
@@ -68,6 +69,10 @@ CASES = {
     "mlap-classifier": Case(
         pacjax.mlap(MEAN_FIELD_LABELS, pacjax.bounds.amit_meir_seeger, inner_steps=5),
         "classification",
+    ),
+    "default": Case(stacked_model(num_curved=2, num_near=2)),
+    "default-classifier": Case(
+        stacked_model(shape="labels", members=(("thresholds", 1),), num_curved=2), "classification"
     ),
 }
 

@@ -9,6 +9,7 @@ import optax
 
 import pacjax
 from pacjax import base, bounds, legacy
+from pacjax.auto import stacked_model
 from pacjax.base import kernels
 from pacjax.data import summarize
 from pacjax.data.naming import named_leaves, stored_name
@@ -63,6 +64,13 @@ STOCK = {
     "bmaml": (pacjax.bmaml(POINT), NUMBERS),
     "bmaml-anil": (pacjax.bmaml(base.point(NETWORK, adapted="head")), NUMBERS),
     "gaussian-hyper-posterior": (_around_maml(), NUMBERS),
+    "default": (
+        stacked_model(
+            shape="count", members=(("warped", 2), ("poisson", 1)), has_time=True, ordered=True
+        ),
+        NUMBERS,
+    ),
+    "default-classifier": (stacked_model(shape="labels", members=(("thresholds", 2),)), LABELS),
     "legacy-regressor": (legacy.mixed_model(), NUMBERS),
     "legacy-forecaster": (legacy.mixed_forecaster(), NUMBERS),
     "legacy-classifier": (legacy.mixed_classifier(), LABELS),

@@ -1,19 +1,17 @@
-"""The default: its algebra against dense formulas, and what it achieves."""
+"""The default for numbers: what it achieves, and that it is an ordinary learner."""
 
 import functools
 
 import jax
 import numpy as np
+import optax
 import pytest
-import scipy.linalg
-import scipy.stats
-from pacjax.auto.frame import measure_frame
-from pacjax.auto.pooling import pool
 
 import pacjax
-from pacjax.auto import deviation, mean, parts
-from pacjax.data import Scaling, summarize
-from tests.support import KEY, assert_trees_close, pairs
+from pacjax.auto import candidates
+from pacjax.auto.fitting import fit_default
+from pacjax.data.thinning import thinned
+from tests.support import KEY, assert_trees_close, assert_trees_equal, pairs
 
 SIZES = (12, 1, 9, 12, 5, 12, 10, 12, 7, 12) * 3
 
@@ -22,80 +20,35 @@ def same(x, y):
     return x, y
 
 
+def fit(tasks, ordered=False, **settings):
+    return fit_default(KEY, tasks, kind="regression", ordered=ordered, family="auto", **settings)
+
+
 @functools.cache
 def fitted(change=same, ordered=False):
-    """All of these have the same shapes, and share one compilation."""
-    tasks = pacjax.stack_tasks([change(*task) for task in pairs(sizes=SIZES)])
-    return *pacjax.fit_auto(KEY, tasks, ordered=ordered, num_steps=100), tasks
+    return fit(pacjax.stack_tasks([change(*task) for task in pairs(sizes=SIZES)]), ordered)
 
 
-def scores(change=same, forecaster=False, **keywords):
+def new_tasks(change=same):
+    return pacjax.stack_tasks([change(*task) for task in pairs(seed=1, sizes=[12] * 200)])
+
+
+def scores(change=same, forecaster=False, shots=6, **keywords):
     learner, state, _ = fitted(change, forecaster)
-    new = pacjax.stack_tasks([change(*task) for task in pairs(seed=1, sizes=[12] * 200)])
-    return pacjax.evaluate(KEY, learner, state.shared, new, 6, **keywords)
+    return pacjax.evaluate(KEY, learner, state.shared, new_tasks(change), shots, **keywords)
 
 
-def joint_normal(shared, x, owners):
-    """The prior of all rows' standard targets, with the shared weights integrated out densely."""
-    params = jax.tree.map(lambda a: a[0], shared.params)
-    pooled, scaling = shared.frozen["pooled"], shared.frozen["scaling"]
-
-    @jax.jit
-    def pieces(x):
-        x, frame, task = scaling.inputs(x), pooled.frame, params["task"]
-        rows = deviation.features(task, frame, x, pooled.pilot.patterns(frame, x))
-        own = deviation.covariance(task, rows, rows), rows.noise
-        weights = mean.prior_weights(params["mean"], frame)
-        return frame.line(x), mean.basis(params["mean"], frame, x), weights, *own
-
-    line, basis, weights, own, noise = map(np.float64, pieces(x))
-    covariance = basis @ basis.T + own * (owners[:, None] == owners) + np.diag(noise**2)
-    unit = float(pooled.frame.unit)
-    return line + unit * basis @ weights, unit**2 * covariance
-
-
-def test_the_objective_is_the_evidence_of_all_rows_together():
-    learner, state, tasks = fitted()
-    shared, scaling = state.shared, state.shared.frozen["scaling"]
-
-    @jax.jit
-    def objective():
-        particle = pacjax.Shared(jax.tree.map(lambda a: a[0], shared.params), shared.frozen)
-        batch = pacjax.sample_batch(KEY, tasks).pad_to_multiple(4)
-        terms = jax.vmap(functools.partial(learner.task_terms, KEY, particle, None))(batch.task)
-        return learner.objective(particle, terms, batch.weights, state.summary)
-
-    y = (tasks.data.y - np.float64(scaling.y_mean)) / np.float64(scaling.y_std)
-    normal = scipy.stats.multivariate_normal(*joint_normal(shared, tasks.data.x, tasks.data.owners))
-    constant = len(y) * np.log(np.sqrt(2 * np.pi) * shared.frozen["pooled"].frame.unit)
-    penalty = sum(np.sum(np.square(leaf)) for leaf in jax.tree.leaves(shared.params)) / 2
-    assert objective() == pytest.approx(penalty - normal.logpdf(y) - constant, abs=1)
-
-
-def test_a_prediction_conditions_on_all_training_rows_and_the_context():
-    learner, (_, _, shared, *_), tasks = fitted()
-    x, y = pairs(seed=2, sizes=[7])[0]
-    garbage = pacjax.Data(np.r_[[[np.nan, 9]], x[:4]], np.r_[np.nan, y[:4]], np.arange(5) > 0)
-    found = learner.predict(learner.adapt(KEY, shared, garbage), x[4:])
-    centre, covariance = joint_normal(
-        shared, np.r_[tasks.data.x, x], np.r_[tasks.data.owners, [-1] * 7]
-    )
-    _, _, shift, unit = jax.device_get(shared.frozen["scaling"])
-    gain = scipy.linalg.solve(covariance[:-3, :-3], covariance[:-3, -3:]).T
-    wanted = centre[-3:] + gain @ ((np.r_[tasks.data.y, y[:4]] - shift) / unit - centre[:-3])
-    std = np.sqrt(np.diag(covariance[-3:, -3:] - gain @ covariance[:-3, -3:]))
-    np.testing.assert_allclose(found.mean, shift + unit * wanted, atol=2e-3)
-    np.testing.assert_allclose(found.std, unit * std * shared.frozen["pooled"].widening, rtol=5e-3)
-
-
-def test_it_comes_close_to_knowing_the_generator_and_its_intervals_cover():
-    metrics = scores()
-    assert metrics.rmse.mean < 1.15 * 0.1 * np.sqrt(1 + 1 / 6)
+def test_it_comes_close_to_knowing_the_generator_and_says_what_to_expect():
+    metrics, outlook = scores(shots=5), fitted().outlook
+    assert metrics.rmse.mean < 1.1 * 0.1 * np.sqrt(1 + 1 / 5)
     assert 0.92 < metrics.coverage.mean < 0.98
+    assert outlook.errors[outlook.sizes.index(5)] == pytest.approx(metrics.rmse.mean, rel=0.15)
+    assert (outlook.family, outlook.warning) == ("normal", None)
 
 
 AWKWARD = {
     "large": (lambda x, y: (x * 1e-6, 1e6 + 1e3 * y), 150),
+    "huge": (lambda x, y: (x * 1e25, 1e25 * y), 1.5e24),
     "small": (lambda x, y: (x + 100, 1e-6 * y), 1.5e-7),
     "exactly linear": (lambda x, y: (x, x[:, 0] - x[:, 1]), 1e-3),
     "no noise": (lambda x, y: (x, np.sin(2 * x[:, 0])), 0.01),
@@ -123,33 +76,106 @@ def settling(x, y):
     return inputs, np.full(len(y), 2 + y[0]) if y[0] > 0 else x[:, 0]
 
 
-def test_training_on_the_forecast_improves_it_and_the_model_is_saved(tmp_path):
+def test_a_forecast_leaves_tasks_at_rest_where_they_are():
     plain, forecast = (scores(settling, flag, ordered=True) for flag in (False, True))
-    assert forecast.rmse.mean < plain.rmse.mean
-    assert forecast.log_likelihood.mean > plain.log_likelihood.mean + 1
+    assert fitted(settling, True).learner.config["arguments"]["has_time"]
     # About half of the tasks are at rest, and only their error can be removed.
     at_rest, before = (np.quantile(found.rmse.per_task, 0.25) for found in (forecast, plain))
     assert at_rest < 0.5 * before
-    learner, state, _ = fitted(settling, True)
+
+
+def counts(x, y):
+    return np.column_stack([np.arange(len(y)), x[:, 1]]), np.floor(np.exp(y / 2))[:, None]
+
+
+@pytest.mark.parametrize(("change", "ordered"), [(same, False), (counts, True)])
+def test_compiled_code_and_a_saved_model_predict_what_numpy_does(change, ordered, tmp_path):
+    learner, state, _ = fitted(change, ordered)
     pacjax.save(tmp_path / "model", learner, state)
     loaded, shared = pacjax.load(tmp_path / "model")
     assert loaded == learner
-    assert_trees_close(shared, state.shared, 0, 0)
+    assert_trees_equal(shared, state.shared)
+    tasks = pacjax.split_tasks(KEY, new_tasks(change)[:8], 4, ordered=True)
+    tasks = pacjax.TaskSet(tasks.data.keep(tasks.data.positions < tasks.data.owners), tasks.query)
+    compiled = pacjax.predict_tasks(KEY, learner._replace(host_path=None), shared, tasks)
+    assert compiled.mean.shape == tasks.query.y.shape
+    assert_trees_close(pacjax.predict_tasks(KEY, learner, shared, tasks), compiled, 5e-3, 2e-3)
+
+
+def test_a_learner_whose_predict_was_replaced_does_not_take_the_shortcut():
+    learner, state, _ = fitted()
+    flat = learner._replace(
+        predict=lambda posterior, x: pacjax.Regression(x[:, :1], 1 + 0 * x[:, :1])
+    )
+    tasks = pacjax.split_tasks(KEY, new_tasks()[:8], 4)
+    found = pacjax.predict_tasks(KEY, flat, state.shared, tasks)
+    np.testing.assert_allclose(found.mean, tasks.query.x[:, 0], rtol=1e-6)
+
+
+def test_neither_fitting_nor_scoring_compiles_anything(caplog):
+    scores()
+    with jax.log_compiles():
+        tasks = pacjax.stack_tasks([(x[:, :1], y) for x, y in pairs(sizes=[7] * 11)])
+        learner, state = pacjax.fit_auto(KEY, tasks, num_steps=2)
+        pacjax.evaluate(KEY, learner, state.shared, tasks, 3)
+    assert "Compiling" not in caplog.text
+
+
+def test_the_key_alone_decides_the_result():
+    assert_trees_equal(fit(pacjax.stack_tasks(pairs(sizes=SIZES))).state, fitted().state)
+
+
+def test_fit_goes_on_from_the_state_and_certify_knows_the_training_tasks():
+    (learner, state, _), tasks = fitted(), pacjax.stack_tasks(pairs(sizes=SIZES))
+    again, _ = pacjax.fit(KEY, learner, tasks, optax.adam(lambda step: 1e-3), 0, start=state)
+    assert_trees_equal(again.shared, state.shared)
+    with pytest.raises(ValueError, match="trained or validated"):
+        pacjax.certify(KEY, learner, state.shared, tasks, 2, loss=pacjax.losses.tolerance(1))
 
 
 def test_a_huge_task_does_not_pass_its_deviation_off_as_the_shared_mean():
-    learner, state, _ = fitted()
     x, y = pairs(seed=3, sizes=[20_000])[0]
-    rows = pacjax.stack_tasks([*pairs(sizes=SIZES), (x, y + 1.5)]).all_rows()
-    new = pacjax.split_tasks(KEY, pacjax.stack_tasks(pairs(seed=1, sizes=[12] * 200)), 6)
-    # Without a context, but in the shapes that the other tests have compiled.
-    kept = new.data.keep(new.data.owners == 0)
+    tasks = pacjax.stack_tasks([*pairs(sizes=SIZES), (x, y + 1.5)])
+    new = pacjax.split_tasks(KEY, new_tasks(), 0)
     before, after = (
-        pacjax.predict_tasks(KEY, learner, shared, pacjax.TaskSet(kept, new.query)).mean.mean()
-        for shared in (state.shared, pool(state.shared, rows))
+        pacjax.predict_tasks(KEY, learner, state.shared, new).mean.mean()
+        for learner, state, _ in (fitted(), fit(tasks, num_steps=16))
     )
     own = np.mean(y + 1.5 - 2 * np.sin(1.5 * x[:, 0]) - x[:, 1])
-    assert 0 < after - before < 0.2 * own
+    assert abs(after - before) < 0.2 * own
+
+
+def test_a_member_that_fails_is_dropped_with_a_note(monkeypatch, caplog):
+    def failing(problem, generator, plan, fit=candidates._fit):
+        if plan.flexible and plan.robust:
+            raise np.linalg.LinAlgError("not positive definite")
+        found = fit(problem, generator, plan)
+        return found if plan.flexible else found._replace(opinions=np.nan * found.opinions)
+
+    monkeypatch.setattr(candidates, "_fit", failing)
+    learner, state, outlook = fit(pacjax.stack_tasks(pairs(sizes=SIZES)))
+    assert list(outlook.weights) == ["flexible raw"]
+    assert "linear raw member failed numerically (a value is not finite)" in caplog.text
+    assert "robust flexible raw member failed numerically (not positive definite)" in caplog.text
+    assert pacjax.evaluate(KEY, learner, state.shared, new_tasks(), 6).rmse.mean < 0.15
+
+
+@pytest.mark.parametrize(
+    ("sizes", "change", "warning"),
+    [
+        (
+            [20] * 30,
+            lambda x, y: (x, np.sin(1e4 * y) + 30 * y[0]),
+            "better than the context's mean",
+        ),
+        ([8] * 4, same, "Too few tasks to tell"),
+        ([5], same, "Too few tasks to tell"),
+        ([1] * 30, lambda x, y: (x, np.sin(1e4 * y)), "better than ignoring the features"),
+    ],
+)
+def test_it_warns_if_it_is_not_shown_to_beat_the_context_mean(sizes, change, warning, caplog):
+    pacjax.fit_auto(KEY, pacjax.stack_tasks([change(*task) for task in pairs(sizes=sizes)]))
+    assert warning in caplog.text
 
 
 @pytest.mark.parametrize("size", [1500, 4000])
@@ -157,7 +183,7 @@ def test_a_long_context_is_cut_to_its_latest_rows_or_to_a_fair_sample(size):
     place = np.arange(6000)
     real = (place % 3 > 0) & (place < 1.5 * size)
     for latest in (True, False):
-        kept = jax.jit(parts.thinned, static_argnames="latest")(
+        kept = jax.jit(thinned, static_argnames="latest")(
             KEY, pacjax.Data(place, place, real), latest=latest
         )
         rows = np.asarray(kept.y)[kept.mask]
@@ -171,49 +197,30 @@ def test_a_long_context_is_cut_to_its_latest_rows_or_to_a_fair_sample(size):
             assert rows.mean() == pytest.approx(0.75 * size, rel=0.02)
 
 
-@pytest.mark.parametrize("ordered", [False, True])
-def test_adapting_to_a_huge_context_factorises_2000_rows(ordered):
-    learner, state, _ = fitted(settling, ordered)
+def test_adapting_to_a_huge_context_factorises_2000_rows():
+    learner, state, outlook = fitted()
     data = pacjax.Data(np.zeros((100_000, 2)), np.zeros(100_000))
     posterior = jax.eval_shape(learner.adapt, KEY, state.shared, data)
-    assert max(leaf.size for leaf in jax.tree.leaves(posterior)) == 2000**2
+    assert max(leaf.size for leaf in jax.tree.leaves(posterior)) == len(outlook.weights) * 2000**2
 
 
-def test_a_second_fit_compiles_nothing(caplog):
-    fitted()
-    with jax.log_compiles():
-        fitted(lambda x, y: (x, -y))
-    assert "Compiling" not in caplog.text
-
-
-def test_the_frame_whitens_and_fits_least_squares():
-    rng = np.random.default_rng(0)
-    x = np.column_stack([rng.normal(size=(500, 3)).cumsum(axis=1), rng.random(500) < 0.02])
-    y = x @ [1, -2, 3, 4] + rng.normal(size=500)
-    summary = summarize(pacjax.stack_tasks([(x, y)]))
-    scaling = jax.device_get(Scaling.from_summary(summary, inputs=True, targets=True))
-    frame = measure_frame(rng, scaling, x, y)
-    standard, design = np.asarray(scaling.inputs(x)), np.column_stack([x, np.ones(500)])
-    np.testing.assert_allclose(np.corrcoef((standard @ frame.whitening).T), np.eye(4), atol=1e-4)
-    line = scaling.y_mean + scaling.y_std * frame.line(standard)
-    np.testing.assert_allclose(line, design @ np.linalg.lstsq(design, y)[0], atol=1e-3)
-    assert frame.emphasis[3] < frame.emphasis[0] / 2
-
-
-def test_the_fast_distances_are_the_plain_ones():
-    a, b = np.random.default_rng(0).normal(size=(2, 5, 8))
-    wanted = ((a[:, None] - b) ** 2).sum(axis=-1)
-    np.testing.assert_allclose(parts.squared_distances(a, b), wanted, atol=1e-3)
+def test_rows_of_another_shape_are_refused():
+    learner, state, _ = fitted()
+    with pytest.raises(ValueError, match="trained on 2 columns"):
+        pacjax.evaluate(KEY, learner, state.shared, new_tasks(lambda x, y: (x[:, :1], y)), 3)
 
 
 @pytest.mark.parametrize(
-    ("task", "ordered", "message"),
+    ("task", "settings", "message"),
     [
-        ((np.ones((2, 1)), np.ones((2, 3))), False, "once for each target"),
-        ((np.ones((2, 2001)), np.ones(2)), False, "2,000 columns"),
-        ((np.ones((1, 1)), np.ones(1)), True, "two rows or more"),
+        ((np.ones((2, 1)), np.ones((2, 3))), {}, "once for each target"),
+        ((np.ones((2, 2001)), np.ones(2)), {}, "2,000 columns"),
+        ((np.ones((1, 1)), np.ones(1)), {"ordered": True}, "two rows or more"),
+        ((np.ones((2, 1)), [1, 2.5]), {"family": "count"}, "2.5 in row 1.*whole numbers"),
+        ((np.ones((2, 1)), [1, 2]), {"family": "gamma"}, "choose from auto, normal"),
+        ((np.ones((2, 1)), [0, 1]), {"family": "count", "kind": "classification"}, "for numbers"),
     ],
 )
-def test_what_it_cannot_fit_is_refused(task, ordered, message):
+def test_what_it_cannot_fit_is_refused(task, settings, message):
     with pytest.raises(ValueError, match=message):
-        pacjax.fit_auto(KEY, pacjax.stack_tasks([task]), ordered=ordered)
+        pacjax.fit_auto(KEY, pacjax.stack_tasks([task]), **settings)

@@ -1,54 +1,19 @@
-"""The default classifier: its posterior against quadrature, and what it achieves."""
+"""The default classifier: what it achieves, and that it is an ordinary learner."""
 
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
 
 import pacjax
 from experiments import classification
-from pacjax.auto import classifier, effects, softmax
+from pacjax.auto import roster
 from tests.support import KEY, assert_trees_close, assert_trees_equal
 
 ROWS, NUM_TASKS = 12, 40
 AXIS = np.linspace(-6, 6, 241)
-GRID = np.stack(np.meshgrid(AXIS, AXIS)).reshape(2, -1)
-
-
-@jax.jit
-def posterior(logits, data):
-    draws = softmax.matched_draws(KEY, 2, classifier.PAIRS)
-    fitted = softmax.posterior(logits, data, draws, classifier.STEPS)
-    log_probs = logits.log_probs(fitted.at(draws))
-    elbo = jnp.sum(softmax.indicators(data, 3) * log_probs.mean(axis=-1)) - fitted.kl
-    return fitted, jnp.exp(log_probs).mean(axis=-1), elbo
-
-
-@pytest.mark.parametrize(
-    ("size", "scale", "offset", "label"),
-    [(0, 1, 0, None), (5, 1, 0, None), (40, 2, 0, None), (40, 3, 9, None), (10, 2, 0, 1)],
-    ids=["no rows", "few rows", "more rows", "a confidently wrong mean", "one class"],
-)
-def test_the_posterior_and_evidence_match_quadrature(size, scale, offset, label):
-    rng = np.random.default_rng(size)
-    design = scale * np.stack([np.repeat([[1], [0], [-1]], 40, 1), rng.normal(size=(3, 40))], -1)
-    offsets = rng.normal(size=(3, 40)) + offset * np.array([[1], [0], [-1]])
-    y = rng.integers(3, size=40) if label is None else np.full(40, label)
-    data = pacjax.Data(None, y, np.arange(40) < size)
-    fitted, probs, elbo = posterior(softmax.Logits(offsets, design), data)
-
-    log_probs = scipy.special.log_softmax(offsets[..., None] + design @ GRID, axis=0)
-    log_joint = log_probs[y, np.arange(40)][:size].sum(axis=0) - (GRID**2).sum(axis=0) / 2
-    weights = scipy.special.softmax(log_joint)
-    evidence = scipy.special.logsumexp(log_joint) + np.log(np.diff(AXIS)[0] ** 2 / (2 * np.pi))
-    np.testing.assert_allclose(fitted.mean, GRID @ weights, atol=0.02)
-    deviations = np.sqrt(np.diag(np.cov(GRID, aweights=weights, bias=True)))
-    np.testing.assert_allclose(np.linalg.norm(fitted.root, axis=0), deviations, rtol=0.1)
-    np.testing.assert_allclose(probs, np.exp(log_probs) @ weights, atol=0.02)
-    assert elbo == pytest.approx(evidence, abs=0.05)
 
 
 def true_logits(x, shift):
@@ -68,10 +33,9 @@ def same(x, y):
 
 
 @functools.cache
-def fitted(change=same, ordered=False):
-    """All of these have the same shapes, and share one compilation."""
+def fitted(change=same):
     tasks = pacjax.stack_tasks([change(*task) for task in pairs(0, NUM_TASKS, ROWS)])
-    return pacjax.fit_auto(KEY, tasks, kind="classification", ordered=ordered, num_steps=60)
+    return pacjax.fit_auto(KEY, tasks, kind="classification", num_steps=24)
 
 
 def episodes(change=same):
@@ -107,6 +71,7 @@ AWKWARD = {
     "separable classes": (lambda x, y: (x, np.digitize(x[:, 0], [-1, 1])), 0.06),
     "a class that never occurs": (lambda x, y: (x, 2 * (x[:, 0] > 0)), 0.04),
     "one class in each task": (lambda x, y: (x, np.full_like(y, y[0])), 0.05),
+    "classes out of order": (lambda x, y: (x, (y + 1) % 3), 0.55),
     "constant inputs": (lambda x, y: (0 * x, y), 1.0),
 }
 
@@ -136,7 +101,7 @@ def test_padding_and_the_order_of_rows_change_nothing_and_no_context_gives_the_p
     np.testing.assert_allclose(predict(x, y, 6).sum(axis=1), 1, rtol=1e-3)
 
 
-def test_drawn_hypotheses_average_to_the_prediction():
+def test_drawn_hypotheses_differ_and_average_to_about_the_prediction():
     learner, state = fitted()
     x, y = pairs(2, 1, 8)[0]
     empty, adapted = (
@@ -146,9 +111,12 @@ def test_drawn_hypotheses_average_to_the_prediction():
     @jax.jit
     def averages():
         drawn = jax.vmap(lambda key: learner.sample(key, adapted, x))(jax.random.split(KEY, 2000))
-        return drawn.probs.mean(axis=0), learner.predict(adapted, x).probs
+        return drawn.probs.std(axis=0), drawn.probs.mean(axis=0), learner.predict(adapted, x).probs
 
-    assert_trees_close(*averages(), atol=0.02)
+    spread, *both = averages()
+    assert spread.max() > 0.03
+    # Members are pooled geometrically, which does not commute with averaging.
+    assert_trees_close(*both, atol=0.05)
     assert learner.kl(empty) == pytest.approx(0, abs=1e-4)
     assert learner.kl(adapted) > 0.2
 
@@ -165,18 +133,28 @@ def test_it_is_saved_scored_and_certified_like_any_learner(tmp_path):
     assert certificate.empirical_risk < certificate.bound < 0.3
 
 
-def test_the_order_of_rows_does_not_enter_training():
-    assert_trees_equal(fitted(same, True)[1].shared, fitted()[1].shared)
+def test_compiled_code_predicts_what_numpy_does():
+    (learner, state), new = fitted(), episodes()[:8]
+    compiled = pacjax.predict_tasks(KEY, learner._replace(host_path=None), state.shared, new)
+    assert_trees_close(predictions(new), compiled.log_probs, atol=5e-3)
 
 
-@pytest.mark.parametrize(("width", "num_classes"), [(1, 2), (56, 3), (57, 10), (3, 50)])
-def test_the_effects_stay_few(width, num_classes):
-    def design():
-        params, x = effects.deviations(width, num_classes), jnp.zeros((5, width))
-        return effects.design(params, effects.Frame.blank(width), x, jnp.zeros((num_classes, 5)))
+def test_the_order_of_classes_is_found_from_the_rows():
+    x, y = map(np.concatenate, zip(*pairs(0, NUM_TASKS, ROWS), strict=True))
+    tasks, names = np.arange(len(y)) // ROWS, np.array([1, 2, 0])
+    views = {plan.team: plan.view for plan in roster.for_labels(x, names[y], tasks, 3)}
+    assert np.argsort(views["linear reordered ordinal"]["lower"])[1] == names[1]
+    assert "linear reordered ordinal" not in [
+        plan.team for plan in roster.for_labels(x, y, tasks, 3)
+    ]
 
-    assert jax.eval_shape(design).shape == (num_classes, 5, effects.count(width, num_classes))
-    assert effects.count(width, num_classes) <= num_classes + 66
+
+def test_classes_without_an_order_are_told_apart():
+    def corners(x, y):
+        return x, 2 * (x[:, 0] > 0) + (x[:, 1] > 0)
+
+    new = episodes(corners)
+    assert classification.scores(predictions(new, corners), new)["accuracy"] > 0.95
 
 
 @pytest.mark.parametrize(

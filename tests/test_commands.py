@@ -133,7 +133,7 @@ def test_a_named_method_stops_on_validation_tasks_which_certify_refuses(name):
 
 def test_divergence_keeps_the_earlier_model_and_the_last_finite_one(name, tmp_path):
     before = (tmp_path / name / "model").read_bytes()
-    status, _, err = run(f"fit train.csv {SLEEP} --steps 40 --learning-rate 1e4 --out model")
+    status, _, err = run(f"fit train.csv {SLEEP} --method maml --learning-rate 1e4 --out model")
     assert status == 2
     assert "diverged at step" in err
     assert (tmp_path / name / "model").read_bytes() == before

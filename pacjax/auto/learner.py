@@ -84,13 +84,14 @@ def _build(sizes: packing.Sizes) -> MetaLearner:
         jax.eval_shape(
             Scaling.rows, shared.frozen["scaling"], jax.tree.map(lambda a: a[0], contexts)
         )
-        known, y = as_float64((contexts.x, contexts.y.reshape(contexts.mask.shape)))
+        # Rounded as JAX would, so that a target at a limit equals the stored one.
+        dtype = jax.dtypes.canonicalize_dtype(float)
+        known, y = as_float64((contexts.x, contexts.y.reshape(contexts.mask.shape).astype(dtype)))
         posterior = predicting.adapt(
             *packing.unpack(Shared(params, frozen)), Data(known, y, contexts.mask)
         )
         found = predicting.predict(sizes.shape, posterior, as_float64(x))
         shape = *x.shape[:2], *contexts.y.shape[2:], -1
-        dtype = jax.dtypes.canonicalize_dtype(float)
         return jax.tree.map(lambda leaf: leaf.reshape(shape).astype(dtype), found)
 
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:

@@ -36,7 +36,8 @@ class Count(Shaped):
         """The probability that each count is at most `y`."""
         xp, successes, odds = self._parameters(y)
         y = xp.floor(xp.asarray(y, odds.dtype))
-        found = special(xp).betainc(successes, xp.maximum(y, 0)[..., None] + 1, 1 / (1 + odds))
+        betainc = special(np).betainc if xp is np else _betainc
+        found = betainc(successes, xp.maximum(y, 0)[..., None] + 1, 1 / (1 + odds))
         return xp.where(y < 0, 0, found.mean(axis=-1))
 
     def below(self, y: AnyArray) -> AnyArray:
@@ -72,9 +73,25 @@ class Count(Shaped):
         return jax.random.poisson(keys[2], rates).astype(odds.dtype)
 
 
+@jax.custom_jvp
+def _betainc(a: jax.Array, b: jax.Array, x: jax.Array) -> jax.Array:
+    """JAX's has no slope in `a`, which this takes from a difference. `b` counts as fixed."""
+    return jax.scipy.special.betainc(a, b, x)
+
+
+@_betainc.defjvp
+def _betainc_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    a, b, x = primals
+    value, along_x = jax.jvp(lambda x: jax.scipy.special.betainc(a, b, x), (x,), tangents[2:])
+    step = 0.02 * jax.numpy.minimum(a, a**0.5)
+    return value, along_x + tangents[0] * (_betainc(a + step, b, x) - _betainc(a - step, b, x)) / (
+        2 * step
+    )
+
+
 def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
     """No narrower than Poisson's distribution."""
-    xp = namespace(form, mean)
+    xp = namespace(form, mean, stds)
     mean = xp.maximum(mean, xp.maximum(stds.mean(axis=-1, keepdims=True) / 100, 1e-4))
     return Count(mean + 0 * stds, xp.maximum(stds, mean * xp.sqrt(1 / mean + 1 / _MOST_SUCCESSES)))
 

@@ -17,7 +17,7 @@ def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
 
 def build_clipped(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
     """`stds` are the widths before clipping."""
-    xp = namespace(form, mean)
+    xp = namespace(form, mean, stds)
 
     def moments(location: AnyArray) -> tuple[AnyArray, ...]:
         low, high = (standard(form[end], location, stds) for end in ("low", "high"))

@@ -33,7 +33,7 @@ class Positive(Transformed):
 
 def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
     """`stds` are the widths before clipping."""
-    xp, shift = namespace(form, mean), form["shift"]
+    xp, shift = namespace(form, mean, stds), form["shift"]
     ndtr, unit = special(xp).ndtr, within(form, mean, stds) + shift
     scales = xp.sqrt(xp.log1p((stds / unit) ** 2))
     # In units of the wanted mean, so that no square leaves float32's range.

@@ -34,7 +34,7 @@ class Share(Transformed):
 
 def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
     """As wide as `stds`, unless no share with that mean can be."""
-    xp, mean = namespace(form, mean), within(form, mean, stds)
+    xp, mean = namespace(form, mean, stds), within(form, mean, stds)
     mean = xp.clip(mean, 1e-12, 1 - 1e-6)
     probit = special(xp).ndtri(mean)
 

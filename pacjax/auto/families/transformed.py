@@ -43,7 +43,8 @@ class Transformed(_Fields, Shaped):  # type: ignore[misc]
     def log_prob(self, y: AnyArray) -> AnyArray:
         """The log density of each target value. At a limit, the log of the mass there."""
         xp, low, high = namespace(self, y), self.lows[..., 0], self.highs[..., 0]
-        latent, log_slope = self._inverse(xp.clip(xp.asarray(y), low, high))
+        y = self._rounded(y)
+        latent, log_slope = self._inverse(xp.clip(y, low, high))
         mirror = xp.where(y >= high, -1, 1)
         beyond = Regression(mirror[..., None] * self.locations, self.scales).cdf(mirror * latent)
         inside = self._latent.log_prob(latent) + log_slope
@@ -52,10 +53,12 @@ class Transformed(_Fields, Shaped):  # type: ignore[misc]
 
     def cdf(self, y: AnyArray) -> AnyArray:
         """The probability that each target is at most `y`."""
+        y = self._rounded(y)
         return self._share(y, y < self.lows[..., 0], y >= self.highs[..., 0])
 
     def below(self, y: AnyArray) -> AnyArray:
         """The probability that each target is under `y`."""
+        y = self._rounded(y)
         return self._share(y, y <= self.lows[..., 0], y > self.highs[..., 0])
 
     def quantile(self, level: AnyArray) -> AnyArray:
@@ -66,9 +69,13 @@ class Transformed(_Fields, Shaped):  # type: ignore[misc]
     def _latent(self) -> Regression:
         return Regression(self.locations, self.scales)
 
+    def _rounded(self, y: AnyArray) -> AnyArray:
+        """As the limits are, or a target at one could seem to lie beyond it."""
+        return namespace(self, y).asarray(y, self.locations.dtype)
+
     def _share(self, y: AnyArray, none: AnyArray, whole: AnyArray) -> AnyArray:
         xp = namespace(self, y)
-        latent, _ = self._inverse(xp.clip(xp.asarray(y), self.lows[..., 0], self.highs[..., 0]))
+        latent, _ = self._inverse(xp.clip(y, self.lows[..., 0], self.highs[..., 0]))
         return xp.where(none, 0, xp.where(whole, 1, self._latent.cdf(latent)))
 
     def _clipped(self, latent: AnyArray) -> AnyArray:
@@ -112,6 +119,6 @@ def standard(limit: AnyArray, location: AnyArray, scale: AnyArray) -> AnyArray:
 
 def within(form: Arrays, mean: AnyArray, stds: AnyArray) -> AnyArray:
     """The mean, moved a little inside the limits. At one, a distribution could have no width."""
-    xp = namespace(form, mean)
+    xp = namespace(form, mean, stds)
     margin = xp.minimum(stds.mean(axis=-1, keepdims=True), form["high"] - form["low"]) / 100
     return xp.clip(mean, form["low"] + margin, form["high"] - margin)

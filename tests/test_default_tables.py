@@ -1,0 +1,108 @@
+"""The default through the commands: families, what `fit` says, and the experiment on tables."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pacjax
+from experiments import grouped
+from tests.tables import run, succeed
+
+FLAGS = "--task shop --target y --steps 12"
+
+
+def shops(seed=0, change=np.exp):
+    rng, shop = np.random.default_rng(seed), np.arange(240) // 8
+    x = rng.normal(size=240).round(3)
+    y = change(x + rng.normal(size=30)[shop] / 2 + rng.normal(size=240) / 4)
+    return pd.DataFrame({"shop": shop + 100 * seed, "x": x, "y": y})
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shops().to_csv("train.csv", index=False)
+
+
+def test_fit_ends_with_what_to_expect_and_a_zero_among_prices_is_named():
+    out = succeed(f"fit train.csv {FLAGS} --plot outlook.svg --out model")
+    model, new = pacjax.tables.load("model"), shops(1)
+    assert out.endswith(f"{model.outlook}\n")
+    assert "Family: positive" in str(model)
+    assert "estimates" in out
+    assert "for the context's mean" in out
+    assert "RMSE (estimate)" in Path("outlook.svg").read_text()
+
+    clean = model.predict(new, context=new)
+    new.assign(y=new["y"].mask(new.index == 3, 0)).to_csv("new.csv", index=False)
+    status, _, err = run(
+        "predict model --context new.csv --query new.csv --out out.csv --plot p.png"
+    )
+    assert (status, "first 0 at line 5" in err, "--family student" in err) == (0, True, True)
+    found = pd.read_csv("out.csv")
+    assert (found["lower"] > 0).all()
+    assert (found["mean"] / clean["mean"]).between(0.5, 1.1).all()
+    assert np.isfinite(
+        json.loads(succeed("evaluate model new.csv --shots 0 --json"))["log_likelihood"]
+    )
+
+
+@pytest.mark.parametrize("family", ["normal", "student", "count"])
+def test_a_stated_family_is_used(family):
+    table = shops(change=lambda latent: np.floor(np.exp(latent)))
+    model = pacjax.tables.fit(table, task="shop", target="y", family=family, num_steps=4)
+    lower = model.predict(shops(1))["lower"]
+    assert f"Family: {family}" in str(model)
+    assert (lower.min() == 0, (lower % 1 == 0).all()) == (family == "count",) * 2
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_a_limit_that_float32_cannot_hold_is_inside_the_intervals_until_a_context_breaks_it(offset):
+    def capped(latent):
+        return offset + np.minimum(latent, 0.7)
+
+    model, new = pacjax.tables.fit(shops(0, capped), task="shop", target="y"), shops(1, capped)
+    rows = model.predict(new, context=new.groupby("shop").head(3), plot="limit.png")
+    assert rows["upper"].max() == offset + 0.7
+    assert rows["y"].between(rows["lower"], rows["upper"]).mean() > 0.9
+    assert model.evaluate(new, shots=3).log_likelihood.mean > -1
+    assert model.predict(new, context=new.assign(y=new["y"] + 3))["upper"].max() > offset + 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--family count", "line 2 (task '0')"),
+        ("--family share", "--family share, which is for numbers from 0 to 1"),
+        ("--family normal --method maml", "not for --method maml"),
+    ],
+)
+def test_a_family_that_does_not_fit_is_refused(flags, message):
+    status, _, err = run(f"fit train.csv {FLAGS} {flags} --out model")
+    assert (status, message in err, Path("model").exists()) == (2, True, False)
+
+
+def test_a_learning_rate_is_still_accepted_and_said_to_be_unused():
+    status, _, err = run(f"fit train.csv {FLAGS} --steps 0 --learning-rate 0.1 --out model")
+    assert (status, "--learning-rate is not used" in err) == (0, True)
+
+
+def test_the_experiment_scores_as_its_page_says():
+    rows = pd.DataFrame({"target": [0, 5], "mean": [3, 1], "lower": [-1, 0], "upper": [1, 4]})
+    wanted = {"error": 12.5**0.5, "interval_score": (2 + 4 + 40) / 2, "coverage": 0.5}
+    assert grouped.scores(rows) == pytest.approx(wanted)
+    rows = pd.DataFrame({"target": ["a", "b"], "label": "a", "prob_a": 0.8, "prob_b": 0.2})
+    assert grouped.scores(rows) == pytest.approx({"error": -np.log(0.4)})
+
+
+def test_the_experiment_sets_the_default_beside_the_peers(real_data, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["", "--data", str(real_data), "--out", "out.json"])
+    grouped.main()
+    rows = json.loads(Path("out.json").read_text())["rows"]
+    found = {(row["setting"], row["metric"]): row["value"] for row in rows}
+    assert found["dialyzer", "error_ratio"] < 0.8
+    assert 0.98 < found["awkward", "mean_error_ratio"] < 1.05
