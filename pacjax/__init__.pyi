@@ -47,6 +47,7 @@ from .meta import pretraining as pretraining
 from .meta import proximal_reptile as proximal_reptile
 from .meta import recipe as recipe
 from .meta import reptile as reptile
+from .meta import sweepable as sweepable
 from .storage import load as load
 from .storage import save as save
 from .training import CheckpointWarning as CheckpointWarning

@@ -23,10 +23,13 @@ class Study:
 
     Attributes:
         warm_steps, warm_rate: Of the warm start, if there is one.
-        first_layer_std: The prior's deviation in the first layer, after a warm start.
+        first_layer_std: Where the prior's deviation starts in the first layer, if not as elsewhere.
         log_var: Where all other log-variances start.
-        meta_steps, meta_rows, meta_rate: Of the method itself. A step has rows of every task.
+        meta_steps, meta_rate: Of the method itself.
+        meta_tasks, meta_rows: The tasks in one of its steps, and the rows of each.
         variance_rate: That of the log-variances. With None, all share one constant rate.
+        offset_factor: The rates of a training task's posterior, relative to the prior's.
+        weight_decay, init_scale: Of the prior's means. The scale is that of a random start.
         catoni_constant: C2, which weighs a task's KL by 1 / ln C2.
         inner_optimizer, inner_steps, inner_rows, inner_rate: A new task's descent.
         maml_steps, maml_rate: MAML's inner steps in training and on a new task, and their rate.
@@ -37,12 +40,16 @@ class Study:
     hidden: tuple[int, ...] = (400, 400, 400)
     warm_steps: int = 0
     warm_rate: float = 2e-3
-    first_layer_std: float = 0.06
+    first_layer_std: float | None = None
     log_var: float = -10.0
     meta_steps: int = 150
+    meta_tasks: int = NUM_TASKS
     meta_rows: int = 128
     meta_rate: float = 3e-4
     variance_rate: float | None = 2e-2
+    offset_factor: float = 1.0
+    weight_decay: float = 0.0
+    init_scale: float = 1.0
     catoni_constant: float = 3.0
     inner_optimizer: Callable[..., optax.GradientTransformation] = natural_gradient
     inner_steps: int = 96

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,8 @@ import optax
 import pacjax
 from experiments.mnist.methods import plain_network
 from experiments.mnist.presets import Study
-from experiments.mnist.tasks import Observed
+from experiments.mnist.tasks import NUM_TASKS, Observed
+from pacjax.base.variational import Diagonal
 
 POOLED_ROWS = 256
 _INIT_KEY, _WARM_KEY, _META_KEY = (functools.partial(jax.random.key, seed) for seed in range(3))
@@ -29,19 +31,22 @@ def meta_train(
 ) -> pacjax.State:
     """`learner` after its own steps, from `warm` if there is one."""
     is_maml = learner.kl is None
-    optimizer = _meta_optimizer(study.meta_steps, study.meta_rate, study.variance_rate)
+    rates = study.meta_rate, study.variance_rate, study.offset_factor, study.weight_decay
+    optimizer = _meta_optimizer(study.meta_steps, study.meta_tasks / NUM_TASKS, *rates)
     state = _begin(learner, optimizer, observed)
-    if warm is not None:
-        params, weights = state.shared.params, warm.params["weights"]
-        if is_maml:
-            params = params | {"weights": weights}
-        else:
-            log_var = dict(params["prior"].log_var)
-            first = 2 * math.log(study.first_layer_std)
-            log_var["layer_0"] = optax.tree.full_like(log_var["layer_0"], first)
-            params = params | {"prior": params["prior"]._replace(mean=weights, log_var=log_var)}
-        state = state._replace(shared=state.shared._replace(params=params))
-    shape, steps = (observed.num_tasks, study.meta_rows), study.meta_steps
+    params = state.shared.params
+    if is_maml and warm is not None:
+        params = params | {"weights": warm.params["weights"]}
+    elif not is_maml:
+        mean, log_var = params["prior"]
+        if study.first_layer_std is not None:
+            first = optax.tree.full_like(log_var["layer_0"], 2 * math.log(study.first_layer_std))
+            log_var = log_var | {"layer_0": first}
+        mean = optax.tree.scale(study.init_scale, mean) if warm is None else warm.params["weights"]
+        params = params | {"prior": params["prior"]._replace(mean=mean, log_var=log_var)}
+    state = state._replace(shared=state.shared._replace(params=params))
+    shape = observed.num_tasks, study.meta_tasks, study.meta_rows
+    steps = study.meta_steps
     return _train(learner, optimizer, _by_task, shape, steps, _META_KEY(), state, observed)
 
 
@@ -51,8 +56,13 @@ def _pooled(key: jax.Array, observed: Observed) -> pacjax.Batch:
     return observed.draw(key, owners, warp=True)
 
 
-def _by_task(key: jax.Array, observed: Observed, count: int, rows: int) -> pacjax.Batch:
-    return observed.draw(key, jnp.indices((count, rows))[0], warp=False)
+def _by_task(key: jax.Array, observed: Observed, total: int, count: int, rows: int) -> pacjax.Batch:
+    """`rows` of each of `count` tasks, drawn from the `total` without replacement."""
+    ids = jnp.arange(total)
+    if count < total:
+        ids = jax.random.permutation(jax.random.fold_in(key, 2), ids)[:count]
+    owners = jnp.broadcast_to(ids[:, None], (len(ids), rows))
+    return observed.draw(key, owners, warp=False)._replace(ids=ids)
 
 
 def _begin(
@@ -112,16 +122,39 @@ def _warm_optimizer(num_steps: int, rate: float) -> optax.GradientTransformation
 
 @functools.cache
 def _meta_optimizer(
-    num_steps: int, rate: float, variance_rate: float | None
+    num_steps: int,
+    share: float,
+    rate: float,
+    variance_rate: float | None,
+    offset_factor: float,
+    weight_decay: float,
 ) -> optax.GradientTransformation:
-    """Adam. If log-variances have a rate of their own, both rates decay to zero."""
+    """Adam. If log-variances have a rate of their own, both rates decay to zero.
+
+    A task's posterior counts only the steps that it is in, which are a `share` of all.
+    """
     if variance_rate is None:
         return optax.adam(rate)
 
-    def faster_variances(path: jax.tree_util.KeyPath, update: jax.Array) -> jax.Array:
-        return update * (variance_rate / rate if "log_var" in jax.tree_util.keystr(path) else 1)
+    def is_variance(path: jax.tree_util.KeyPath) -> bool:
+        return "log_var" in jax.tree_util.keystr(path)
 
-    return optax.chain(
-        optax.adam(optax.cosine_decay_schedule(rate, max(num_steps, 1))),
-        optax.stateless(lambda updates, _: jax.tree.map_with_path(faster_variances, updates)),
-    )
+    def faster_variances(path: jax.tree_util.KeyPath, update: jax.Array) -> jax.Array:
+        return update * (variance_rate / rate if is_variance(path) else 1)
+
+    def means(params: Any) -> Any:
+        return jax.tree.map_with_path(lambda path, _: not is_variance(path), params)
+
+    def adam(factor: float, steps: float, decay: float) -> optax.GradientTransformation:
+        schedule = optax.cosine_decay_schedule(factor * rate, max(round(steps), 1))
+        return optax.chain(
+            optax.adamw(schedule, weight_decay=decay, mask=means),
+            optax.stateless(lambda updates, _: jax.tree.map_with_path(faster_variances, updates)),
+        )
+
+    of_prior, of_task = adam(1, num_steps, weight_decay), adam(offset_factor, share * num_steps, 0)
+
+    def update(updates: Any, *others: Any) -> Any:
+        return (of_task if isinstance(updates, Diagonal) else of_prior).update(updates, *others)
+
+    return optax.GradientTransformation(of_prior.init, update)

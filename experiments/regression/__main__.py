@@ -5,11 +5,10 @@ With --settings or --methods, only those rows of an existing --out file are repl
 
 import argparse
 import functools
-import itertools
 import json
 import os
 import sys
-import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,48 +18,45 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.report import Row, write_report
 from experiments.cache import cached
-from experiments.regression import baselines, default, published
-from experiments.regression.published import PUBLISHED_RMSE, Budget
-from experiments.regression.settings import SETTINGS, with_validation
+from experiments.regression import baselines, default, grids, published, search
+from experiments.regression.published import PUBLISHED_RMSE, Choice
+from experiments.regression.settings import REFERENCE_PATIENTS, SETTINGS
 from pacjax import Metrics
+from pacjax.environments import Splits
 
 METHODS = ("auto", *baselines.BASELINES, *published.METHODS)
 METRICS = "rmse", "log_likelihood", "coverage", "calibration_error"
-DECIMALS = {"log_likelihood": 2, "seconds": 0, "cpu_seconds": 0}
+DECIMALS = {"log_likelihood": 2, "seconds": 0, "steps": 0}
 
 
 class Preset(NamedTuple):
     """What is run, and how often.
 
     Attributes:
-        seeds: Of the default and the baselines.
+        grids: The candidates of each setting and published method that is run.
+        validation_tasks: The most that score a candidate.
+        is_committed: Whether what its searches chose is in `search.CHOSEN`.
         default_settings, default_options: Where the default runs, and its arguments.
-        budgets: For each setting and published method that is run.
     """
 
     seeds: int
-    budgets: dict[tuple[str, str], Budget]
+    grids: Mapping[tuple[str, str], Sequence[grids.Grid]]
+    validation_tasks: int
+    is_committed: bool = False
     default_settings: tuple[str, ...] = tuple(SETTINGS)
     default_options: tuple[tuple[str, int], ...] = ()
 
 
-_CPU = Budget(1, "short", steps=1500, max_rows=24, validation_tasks=50, light=True)
-_PAPER = Budget(5, "full", steps=20_000, max_rows=128, validation_tasks=500)
 PRESETS = {
     "quick": Preset(
         seeds=1,
-        budgets={("sinusoid", "marginal-likelihood-gp"): _CPU._replace(steps=100)},
+        grids={("sinusoid", "marginal-likelihood-gp"): [{"steps": 100}]},
+        validation_tasks=20,
         default_settings=("sleepstudy",),
         default_options=(("num_steps", 20),),
     ),
-    "cpu": Preset(
-        seeds=5,
-        budgets=dict.fromkeys(PUBLISHED_RMSE, _CPU)
-        | {
-            ("cauchy", m): _CPU._replace(seeds=5, light=m == "plain-bnn") for m in published.METHODS
-        },
-    ),
-    "paper": Preset(5, dict.fromkeys(itertools.product(SETTINGS, published.METHODS), _PAPER)),
+    "cpu": Preset(5, grids.CPU, validation_tasks=100, is_committed=True),
+    "paper": Preset(5, grids.PAPER, validation_tasks=500),
 }
 
 
@@ -70,41 +66,68 @@ def is_run(preset: Preset, setting: str, method: str) -> bool:
         return setting in preset.default_settings
     if method in baselines.BASELINES:
         return baselines.applies(method, SETTINGS[setting])
-    return (setting, method) in preset.budgets
+    return (setting, method) in preset.grids
 
 
-def cell(preset: Preset, data: Path, name: str, method: str) -> list[Row]:
-    """The rows of one method in one setting."""
-    setting, started = SETTINGS[name], time.process_time()
-    splits, seeds = functools.partial(setting.splits, data), range(preset.seeds)
-    print(f"{name}: {method}", file=sys.stderr)
+def searched(preset: Preset, data: Path, cache: Path | None, name: str, method: str) -> Row:
+    """The search of one published method in one setting."""
+    training, validation, test = SETTINGS[name].search_splits(data)
+    assert validation is not None
+    splits = Splits(training, validation[: preset.validation_tasks], test)
+    return search.search(name, method, splits, preset.grids[name, method], cache)
+
+
+def cell(preset: Preset, data: Path, name: str, method: str, choice: Choice) -> list[Row]:
+    """The rows of one method in one setting. A published method runs with the settings `choice`."""
+    setting = SETTINGS[name]
+    splits = [setting.splits(data, seed) for seed in range(preset.seeds)]
 
     def row(metric: str, value: float, **more: Any) -> Row:
         return {"setting": name, "method": method, "metric": metric, "value": value, **more}
 
+    def summary(metric: str, of_seeds: list[float]) -> Row:
+        values = np.array(of_seeds)
+        spread = {"spread": round(values.std(ddof=1), 5)} if len(set(values)) > 1 else {}
+        return row(metric, round(values.mean(), 5), **spread, seeds=values.round(5).tolist())
+
     results: list[Metrics]
     if method == "auto":
-        options = dict(preset.default_options)
-        results, seconds = default.run([splits(seed) for seed in seeds], setting.ordered, options)
+        results, seconds = default.run(splits, setting.ordered, dict(preset.default_options))
         extra = [row("seconds", round(seconds, 1))]
     elif method in baselines.BASELINES:
         fit, extra = baselines.BASELINES[method], []
-        results = [baselines.score(fit(setting, s.training), s.test) for s in map(splits, seeds)]
+        results = [baselines.score(fit(setting, s.training), s.test) for s in splits]
     else:
-        results, choice = published.run(
-            published.METHODS[method],
-            lambda seed: with_validation(setting, splits(seed)),
-            preset.budgets[name, method],
-        )
-        extra = [row("cpu_seconds", round(time.process_time() - started), chosen=choice)]
-    rows = []
-    for metric in METRICS:
-        values = np.array([result.scores[metric].mean for result in results])
-        spread = {"spread": round(values.std(ddof=1), 5)} if len(set(values)) > 1 else {}
-        rows.append(row(metric, round(values.mean(), 5), **spread, seeds=values.round(5).tolist()))
+        runner = published.METHODS[method]
+        results = [
+            runner.score(seed, runner.train(seed, s.training, choice), s.test, choice)
+            for seed, s in enumerate(splits)
+        ]
+        extra = [row("steps", (published.TRAINING | choice)["steps"], chosen=choice)]
+    rows = [summary(metric, [r.scores[metric].mean for r in results]) for metric in METRICS]
     if (name, method) in PUBLISHED_RMSE:
         rows.insert(1, row("published_rmse", PUBLISHED_RMSE[name, method]))
+    if name.startswith("physionet") and method != "auto":
+        firsts = [
+            np.mean(r.scores["rmse"].per_task[:REFERENCE_PATIENTS], dtype=float) for r in results
+        ]
+        rows.append(summary("rmse_30_tasks", firsts))
     return rows + extra
+
+
+def rows_of(preset: Preset, args: argparse.Namespace, name: str, method: str) -> list[Row]:
+    """A cell's rows, or with --search the row of its search."""
+    print(f"{name}: {method}", file=sys.stderr)
+    choice, kept = {}, f"regression.{args.preset}.{name}.{method}"
+    if method in published.METHODS:
+        find = functools.partial(searched, preset, args.data, args.cache, name, method)
+        if args.search:
+            return [find()]
+        choice = search.committed(name, method) if preset.is_committed else find()["chosen"]
+        kept += f".{search.digest(choice)}"
+    return cached(
+        args.cache, kept, functools.partial(cell, preset, args.data, name, method, choice)
+    )
 
 
 def merged(earlier: list[Row], rows: list[Row]) -> list[Row]:
@@ -130,13 +153,17 @@ def main() -> None:
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, help="default: all with data")
     parser.add_argument("--methods", nargs="+", choices=METHODS, help="default: all")
     parser.add_argument("--cache", type=Path, help="a folder that keeps each finished cell")
+    parser.add_argument(
+        "--search", action="store_true", help="choose the published methods' settings; test nothing"
+    )
     args = parser.parse_args()
     preset, arguments = PRESETS[args.preset], ["--preset", args.preset]
+    arguments += ["--search"] * args.search
 
     earlier = []
     if (args.settings or args.methods) and args.out and Path(args.out).exists():
         report = json.loads(Path(args.out).read_text())
-        if report["command"].split()[-2:] != arguments:
+        if report["command"].split()[3:] != arguments:
             parser.error(
                 f"{args.out} is from `{report['command']}`. Use that preset, or another file."
             )
@@ -151,7 +178,8 @@ def main() -> None:
         if args.settings:
             parser.error(message)
         print(f"Left out: {message}", file=sys.stderr)
-    cells = [(n, m) for n in names for m in args.methods or METHODS if is_run(preset, n, m)]
+    methods = [m for m in args.methods or METHODS if m in published.METHODS or not args.search]
+    cells = [(n, m) for n in names for m in methods if is_run(preset, n, m)]
     if not cells:
         parser.error(f"The {args.preset} preset runs none of those. The paper preset has the most.")
 
@@ -161,10 +189,11 @@ def main() -> None:
     rows = []
     with threadpool_limits(1, "blas"):
         for name, method in cells:
-            compute = functools.partial(cell, preset, args.data, name, method)
-            rows += cached(args.cache, f"regression.{args.preset}.{name}.{method}", compute)
+            rows += rows_of(preset, args, name, method)
     for row in rows:
-        is_small = row["metric"] == "rmse" and row["value"] < 0.1
+        is_small = (
+            "rmse" in row["metric"] and row["metric"] != "published_rmse" and row["value"] < 0.1
+        )
         row["decimals"] = 4 if is_small else DECIMALS.get(row["metric"], 3)
     write_report("experiments.regression", merged(earlier, rows), args.out, arguments)
 

@@ -1,85 +1,168 @@
-"""The eight methods of Table 3: their grids, their training, and their published RMSE."""
+"""The eight methods of Table 3: their learners, their training, and their published RMSE."""
 
 import functools
-import itertools
-import math
+import inspect
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 import pacjax
-from pacjax import MetaLearner, Metrics, Shared, TaskSet, base
-from pacjax.environments import Splits
+from pacjax import MetaLearner, Shared, TaskSet, base
 from pacjax.networks import MLP
 
-Choice = dict[str, float]
-Grid = dict[str, tuple[float, ...]]
+# Every setting of one run, by name. Those left out take the values in `TRAINING`, or the learner's.
+Choice = dict[str, Any]
 
-TASKS_PER_STEP = 4
-NETWORK = MLP((32, 32, 32, 32), activation="relu")
+TRAINING: Choice = {"steps": 1500, "learning_rate": 5e-3, "tasks_per_step": 4, "max_rows": 24}
+# The reference code's network, and one of its shape that starts out nearly linear.
+NETWORKS = {
+    "relu": MLP((32, 32, 32, 32), activation="relu"),
+    "small elu": MLP((32, 32, 32, 32), activation="elu", init_scale=0.3),
+}
 
 
 class Method(NamedTuple):
-    """A learner and its grids.
+    """How a `Choice` becomes a learner.
 
     Attributes:
-        short, full: The grid that every search starts from, and what a full search changes.
-        light: A variant that adapts to a new task at a fraction of the cost, if that is high.
+        build: Takes the settings that are not already continuous hyper-parameters.
+        new_task: The settings that training ignores, so that one run serves all their values.
+        traced: Those of `build` that are swept too, with their defaults. Each value of its other
+            settings needs a compilation.
     """
 
-    learner: MetaLearner
-    short: Grid
-    full: Grid
-    light: MetaLearner | None = None
-    trains: bool = True
+    build: Callable[..., MetaLearner]
+    new_task: tuple[str, ...] = ()
+    traced: tuple[tuple[str, float], ...] = ()
 
-    def choices(self, search: str) -> list[Choice]:
-        """The settings to try, for a search that is "none", "short" or "full"."""
-        grid = {"learning_rate": (5e-3,)} | self.short
-        if search == "full":
-            grid |= self.full | ({"learning_rate": (1e-3, 3e-3)} if self.trains else {})
-        rows = [dict(zip(grid, row, strict=True)) for row in itertools.product(*grid.values())]
-        return rows[:1] if search == "none" else rows
+    def learner(self, choice: Choice) -> MetaLearner:
+        """The learner, which is one object for all choices that can share its compilations."""
+        return _built(self, **{name: choice[name] for name in self._static if name in choice})
+
+    def swept(self, choice: Choice) -> Choice:
+        """The choice's continuous hyper-parameters."""
+        return {name: v for name, v in choice.items() if name not in (*TRAINING, *self._static)}
+
+    @property
+    def _static(self) -> list[str]:
+        return [n for n in inspect.signature(self.build).parameters if n not in dict(self.traced)]
+
+    def of_training(self, choice: Choice) -> Choice:
+        """The part of the choice that decides what is learned."""
+        return {name: value for name, value in choice.items() if name not in self.new_task}
+
+    def train(self, seed: int, tasks: TaskSet, choice: Choice) -> Shared:
+        """Train by Adam, whose rate falls to zero over the second half of the steps."""
+        choice = TRAINING | self.of_training(choice)
+        grid = self.swept(choice) | {name: choice[name] for name in ("learning_rate", "steps")}
+        # A sweep of one run takes its settings as arguments, so all of them share a compilation.
+        result = pacjax.sweep(
+            jax.random.fold_in(jax.random.key(seed), 7),
+            self.learner(choice),
+            tasks,
+            _adam,
+            choice["steps"],
+            grid={name: [value] for name, value in grid.items()},
+            tasks_per_step=min(choice["tasks_per_step"], len(tasks)),
+            max_rows=choice["max_rows"],
+        )
+        return result.state().shared
+
+    def score(self, seed: int, shared: Shared, tasks: TaskSet, choice: Choice) -> pacjax.Metrics:
+        """Adapt to the tasks with the choice's settings, and score their queries."""
+        hyper = {name: jnp.float32(value) for name, value in self.swept(choice).items()}
+        shared = shared._replace(frozen=shared.frozen | hyper)
+        return pacjax.evaluate(jax.random.key(seed), self.learner(choice), shared, tasks)
 
 
-_HYPER_PRIOR: Grid = {"hyper_prior_std": (0.1, 0.3, 1.0, 3.0, 10.0)}
-_INNER_RATE: Grid = {"inner_rate": (0.001, 0.003, 0.01, 0.03, 0.1)}
-_bnn = functools.partial(base.bnn, NETWORK, prior_std=0.05, num_prior_draws=10)
-_BNN = _bnn(num_draws=5, inner_steps=100, inner_rate=0.03)
-_LIGHT_BNN = _bnn(num_draws=2, inner_steps=50, inner_rate=0.06)
+@functools.cache
+def _built(method: Method, **settings: Any) -> MetaLearner:
+    build = functools.partial(method.build, **settings)
+    return pacjax.sweepable(build, **dict(method.traced)) if method.traced else build()
 
+
+def _adam(learning_rate: jax.Array, steps: jax.Array) -> optax.GradientTransformation:
+    return optax.adam(lambda step: learning_rate * jnp.minimum(1, 2 * (1 - step / steps)))
+
+
+def _plain_bnn(
+    prior_std: float,
+    inner_rate: float,
+    network: str = "relu",
+    num_draws: int = 4,
+    inner_steps: int = 100,
+) -> MetaLearner:
+    inner: Choice = {"num_draws": num_draws, "inner_steps": inner_steps, "inner_rate": inner_rate}
+    return pacjax.plain_bnn(base.bnn(NETWORKS[network], prior_std=prior_std, **inner))
+
+
+def _marginal_likelihood(length_scale: float = 1.0, mean: str = "network") -> MetaLearner:
+    kernel = base.kernels.squared_exponential(length_scale=length_scale)
+    return pacjax.marginal_likelihood(base.gp(MLP() if mean == "network" else None, kernel))
+
+
+def _mlap(
+    network: str = "relu", initial_log_var: float = -7.0, inner_steps: int = 100
+) -> MetaLearner:
+    mean_field = base.mean_field(NETWORKS[network], initial_log_var=initial_log_var)
+    return pacjax.mlap(mean_field, inner_steps=inner_steps)
+
+
+def _maml(network: str = "relu", inner_steps: int = 3) -> MetaLearner:
+    return pacjax.maml(base.point(NETWORKS[network]), inner_steps=inner_steps)
+
+
+def _bmaml(network: str = "relu", spread: float = 0.05) -> MetaLearner:
+    return pacjax.bmaml(base.point(NETWORKS[network]), spread=spread)
+
+
+def _pacoh_gp() -> MetaLearner:
+    return pacjax.pacoh(base.gp(), num_particles=5)
+
+
+def _gibbs_network(
+    recipe: Callable[..., MetaLearner],
+    prior_std: float,
+    inner_rate: float,
+    network: str = "relu",
+    num_prior_draws: int = 4,
+    proposal_rank: int = 0,
+    num_draws: int = 2,
+    inner_steps: int = 50,
+) -> MetaLearner:
+    bnn = base.bnn(
+        NETWORKS[network],
+        prior_std=prior_std,
+        num_prior_draws=num_prior_draws,
+        proposal_rank=proposal_rank,
+        num_draws=num_draws,
+        inner_steps=inner_steps,
+        inner_rate=inner_rate,
+    )
+    return recipe(bnn, num_particles=3, new_task_temperature=1.0)
+
+
+_SVGD = "num_draws", "inner_steps", "inner_rate"
 METHODS = {
     "plain-bnn": Method(
-        pacjax.plain_bnn(),
-        {"temperature": (1.0, 10.0)},
-        {"temperature": (0.3, 1, 3, 10, 30)},
-        pacjax.plain_bnn(base.bnn(prior_std=0.3, num_draws=4, inner_rate=0.2)),
-        trains=False,
+        _plain_bnn, (*_SVGD, "prior_std", "temperature"), (("prior_std", 0.3), ("inner_rate", 0.2))
     ),
-    "marginal-likelihood-gp": Method(pacjax.marginal_likelihood(), {}, {}),
-    "mlap": Method(
-        pacjax.mlap(base.mean_field(NETWORK)), {}, {"inner_rate": (0.001, 0.003, 0.01, 0.03)}
-    ),
-    "maml": Method(pacjax.maml(base.point(NETWORK)), {"inner_rate": (0.03, 0.003)}, _INNER_RATE),
-    "bmaml": Method(pacjax.bmaml(base.point(NETWORK)), {}, _INNER_RATE),
-    "pacoh-gp": Method(
-        pacjax.pacoh(base.gp(), num_particles=5), {"hyper_prior_std": (3.0, 0.7)}, _HYPER_PRIOR
-    ),
-    "pacoh-nn": Method(
-        pacjax.pacoh(_BNN, num_particles=3),
-        {},
-        _HYPER_PRIOR,
-        pacjax.pacoh(_LIGHT_BNN, num_particles=3),
-    ),
-    "gohp-nn": Method(
-        pacjax.gohp(_BNN, num_particles=3),
-        {},
-        _HYPER_PRIOR,
-        pacjax.gohp(_LIGHT_BNN, num_particles=3),
-    ),
+    "marginal-likelihood-gp": Method(_marginal_likelihood),
+    "mlap": Method(_mlap, ("inner_steps", "inner_rate")),
+    "maml": Method(_maml),
+    "bmaml": Method(_bmaml),
+    "pacoh-gp": Method(_pacoh_gp),
+    **{
+        name: Method(
+            functools.partial(_gibbs_network, recipe),
+            (*_SVGD, "new_task_temperature"),
+            (("prior_std", 0.05), ("inner_rate", 0.06)),
+        )
+        for name, recipe in [("pacoh-nn", pacjax.pacoh), ("gohp-nn", pacjax.gohp)]
+    },
 }
 
 _COLUMNS = "cauchy", "swissfel", "physionet_gcs", "physionet_hct", "berkeley"
@@ -98,68 +181,3 @@ PUBLISHED_RMSE = {
     for method, values in _TABLE_3.items()
     for setting, value in zip(_COLUMNS, values, strict=True)
 }
-
-
-class Budget(NamedTuple):
-    """What a published method may spend on one setting."""
-
-    seeds: int
-    search: str
-    steps: int
-    max_rows: int
-    validation_tasks: int
-    light: bool = False
-
-
-def run(
-    method: Method, splits: Callable[[int], Splits], budget: Budget
-) -> tuple[list[Metrics], Choice]:
-    """Choose a setting by the first seed's validation RMSE, and test it with every seed."""
-    if budget.light and method.light is not None:
-        method = method._replace(learner=method.light)
-    first, choices = splits(0), method.choices(budget.search)
-    assert first.validation is not None
-    validation = first.validation[: budget.validation_tasks]
-
-    def score(seed: int, shared: Shared, tasks: TaskSet) -> Metrics:
-        return pacjax.evaluate(jax.random.key(seed), method.learner, shared, tasks)
-
-    def attempt(choice: Choice) -> tuple[float, Choice, Shared | None]:
-        try:
-            shared = _train(method, 0, first.training, choice, budget)
-            error = score(0, shared, validation).scores["rmse"].mean if len(choices) > 1 else 0.0
-        except FloatingPointError:
-            return math.inf, choice, None
-        return error, choice, shared
-
-    _, best, shared = min(map(attempt, choices), key=lambda result: result[0])
-    if shared is None:
-        raise FloatingPointError(f"Every one of {choices} diverged. Add lower rates to the grid.")
-    results = [score(0, shared, first.test)]
-    for seed in range(1, budget.seeds):
-        training, _, test = splits(seed)
-        results.append(score(seed, _train(method, seed, training, best, budget), test))
-    return results, best
-
-
-def _train(method: Method, seed: int, tasks: TaskSet, choice: Choice, budget: Budget) -> Shared:
-    # A sweep of one run takes its settings as arguments, so all of them share a compilation.
-    steps = budget.steps if method.trains else 1
-    grid = {name: [value] for name, value in (choice | {"steps": steps}).items()}
-    key = jax.random.fold_in(jax.random.key(seed), 7)
-    batch = min(TASKS_PER_STEP, len(tasks))
-    result = pacjax.sweep(
-        key,
-        method.learner,
-        tasks,
-        _adam,
-        steps,
-        grid=grid,
-        tasks_per_step=batch,
-        max_rows=budget.max_rows,
-    )
-    return result.state().shared
-
-
-def _adam(learning_rate: jax.Array, steps: jax.Array) -> optax.GradientTransformation:
-    return optax.adam(lambda step: learning_rate * jnp.minimum(1, 2 * (1 - step / steps)))

@@ -14,6 +14,8 @@ from pacjax import TaskSet, environments
 from pacjax.environments import Splits
 
 SYNTHETIC_TEST_TASKS, SYNTHETIC_QUERIES, PATIENTS = 200, 200, 500
+# The reference code tests its networks on just the first of those patients.
+REFERENCE_PATIENTS = 30
 
 
 class Setting(NamedTuple):
@@ -26,6 +28,7 @@ class Setting(NamedTuple):
         ordered: Whether a task's later rows are forecast from its earlier ones.
         shots: The context rows of `episodes`, by default half.
         lags: How many leading columns are earlier values of the target, the latest last.
+        load_for_search: A `load` that takes validation tasks out of the training tasks.
     """
 
     load: Callable[[Path, int], Splits]
@@ -34,6 +37,7 @@ class Setting(NamedTuple):
     ordered: bool = False
     shots: int | None = None
     lags: int = 0
+    load_for_search: Callable[[Path, int], Splits] | None = None
 
     @property
     def is_series(self) -> bool:
@@ -47,6 +51,15 @@ class Setting(NamedTuple):
     def splits(self, data: Path, seed: int) -> Splits:
         """The tasks for this seed, from the data folder."""
         return jax.device_get(self.load(data / (self.file or ""), seed))
+
+    def search_splits(self, data: Path) -> Splits:
+        """The first seed's tasks. Without validation tasks, the last sixth of training are those."""
+        splits = self._replace(load=self.load_for_search or self.load).splits(data, 0)
+        if splits.validation is not None:
+            return splits
+        count = max(len(splits.training) // 6, 1)
+        held_out = self.episodes(splits.training[-count:])
+        return Splits(splits.training[:-count], held_out, splits.test)
 
 
 def _synthetic(generator: Callable[..., TaskSet], size: int, path: Path, seed: int) -> Splits:
@@ -93,18 +106,13 @@ SETTINGS = {
         _published(environments.physionet, "HCT", PATIENTS), _ICU, ordered=True
     ),
     "berkeley": Setting(
-        _published(environments.berkeley), "berkeley_sensor/berkeley_data.mat", slopes=(), lags=10
+        _published(environments.berkeley),
+        "berkeley_sensor/berkeley_data.mat",
+        slopes=(),
+        lags=10,
+        load_for_search=_published(functools.partial(environments.berkeley, num_validation=8)),
     ),
     "london_exam": _table("london_exam/exam.csv", "school", "normexam", _EXAM_FEATURES, 5),
     "sleepstudy": _table("sleepstudy/sleepstudy.csv", "Subject", "Reaction", ["Days"], 3),
     "radon": _table("radon/radon.csv", "county", "log.radon", ["basement", "uranium"], 2),
 }
-
-
-def with_validation(setting: Setting, splits: Splits) -> Splits:
-    """Where there are no validation tasks, the last sixth of the training tasks become them."""
-    if splits.validation is not None:
-        return splits
-    count = max(len(splits.training) // 6, 1)
-    held_out = setting.episodes(splits.training[-count:])
-    return Splits(splits.training[:-count], held_out, splits.test)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 
 from pacjax.base.interface import GibbsLearner, conditioned
 from pacjax.base.likelihoods import Likelihood, gaussian
@@ -20,8 +21,9 @@ from pacjax.data.checks import require_count, require_positive
 from pacjax.data.naming import stored_as
 from pacjax.inference import effective_sample_size, log_partition_estimate, transport
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
+from pacjax.inference.proposal import laplace_proposal
 from pacjax.inference.surrogates import gradient_only, only
-from pacjax.networks import MLP
+from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import AnyNetwork
 from pacjax.networks.masks import Mask
 from pacjax.networks.noise import mirrored_like, normal_like
@@ -41,6 +43,7 @@ def bnn(
     inner_steps: int = 100,
     inner_rate: float = 0.03,
     inner_optimizer: OptimizerOfRate = optax.adam,
+    proposal_rank: int = 0,
 ) -> GibbsLearner:
     """A Bayesian network with a learned diagonal Gaussian prior, for PACOH-NN and GOHP-NN.
 
@@ -56,13 +59,18 @@ def bnn(
         num_draws: The networks of a new task, for each prior.
         inner_steps, inner_rate, inner_optimizer: A new task's SVGD. It runs in units of the
             prior's deviations, and its rate decays to zero.
+        proposal_rank: If above zero, the draws behind ln Z come from a proposal fitted to each
+            task, and are reweighted. It is the posterior of the linearised network in this many
+            directions, and the prior in the others. Z stays unbiased, and more draws count.
     """
+    require_count(0, proposal_rank=proposal_rank)
     require_count(num_prior_draws=num_prior_draws, num_draws=num_draws)
     require_count(inner_steps=inner_steps)
     require_positive(prior_std=prior_std, inner_rate=inner_rate)
     require_optimizer_of_rate(inner_optimizer)
     require_shared_head(likelihood, "bnn")
-    single = point(network, likelihood)
+    model = as_network(network)
+    single = point(model, likelihood)
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
         mean = single.init(key, summary)
@@ -80,10 +88,33 @@ def bnn(
         noise = mirrored_like(key, params["mean"], num_prior_draws)
         return jax.vmap(loss, (None, 0, None))(params, noise, data)
 
+    def proposed_losses(key: jax.Array, params: PyTree, data: Data, beta: jax.Array) -> jax.Array:
+        """The losses of draws from the proposal, less ln(prior / proposal) / beta."""
+        fixed, weight = jax.lax.stop_gradient((params, beta))
+        zero, unflatten = ravel_pytree(optax.tree.zeros_like(fixed["mean"]))
+
+        def outputs(noise: jax.Array) -> jax.Array:
+            return model.apply(hypothesis(fixed, unflatten(noise))["weights"], data.x)
+
+        centre, shift = jax.linearize(outputs, zero)
+
+        def misfit(noise: jax.Array) -> jax.Array:
+            losses = likelihood.loss(fixed["mean"]["likelihood"], centre + shift(noise), data.y)
+            return weight * data.average(losses)
+
+        noise = mirrored_like(key, zero, num_prior_draws)
+        noise, log_ratio = laplace_proposal(misfit, noise, proposal_rank)
+        losses = jax.vmap(lambda one: loss(params, unflatten(one), data))(noise)
+        return losses - log_ratio / beta
+
     def log_partition(
         key: jax.Array, params: PyTree, data: Data, temperature: jax.Array
     ) -> tuple[jax.Array, Terms]:
-        losses, beta = prior_losses(key, params, data), temperature * data.size
+        beta = temperature * data.size
+        if proposal_rank:
+            losses = proposed_losses(key, params, data, beta)
+        else:
+            losses = prior_losses(key, params, data)
         diagnostics = {"effective_samples": effective_sample_size(losses, beta)}
         return log_partition_estimate(losses, beta), diagnostics
 

@@ -5,25 +5,35 @@ import os
 import numpy as np
 import scipy.io
 
-from pacjax.data import Data, Task, stack_tasks
+from pacjax.data import Data, Task, TaskSet, stack_tasks
+from pacjax.data.checks import require_count
 from pacjax.environments.splits import Splits, require_download
 
 ADDRESS = "https://github.com/sgarg87/nostill_gp"
 ROWS_PER_DAY = 1441
 LAGS = 10
+TRAINING_SENSORS = 36
 
 
-def berkeley(path: str | os.PathLike[str], *, seed: int = 29) -> Splits:
+def berkeley(path: str | os.PathLike[str], *, seed: int = 29, num_validation: int = 0) -> Splits:
     """Predict a sensor's reading from its last ten, a minute apart, and the time of day.
 
     Every tenth minute of four days is a row. The 36 training sensors give the first two days. The
-    10 test sensors give the second day as context, and the last two as query. There are no
-    validation tasks: the papers validate on the test sensors (Rothfuss et al., 2021).
+    10 test sensors give the second day as context, and the last two as query. By default there are
+    no validation tasks: the papers validate on the test sensors (Rothfuss et al., 2021).
 
     Args:
         path: `berkeley_data.mat`.
         seed: Shuffles the sensors. The default gives the papers' split.
+        num_validation: Takes this many sensors out of training, and cuts them as the test sensors
+            are cut. Their queries are then from days that training never saw.
     """
+    require_count(0, num_validation=num_validation)
+    if num_validation >= TRAINING_SENSORS:
+        raise ValueError(
+            f"num_validation={num_validation} leaves none of the {TRAINING_SENSORS} training "
+            "sensors. Lower it."
+        )
     readings = _read(path)
     readings[4278, 6] = readings[[4277, 4279], 6].mean()  # A faulty reading.
     minutes = np.arange(ROWS_PER_DAY + LAGS, len(readings), 10)
@@ -34,10 +44,13 @@ def berkeley(path: str | os.PathLike[str], *, seed: int = 29) -> Splits:
         x = np.column_stack([lagged, time_of_day])
         return Data(x[start:end], readings[minutes[start:end], sensor])
 
-    sensors = np.random.RandomState(seed).permutation(46)
-    training = stack_tasks(rows(sensor, 0, 288) for sensor in sensors[:36])
-    test = stack_tasks(Task(rows(s, 144, 288), rows(s, 288, 576)) for s in sensors[36:])
-    return Splits(training, None, test)
+    def episodes(sensors: np.ndarray) -> TaskSet:
+        return stack_tasks(Task(rows(s, 144, 288), rows(s, 288, 576)) for s in sensors)
+
+    cuts = TRAINING_SENSORS - num_validation, TRAINING_SENSORS
+    kept, held_out, test = np.split(np.random.RandomState(seed).permutation(46), cuts)
+    training = stack_tasks(rows(sensor, 0, 288) for sensor in kept)
+    return Splits(training, episodes(held_out) if num_validation else None, episodes(test))
 
 
 def _read(path: str | os.PathLike[str]) -> np.ndarray:

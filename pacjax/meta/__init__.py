@@ -8,6 +8,7 @@ from pacjax.meta.gibbs import gohp, pacmaml, pacoh
 from pacjax.meta.gradient_based import implicit_maml, maml, pretraining, proximal_reptile, reptile
 from pacjax.meta.hyper_posterior import gaussian_hyper_posterior
 from pacjax.meta.recipes import mean_of, recipe
+from pacjax.meta.sweepable import sweepable
 
 __all__ = [
     "bmaml",
@@ -27,4 +28,5 @@ __all__ = [
     "proximal_reptile",
     "recipe",
     "reptile",
+    "sweepable",
 ]

@@ -32,6 +32,7 @@ def pacoh(
     temperature: float = 1.0,
     task_weight: float = 1.0,
     hyper_prior_std: float = 3.0,
+    new_task_temperature: float | None = None,
 ) -> MetaLearner:
     """PACOH (Rothfuss et al., 2021), with W = -ln Z(task, prior) / beta.
 
@@ -42,8 +43,13 @@ def pacoh(
         task_weight: lambda / n, the weight of each task against the hyper-prior. `math.inf` gives
             Ding et al.'s experiments.
         hyper_prior_std: The hyper-prior's deviation, for every parameter of the prior.
+        new_task_temperature: The weight of a new task's rows, by default `temperature`. The
+            reference code's prior weight w is 1 / w here. With any other value than the default,
+            new tasks get another base learner than the theorem's. Give one to make it sweepable.
     """
     require_base(base, GibbsLearner, "PACOH", "gp", "bnn", "first_order")
+    # Absent by default, as it is from models and checkpoints that were saved without it.
+    apart = {} if new_task_temperature is None else {"new_task_temperature": new_task_temperature}
 
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
         rows, per_row = task.rows, _temperature(base, particle, task)
@@ -53,7 +59,8 @@ def pacoh(
         return {"free_energy": -log_partition / (per_row * rows.size), **diagnostics}
 
     def adapt(key: jax.Array, particle: Shared, data: Data) -> PyTree:
-        return base.adapt(key, particle.params, data, particle.frozen["temperature"])
+        per_row = particle.frozen.get("new_task_temperature", particle.frozen["temperature"])
+        return base.adapt(key, particle.params, data, per_row)
 
     return recipe(
         base,
@@ -61,7 +68,10 @@ def pacoh(
         objective=_hyper_posterior_energy,
         adapt=adapt,
         hyper=positive(
-            temperature=temperature, task_weight=task_weight, hyper_prior_std=hyper_prior_std
+            temperature=temperature,
+            task_weight=task_weight,
+            hyper_prior_std=hyper_prior_std,
+            **apart,
         ),
         num_particles=num_particles,
     )
@@ -70,18 +80,30 @@ def pacoh(
 @stored_as("gohp")
 @recorded
 def gohp(
-    base: GibbsLearner, *, num_particles: int = 1, c1: float = 2.0, hyper_prior_std: float = 3.0
+    base: GibbsLearner,
+    *,
+    num_particles: int = 1,
+    c1: float = 2.0,
+    hyper_prior_std: float = 3.0,
+    temperature: float = 1.0,
+    new_task_temperature: float | None = None,
 ) -> MetaLearner:
     """The Gibbs optimal hyper-posterior (Guan & Lu, 2022, Corollary 2).
 
     It weights each task's ln Z by +1 / (1 + m (e - 1) / (e ln c1)), which makes it PACOH with
-    beta = m and lambda / n = e ln(c1) / (e - 1).
+    beta = m and lambda / n = e ln(c1) / (e - 1). The other arguments are those of `pacoh`.
+    The corollary is for both temperatures at 1.
     """
     if not c1 > 1:
         raise ValueError(f"c1={c1!r}, but Catoni's constant must be above 1. The paper uses 2.")
     weight = math.e * math.log(c1) / (math.e - 1)
     return pacoh(
-        base, num_particles=num_particles, task_weight=weight, hyper_prior_std=hyper_prior_std
+        base,
+        num_particles=num_particles,
+        temperature=temperature,
+        task_weight=weight,
+        hyper_prior_std=hyper_prior_std,
+        new_task_temperature=new_task_temperature,
     )
 
 

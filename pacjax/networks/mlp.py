@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from pacjax.core.learner import PyTree
+from pacjax.data.checks import require_positive
 from pacjax.data.naming import stored_as
 from pacjax.networks.noise import fused_normal, normal_like
 
@@ -25,21 +26,26 @@ class MLP(nn.Module):
         hidden: The widths of the hidden layers. With none, the network is linear.
         outputs: The width of the head. By default the learner sets it from the data.
         activation: "tanh", "relu", "elu" or "gelu".
+        init_scale: Multiplies the initial weights. Below 1, a network with a smooth activation
+            starts out nearly linear, and extrapolates better.
     """
 
     hidden: tuple[int, ...] = (32, 32)
     outputs: int | None = None
     activation: str = "tanh"
+    init_scale: float = 1.0
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         if self.activation not in _ACTIVATIONS:
             raise ValueError(f"activation={self.activation!r}; choose from {list(_ACTIVATIONS)}.")
+        require_positive(init_scale=self.init_scale)
         if self.outputs is None:
             raise ValueError("An MLP used outside a learner needs its width: MLP(outputs=...).")
         widths = math.prod(x.shape[1:]), *self.hidden, self.outputs
         shapes = list(itertools.pairwise(widths))
         initial = _draw_layers(self.make_rng("params"), shapes) if self.is_initializing() else []
+        initial = jax.tree.map(lambda leaf: self.init_scale * leaf, initial)
         params = {
             name: self.variable("params", name, lambda i=i: initial[i]).value
             for i, name in enumerate(self._names)
