@@ -14,7 +14,7 @@ from benchmarks.docs_tables import ROOT
 from benchmarks.report import table, table_by_setting
 from experiments.cache import cached
 from experiments.regression import baselines
-from experiments.regression.settings import SETTINGS, with_validation
+from experiments.regression.settings import SETTINGS
 from experiments.sample_size import study
 from experiments.sample_size.__main__ import PRESETS
 
@@ -93,8 +93,7 @@ def test_the_mixed_model_is_calibrated_where_it_is_true():
 
 
 def test_validation_tasks_are_neither_trained_nor_tested_on(real_data):
-    setting = SETTINGS["london_exam"]
-    parts = with_validation(setting, setting.splits(real_data, 0))
+    parts = SETTINGS["london_exam"].search_splits(real_data)
     assert list(map(len, parts)) == [37, 7, 21]
     assert sum(part.sizes.sum() for part in parts) == 4059
 

@@ -76,7 +76,7 @@ class Runner:
         )
         warm, costs = self._warm_start(cell) if study.warm_steps else (None, [])
         shared, cost = self._kept(
-            _name("prior", cell, dataclasses.astuple(study)),
+            _name("prior", cell, dataclasses.astuple(study.of_training)),
             learner,
             lambda observed: training.meta_train(study, learner, observed, warm),
             cell,

@@ -17,6 +17,23 @@ FIRST_FIGURE = [(method, 200) for method in ("Catoni", "kl", "Amit & Meir", "Pen
 OTHER_FIGURES = [(method, swaps) for swaps in SWAPS for method in ("Catoni", "kl")]
 
 
+class Rates(NamedTuple):
+    """Adam's rates in meta-training.
+
+    Attributes:
+        mean, variance: Those of the prior's means and log-variances. With a `variance` of None,
+            everything has the constant rate `mean`.
+        weight_decay: Of the prior's means.
+        of_task: A training task's posterior multiplies the rates by these: the first layer's
+            means by the one, and all else by the other.
+    """
+
+    mean: float = 3e-4
+    variance: float | None = 2e-2
+    weight_decay: float = 0.0
+    of_task: tuple[float, float] = (1.0, 1.0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Study:
     """A network and how it is trained.
@@ -25,11 +42,9 @@ class Study:
         warm_steps, warm_rate: Of the warm start, if there is one.
         first_layer_std: Where the prior's deviation starts in the first layer, if not as elsewhere.
         log_var: Where all other log-variances start.
-        meta_steps, meta_rate: Of the method itself.
+        meta_steps, meta_rates: Of the method itself.
         meta_tasks, meta_rows: The tasks in one of its steps, and the rows of each.
-        variance_rate: That of the log-variances. With None, all share one constant rate.
-        offset_factor: The rates of a training task's posterior, relative to the prior's.
-        weight_decay, init_scale: Of the prior's means. The scale is that of a random start.
+        init_scale: Multiplies the prior's means at a random start.
         catoni_constant: C2, which weighs a task's KL by 1 / ln C2.
         inner_optimizer, inner_steps, inner_rows, inner_rate: A new task's descent.
         maml_steps, maml_rate: MAML's inner steps in training and on a new task, and their rate.
@@ -45,10 +60,7 @@ class Study:
     meta_steps: int = 150
     meta_tasks: int = NUM_TASKS
     meta_rows: int = 128
-    meta_rate: float = 3e-4
-    variance_rate: float | None = 2e-2
-    offset_factor: float = 1.0
-    weight_decay: float = 0.0
+    meta_rates: Rates = Rates()
     init_scale: float = 1.0
     catoni_constant: float = 3.0
     inner_optimizer: Callable[..., optax.GradientTransformation] = natural_gradient
@@ -59,6 +71,11 @@ class Study:
     maml_rate: float = 0.1
     scratch_steps: int = 60
     num_draws: int = 40_000
+
+    @property
+    def of_training(self) -> "Study":
+        """The study without the settings that only new tasks use, so that they share a prior."""
+        return dataclasses.replace(self, inner_steps=0, inner_rows=0, inner_rate=0, num_draws=0)
 
 
 class Cell(NamedTuple):
@@ -96,6 +113,22 @@ def _curves(
     ]
 
 
+def _random_start() -> list[Cell]:
+    study = Study(
+        first_layer_std=0.06,
+        log_var=-9.0,
+        meta_tasks=2,
+        meta_rates=Rates(2e-3, 5e-3, weight_decay=0.25, of_task=(0.8, 0.2)),
+        init_scale=0.5,
+        catoni_constant=12.0,
+    )
+    return [
+        Cell("random_start", dataclasses.replace(study, meta_steps=steps), method, swaps, count)
+        for swaps, steps, count in [(200, 6000, 10), (100, 800, 5), (300, 800, 5)]
+        for method in ("Catoni", "kl", "Amit & Meir")
+    ]
+
+
 def _cpu() -> list[Cell]:
     large = {
         swaps: Study(warm_steps=steps, first_layer_std=std, catoni_constant=12.0)
@@ -107,8 +140,7 @@ def _cpu() -> list[Cell]:
         warm_rate=4e-3,
         first_layer_std=0.05,
         meta_rows=64,
-        meta_rate=1e-3,
-        variance_rate=3e-2,
+        meta_rates=Rates(1e-3, 3e-2),
         inner_steps=48,
         inner_rate=2.0,
         maml_rate=0.3,
@@ -116,6 +148,7 @@ def _cpu() -> list[Cell]:
     )
     counts = {"Catoni": 20, NOT_ADAPTED: 5, WARM_ONLY: 5, SCRATCH: 2}
     return [
+        *_random_start(),
         *(
             Cell("swaps", large[swaps], method, swaps, count)
             for method, count in counts.items()
@@ -130,8 +163,7 @@ def _paper() -> list[Cell]:
     # 150 epochs of the training tasks, and 200 of a new one, in batches of 128.
     study = Study(
         meta_steps=150 * TASK_SIZE // 128,
-        meta_rate=1e-3,
-        variance_rate=None,
+        meta_rates=Rates(1e-3, None),
         inner_optimizer=optax.adam,
         inner_steps=200 * 2000 // 128,
         inner_rows=128,

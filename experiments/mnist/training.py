@@ -11,7 +11,7 @@ import optax
 
 import pacjax
 from experiments.mnist.methods import plain_network
-from experiments.mnist.presets import Study
+from experiments.mnist.presets import Rates, Study
 from experiments.mnist.tasks import NUM_TASKS, Observed
 from pacjax.base.variational import Diagonal
 
@@ -31,8 +31,7 @@ def meta_train(
 ) -> pacjax.State:
     """`learner` after its own steps, from `warm` if there is one."""
     is_maml = learner.kl is None
-    rates = study.meta_rate, study.variance_rate, study.offset_factor, study.weight_decay
-    optimizer = _meta_optimizer(study.meta_steps, study.meta_tasks / NUM_TASKS, *rates)
+    optimizer = _meta_optimizer(study.meta_steps, study.meta_tasks / NUM_TASKS, study.meta_rates)
     state = _begin(learner, optimizer, observed)
     params = state.shared.params
     if is_maml and warm is not None:
@@ -121,40 +120,34 @@ def _warm_optimizer(num_steps: int, rate: float) -> optax.GradientTransformation
 
 
 @functools.cache
-def _meta_optimizer(
-    num_steps: int,
-    share: float,
-    rate: float,
-    variance_rate: float | None,
-    offset_factor: float,
-    weight_decay: float,
-) -> optax.GradientTransformation:
-    """Adam. If log-variances have a rate of their own, both rates decay to zero.
+def _meta_optimizer(num_steps: int, share: float, rates: Rates) -> optax.GradientTransformation:
+    """Adam. If log-variances have a rate of their own, all rates decay to zero.
 
     A task's posterior counts only the steps that it is in, which are a `share` of all.
     """
-    if variance_rate is None:
-        return optax.adam(rate)
+    if rates.variance is None:
+        return optax.adam(rates.mean)
+    faster = rates.variance / rates.mean
 
-    def is_variance(path: jax.tree_util.KeyPath) -> bool:
-        return "log_var" in jax.tree_util.keystr(path)
+    def adam(steps: float, decay: float, first: float, others: float) -> Any:
+        def factor(name: str) -> float:
+            return others * faster if "log_var" in name else first if "layer_0" in name else others
 
-    def faster_variances(path: jax.tree_util.KeyPath, update: jax.Array) -> jax.Array:
-        return update * (variance_rate / rate if is_variance(path) else 1)
-
-    def means(params: Any) -> Any:
-        return jax.tree.map_with_path(lambda path, _: not is_variance(path), params)
-
-    def adam(factor: float, steps: float, decay: float) -> optax.GradientTransformation:
-        schedule = optax.cosine_decay_schedule(factor * rate, max(round(steps), 1))
+        schedule = optax.cosine_decay_schedule(rates.mean, max(round(steps), 1))
+        means = functools.partial(_by_name, lambda name, _: "log_var" not in name)
         return optax.chain(
             optax.adamw(schedule, weight_decay=decay, mask=means),
-            optax.stateless(lambda updates, _: jax.tree.map_with_path(faster_variances, updates)),
+            optax.stateless(lambda tree, _: _by_name(lambda name, a: factor(name) * a, tree)),
         )
 
-    of_prior, of_task = adam(1, num_steps, weight_decay), adam(offset_factor, share * num_steps, 0)
+    of_prior = adam(num_steps, rates.weight_decay, 1, 1)
+    of_task = adam(share * num_steps, 0, *rates.of_task)
 
     def update(updates: Any, *others: Any) -> Any:
         return (of_task if isinstance(updates, Diagonal) else of_prior).update(updates, *others)
 
     return optax.GradientTransformation(of_prior.init, update)
+
+
+def _by_name(function: Callable[[str, jax.Array], Any], tree: Any) -> Any:
+    return jax.tree.map_with_path(lambda path, a: function(jax.tree_util.keystr(path), a), tree)

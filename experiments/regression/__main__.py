@@ -5,7 +5,7 @@ With --settings or --methods, only those rows of an existing --out file are repl
 
 import argparse
 import functools
-import json
+import itertools
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.report import Row, write_report
 from experiments.cache import cached
+from experiments.parts import earlier_rows, merged
 from experiments.regression import baselines, default, grids, published, search
 from experiments.regression.published import PUBLISHED_RMSE, Choice
 from experiments.regression.settings import REFERENCE_PATIENTS, SETTINGS
@@ -130,16 +131,6 @@ def rows_of(preset: Preset, args: argparse.Namespace, name: str, method: str) ->
     )
 
 
-def merged(earlier: list[Row], rows: list[Row]) -> list[Row]:
-    """The new rows and the earlier ones of other cells, in the order of the table."""
-
-    def place(row: Row) -> tuple[int, int]:
-        return list(SETTINGS).index(row["setting"]), METHODS.index(row["method"])
-
-    replaced = set(map(place, rows))
-    return sorted([row for row in earlier if place(row) not in replaced] + rows, key=place)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments.regression", description=__doc__)
     parser.add_argument("--preset", choices=PRESETS, default="cpu")
@@ -160,14 +151,10 @@ def main() -> None:
     preset, arguments = PRESETS[args.preset], ["--preset", args.preset]
     arguments += ["--search"] * args.search
 
-    earlier = []
-    if (args.settings or args.methods) and args.out and Path(args.out).exists():
-        report = json.loads(Path(args.out).read_text())
-        if report["command"].split()[3:] != arguments:
-            parser.error(
-                f"{args.out} is from `{report['command']}`. Use that preset, or another file."
-            )
-        earlier = report["rows"]
+    try:
+        earlier = earlier_rows(args.out, arguments) if args.settings or args.methods else []
+    except ValueError as error:
+        parser.error(str(error))
     names = []
     for name in args.settings or SETTINGS:
         file = SETTINGS[name].file
@@ -195,7 +182,8 @@ def main() -> None:
             "rmse" in row["metric"] and row["metric"] != "published_rmse" and row["value"] < 0.1
         )
         row["decimals"] = 4 if is_small else DECIMALS.get(row["metric"], 3)
-    write_report("experiments.regression", merged(earlier, rows), args.out, arguments)
+    rows = merged(earlier, rows, list(itertools.product(SETTINGS, METHODS)))
+    write_report("experiments.regression", rows, args.out, arguments)
 
 
 if __name__ == "__main__":
