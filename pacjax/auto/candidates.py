@@ -95,7 +95,7 @@ def _fit(problem: Problem, generator: np.random.Generator, plan: Plan) -> Candid
     rows, (fitted, scored, rest, num_folds) = problem.rows, problem.samples
     layout = problem.layout if plan.flexible else problem.layout.linear
     frame = measure_frame(generator, layout, problem.x, problem.offset, logarithms=plan.logarithms)
-    prior, kind = Prior.of(layout), VIEWS[plan.kind]
+    prior, kind = Prior.of(layout, labels=plan.kind == "thresholds"), VIEWS[plan.kind]
     fixed = kind._replace(learn=lambda view, fits: view)
 
     def trained(kind: View, state: training.Training, num_steps: int) -> training.Training:

@@ -23,13 +23,14 @@ MOST_KERNEL_LEVELS = 12  # of a category in those kernels
 LOG_VARIANCE = -3.0, 3.0
 OWN_LOG_VARIANCE = 0.0, 2.0  # of a column, about the one that the columns have in common
 LOG_RELEVANCE = 0.0, 1.0  # of an inverse length scale
-OWN_LOG_RELEVANCE = 0.0, 1.0
+OWN_LOG_RELEVANCE = 0.0, 1.5
 DECAY = 3.0, 1.0  # of the variances of a curve's harmonics, as a power
 GAIN = -1.0, 2.0  # the logit of its deviation's share of `LARGEST_GAIN`
 LOADING = 0.05, 0.5  # of the effect that correlates intercept and slopes; zero is a saddle point
 OWN_LOADING = 0.0, 0.05
 SWELLING = 0.0, 0.5  # of the noise's log deviation, along the shared mean or time
 OWN_SWELLING = 0.0, 0.15  # the same along a column
+LABEL_SWELLING = 0.2  # a factor on both deviations, since a label says little about its noise
 DEGREES = np.array([3.0, 4, 6, 10, 20, 50, 1000])  # of freedom of the noise, to choose from
 
 # ---- Fitting a member
@@ -54,7 +55,7 @@ NUM_COMPONENTS, NUM_COUNT_COMPONENTS = 12, 4
 LEAST_PILE = 0.02, 5  # the share and number of rows at an end that make it a limit
 # What a form must lose by, in log-likelihood a row, before a less natural one is chosen.
 SIMPLICITY_BONUS, COUNT_BONUS, SMALL_COUNT_BONUS = 0.005, 0.02, 0.25
-TEAM_DEVIATION, SHARPNESS_DEVIATION = 1.5, 0.15  # of the priors of a classifier's log weights
+TEAM_DEVIATION, SHARPNESS_DEVIATION = 4.0, 0.15  # of the priors of a classifier's log weights
 LEAST_TASKS_TO_TELL = 10
 
 # ---- These enter predictions, as do the factors on the cues in `stack/`. Changing one changes the

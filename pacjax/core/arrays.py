@@ -14,7 +14,11 @@ Carry = TypeVar("Carry")
 
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is a JAX array, and otherwise `numpy`."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+    for leaf in jax.tree.leaves(trees):
+        # The first test is only a shortcut: this runs tens of thousands of times in a fit.
+        if type(leaf) is not np.ndarray and isinstance(leaf, jax.Array):
+            return jnp
+    return np
 
 
 def special(xp: Any) -> Any:

@@ -24,8 +24,8 @@ class Prior(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, layout: Layout) -> "Prior":
-        """For a member that sees the columns in this way."""
+    def of(cls, layout: Layout, *, labels: bool = False) -> "Prior":
+        """For a member that sees the columns in this way, and predicts numbers or `labels`."""
         terms, size = [], 0
 
         def add(name: str, prior: tuple, groups: np.ndarray | int = 0, shift: float = 0.0) -> None:
@@ -65,10 +65,11 @@ class Prior(NamedTuple):
         add("loadings", settings.LOADING, trends)
         each = max(len(near) / 4, 1) ** -0.5
         add("own_loadings", (0.0, each * settings.OWN_LOADING[1]), np.arange(len(near)))
-        deviations = [settings.SWELLING[1]] * len(trends) + [each * settings.OWN_SWELLING[1]] * len(
-            near
+        deviations = np.repeat(
+            [settings.SWELLING[1], each * settings.OWN_SWELLING[1]], [len(trends), len(near)]
         )
-        add("swelling", (0.0, np.array(deviations)), np.arange(len(deviations)))
+        deviations *= settings.LABEL_SWELLING if labels else 1
+        add("swelling", (0.0, deviations), np.arange(len(deviations)))
         return cls(terms, size)
 
     def params(self, vector: np.ndarray) -> Arrays:
