@@ -10,6 +10,7 @@ from . import plots as plots
 from . import tables as tables
 from .auto import fit_auto as fit_auto
 from .certificates import Certificate as Certificate
+from .certificates import calibrate as calibrate
 from .certificates import certify as certify
 from .core.learner import MetaLearner as MetaLearner
 from .core.learner import Shared as Shared
@@ -48,6 +49,7 @@ from .meta import proximal_reptile as proximal_reptile
 from .meta import recipe as recipe
 from .meta import reptile as reptile
 from .storage import load as load
+from .storage import load_calibrated as load_calibrated
 from .storage import save as save
 from .training import CheckpointWarning as CheckpointWarning
 from .training import DivergenceError as DivergenceError

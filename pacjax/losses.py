@@ -16,9 +16,18 @@ from pacjax.data.checks import require_positive, require_probability
 from pacjax.data.naming import stored_as
 from pacjax.data.task import AnyArray
 
-__all__ = ["Loss", "clipped_squared_error", "interval_miss", "tolerance", "zero_one"]
+__all__ = [
+    "Loss",
+    "clipped_squared_error",
+    "interval_miss",
+    "relative_tolerance",
+    "tolerance",
+    "zero_one",
+]
 
 LossFunction: TypeAlias = Callable[[Any, AnyArray], AnyArray]
+# Keeps a quotient finite where the true value is zero.
+_TINY = 1e-20
 
 
 @stored_as("Loss")
@@ -37,11 +46,28 @@ class Loss:
     def __call__(self, prediction: Any, y: AnyArray) -> AnyArray:
         return self.function(prediction, y)
 
+    @property
+    def predictor(self) -> str:
+        """What it judges: "mean", "label", "interval", "label set", or any of the "prediction"."""
+        return getattr(self.function, "predictor", "prediction")
+
+
+def as_loss(loss: LossFunction) -> Loss:
+    """Any function as a `Loss`."""
+    return loss if isinstance(loss, Loss) else Loss(loss, "the expected loss")
+
+
+def judging(predictor: str, loss: Loss) -> Loss:
+    """State a new loss's `predictor`. As a field, it would change the settings in saved files."""
+    vars(loss.function)["predictor"] = predictor
+    return loss
+
 
 def tolerance(limit: float) -> Loss:
     """One where the predictive mean is off by more than `limit`, in the targets' units."""
     require_positive(tolerance=limit)
     return _exceeds(
+        "mean",
         lambda prediction, y: abs(_of_numbers(prediction).mean - y),
         limit,
         limit / 10,
@@ -49,10 +75,26 @@ def tolerance(limit: float) -> Loss:
     )
 
 
+def relative_tolerance(share: float) -> Loss:
+    """One where the predictive mean is off by more than this share of the true value, such as 0.1.
+
+    Where the true value is zero, every other prediction is wrong.
+    """
+    require_positive(relative_tolerance=share)
+    return _exceeds(
+        "mean",
+        lambda prediction, y: abs(_of_numbers(prediction).mean - y) / (abs(y) + _TINY),
+        share,
+        share / 10,
+        f"the chance that a prediction is off by more than {100 * share:g}% of the true value",
+    )
+
+
 def interval_miss(level: float = 0.95) -> Loss:
     """One where the target lies outside its central interval of probability `level`."""
     require_probability(level=level)
     return _exceeds(
+        "interval",
         lambda prediction, y: outlyingness(*ranks(_of_numbers(prediction), y)),
         level / 2,
         (1 - level) / 10,
@@ -63,27 +105,32 @@ def interval_miss(level: float = 0.95) -> Loss:
 def clipped_squared_error(scale: float) -> Loss:
     """`min((error / scale)^2, 1)` of the predictive mean. Fix `scale` before seeing the tasks."""
     require_positive(scale=scale)
-    return Loss(
+    loss = Loss(
         lambda prediction, y: jnp.minimum(((_of_numbers(prediction).mean - y) / scale) ** 2, 1),
         f"the expected value of min((error / {scale:g})^2, 1)",
     )
+    return judging("mean", loss)
 
 
 def zero_one() -> Loss:
     """One where the likeliest label is wrong."""
-    return Loss(
+    loss = Loss(
         lambda prediction, y: _of_labels(prediction).label != y,
         "the chance that a predicted label is wrong",
         lambda prediction, y: -jnp.expm1(_of_labels(prediction).log_prob(y)),
     )
+    return judging("label", loss)
 
 
-def _exceeds(score: LossFunction, limit: float, softness: float, description: str) -> Loss:
-    return Loss(
+def _exceeds(
+    predictor: str, score: LossFunction, limit: float, softness: float, description: str
+) -> Loss:
+    loss = Loss(
         lambda prediction, y: score(prediction, y) > limit,
         description,
         lambda prediction, y: jax.nn.sigmoid((score(prediction, y) - limit) / softness),
     )
+    return judging(predictor, loss)
 
 
 def _of_labels(prediction: Any) -> Classification:

@@ -101,20 +101,20 @@ def test_a_certificate_spends_all_of_delta_and_converts_to_json(route):
 
 def test_held_out_counts_tasks_and_never_rows():
     tasks = with_targets(*[[0.0] * 12] * 9, [1.0] * 5)
-    found = held_out(tasks, loss=target_as_loss)
+    found = held_out(tasks, loss=target_as_loss, method="kl")
     assert (found.num_tasks, found.empirical_risk) == (10, 0.1)
     assert found.bound == pytest.approx(invert(0.1, math.log(20) / 10), rel=1e-12)
 
 
 def test_it_prints_a_plain_sentence_and_says_what_it_left_out():
     tasks = with_targets(*[[0.0] * 12] * 9, [1.0] * 5, [1.0] * 4, [1.0])
-    found = held_out(tasks, loss=target_as_loss)
+    found = held_out(tasks, loss=target_as_loss, method="kl")
     assert found.num_left_out == 2
     assert str(found).startswith(
-        "With 95% confidence, the expected loss, on a new task after adapting to 4 of its rows, is "
-        "at most 0.455. It measured 0.1 on 10 tasks (held-out kl bound). It left out 2 tasks as "
-        "too small, and covers none that small. This assumes that "
+        "With 95% confidence, the expected loss, on a new task after adapting to 4 of its rows "
+        "picked at random, is at most 0.455.\nIt measured 0.1 on 10 tasks (held-out kl bound).\n"
     )
+    assert "- it left out 2 tasks as too small, and covers none that small\n" in str(found)
     assert found.bound < 0.455
     assert not found.vacuous
 

@@ -224,7 +224,9 @@ def test_copies_of_tasks_need_their_cover():
         tasks = Sample(*(np.repeat(part, copies, axis=0) for part in sample)).tasks
         arguments = jax.random.key(seed), learner, shared, tasks, env.m
         certify = functools.partial(pacjax.certify, *arguments, loss=miss, delta=DELTA)
-        rows.append({"covered": certify(cover=cover).bound, "ignored": certify().bound})
+        rows.append(
+            {"covered": certify(cover=cover).bound, "ignored": certify(assume_unseen=True).bound}
+        )
     found = columns(rows)
     assert is_covered(found["covered"] - env.risk(0.5))
     assert not is_covered(found["ignored"] - env.risk(0.5))

@@ -4,39 +4,39 @@ import dataclasses
 import decimal
 from typing import Any
 
+from pacjax.certificates.facts import Facts, confidence
 from pacjax.core.learner import Shared
 from pacjax.data.wording import counted
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Certificate:
+class Certificate(Facts):
     """With probability 1 - `delta` over the data and the key, `quantity` is at most `bound`.
+
+    `print` gives the statement. The fields of `Facts` say what it is about.
 
     Attributes:
         bound: The guarantee, in [0, 1].
-        empirical_risk: The mean over tasks of their measured losses.
-        num_tasks: The tasks that it rests on. Rows are never counted as tasks.
+        empirical_risk: The mean of the measured losses, with the `weighting`.
         delta: The total probability that the guarantee is false.
         delta_spent: The share of `delta` that went to each source of error.
         method: The inequality used.
         quantity: What is bounded, in words.
-        assumptions: What must be true, in words.
         details: The inequality's other inputs, such as KL divergences and the number of draws.
-        num_left_out: Tasks too small to score. The guarantee does not cover tasks like them.
+        more_to_halve_gap: For held-out tasks, an estimate of how many more independent units would
+            halve the distance from `empirical_risk` to `bound`, if their losses were like these.
         shared: If the guarantee is for one draw of the parameters, that draw: deploy it. It is
             not part of `to_dict`.
     """
 
     bound: float
     empirical_risk: float
-    num_tasks: int
     delta: float
     delta_spent: dict[str, float]
     method: str
     quantity: str
-    assumptions: tuple[str, ...]
     details: dict[str, float] = dataclasses.field(default_factory=dict)
-    num_left_out: int = 0
+    more_to_halve_gap: int | None = None
     shared: Shared | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @property
@@ -56,17 +56,16 @@ class Certificate:
         return decimal.Context(3, decimal.ROUND_CEILING).create_decimal(repr(self.bound))
 
     def __str__(self) -> str:
-        confidence = (100 * (1 - decimal.Decimal(repr(self.delta)))).normalize()
-        tasks = counted(self.num_tasks, "task")
-        sentences = [
-            f"With {confidence:f}% confidence, {self.quantity} is at most {self._rounded:f}.",
-            f"It measured {self.empirical_risk:.3g} on {tasks} ({self.method}).",
+        claim = f"With {confidence(self.delta)} confidence, {self.quantity} is at most"
+        lines = [
+            f"{claim} {self._rounded:f}.",
+            f"It measured {self.empirical_risk:.3g} on {self._evidence} ({self.method}).",
         ]
         if self.vacuous:
             kls = [value for name, value in self.details.items() if "kl" in name.split("_")]
             cure = "more data, a lower loss or a lower KL" if kls else "more tasks or a lower loss"
-            sentences.insert(1, f"That is vacuous: it needs {cure}.")
-        if self.num_left_out:
-            left_out = counted(self.num_left_out, "task")
-            sentences.append(f"It left out {left_out} as too small, and covers none that small.")
-        return " ".join([*sentences, f"This assumes that {'; that '.join(self.assumptions)}."])
+            lines.insert(1, f"That is vacuous: it needs {cure}.")
+        if self.more_to_halve_gap:
+            more = counted(self.more_to_halve_gap, f"more {self.independent.removesuffix('s')}")
+            lines.append(f"About {more} like these would halve the gap from that to the bound.")
+        return self._statement(*lines)

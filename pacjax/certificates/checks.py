@@ -8,19 +8,26 @@ import numpy as np
 from pacjax.bounds.checks import require_delta
 from pacjax.bounds.hyper_gaussian import HYPER_PRIOR, HyperPosterior, HyperPrior
 from pacjax.certificates.covers import Cover
+from pacjax.certificates.seen import Hashes
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
-from pacjax.data.fingerprints import find_seen
+from pacjax.data.fingerprints import as_numbers
+from pacjax.data.ledger import CLASSES, TASKS, entries, extended, ledger_of
 from pacjax.data.task import AnyArray
 
 
 def require_arguments(shared: Shared, loss: object, delta: float) -> None:
     """Check the arguments that all certificates have."""
     require_delta(delta)
-    if not isinstance(shared, Shared):
-        raise TypeError(f"`shared` is a {type(shared).__name__}. Pass state.shared.")
+    require_shared(shared)
     if not callable(loss):
         raise TypeError(f"loss={loss!r} is not a function. Try pacjax.losses.tolerance(0.5).")
+
+
+def require_shared(shared: object) -> None:
+    """Refuse anything but trained parameters."""
+    if not isinstance(shared, Shared):
+        raise TypeError(f"`shared` is a {type(shared).__name__}. Pass state.shared.")
 
 
 def require_method(method: str, choices: Collection[str]) -> None:
@@ -30,26 +37,50 @@ def require_method(method: str, choices: Collection[str]) -> None:
 
 
 def seen_by(shared: Shared) -> AnyArray:
-    """The fingerprints of all tasks on record that `shared` depends on, its hyper-prior's too."""
+    """The ledger of all that `shared` depends on, its hyper-prior's too."""
     own = np.zeros((0, 2), np.float32) if shared.seen is None else jax.device_get(shared.seen)
     if not isinstance(shared.params, HyperPosterior):
         return own
-    return np.concatenate([own, seen_by(shared.frozen[HYPER_PRIOR].centre)])
+    return extended(own, seen_by(shared.frozen[HYPER_PRIOR].centre))
 
 
 def require_unseen(tasks: TaskSet, shared: Shared, who: str, cure: str) -> None:
-    """Refuse tasks whose rows are exactly those of a training or validation task of `shared`."""
-    seen = find_seen(tasks, seen_by(shared))
-    if len(seen):
-        which = f"{len(seen)} of these {len(tasks)} tasks (the first is task {seen[0]})"
+    """Refuse tasks that `shared` has seen, even cut short, and episodes of a pool that it saw."""
+    known, new = seen_by(shared), ledger_of(tasks)
+    seen = np.isin(as_numbers(entries(new, TASKS)), as_numbers(known))
+    # Old files and long streams record only whole tasks.
+    if not seen.all() and len((rows := Hashes.of_ledger(known)).rows):
+        seen |= rows.same_rows(Hashes.of_ledger(new))
+    classes = np.isin(as_numbers(entries(new, CLASSES)), as_numbers(known))
+    if classes.any():
         raise ValueError(
-            f"{who} was trained or validated on {'this task' if len(tasks) == 1 else which}, "
-            f"which would make the certificate false. {cure}, or pass assume_unseen=True if the "
-            "equal rows are a coincidence."
+            f"{who} was trained or validated on episodes of {classes.sum():,} of this pool's "
+            f"{len(classes):,} classes, or calibrated on them, so they prove nothing about new "
+            "data. Divide the pool with pacjax.split_classes before training, or pass "
+            "assume_unseen=True if the equal classes are a coincidence."
+        )
+    if seen.any():
+        which = f"{seen.sum()} of these {len(tasks)} tasks (the first is task {seen.argmax()})"
+        raise ValueError(
+            f"{who} was trained or validated on {'this task' if len(tasks) == 1 else which}, or "
+            f"calibrated there, which would make the guarantee false. {cure}, or pass "
+            "assume_unseen=True if the equal rows are a coincidence."
         )
 
 
-def hyper_prior_of(shared: Shared, tasks: TaskSet, assume_unseen: bool) -> HyperPrior:
+def require_distinct(tasks: TaskSet, cover: Cover | None = None) -> None:
+    """Refuse tasks that are there twice, unless a cover says how they depend on each other."""
+    if cover is None and (again := Hashes.of_ledger(ledger_of(tasks)).repeats()).any():
+        raise ValueError(
+            f"{again.sum():,} of these {len(tasks):,} tasks repeat another of them (the first is "
+            f"task {again.argmax()}), and would count as independent evidence. Keep each task "
+            "once, or pass assume_unseen=True if that is a coincidence."
+        )
+
+
+def hyper_prior_of(
+    shared: Shared, tasks: TaskSet, cover: Cover | None, assume_unseen: bool
+) -> HyperPrior:
     """The hyper-prior, refused unless it exists and neither it nor its scaling saw the tasks."""
     if not isinstance(shared.params, HyperPosterior):
         raise ValueError(
@@ -67,6 +98,7 @@ def hyper_prior_of(shared: Shared, tasks: TaskSet, assume_unseen: bool) -> Hyper
         )
     cure = "Certify only on the tasks kept out of the centre's fit"
     require_unseen(tasks, hyper_prior.centre, "The hyper-prior, with its scaling,", cure)
+    require_distinct(tasks, cover)
     return hyper_prior
 
 

@@ -50,7 +50,7 @@ def cover_groups(labels: ArrayLike) -> Cover:
     >>> cover_groups(["north", "south", "north", "west", "north"]).weight
     3.0
     """
-    values = _vector(labels, "labels")
+    values = require_labels(labels, "labels")
     order = np.argsort(values, kind="stable")
     ranks = np.arange(len(order)) - np.searchsorted(values[order], values[order])
     return _from_colours(order, ranks)
@@ -68,7 +68,7 @@ def cover_window(times: ArrayLike, window: Any) -> Cover:
     >>> cover_window([0, 1, 2, 3, 10, 11], 2).weight
     3.0
     """
-    values = _vector(times, "times")
+    values = require_labels(times, "times")
     if values.dtype.kind in "mM" and np.asarray(window).dtype.kind in "biuf":
         raise ValueError(
             f"window={window!r} has no unit, and the times are dates. Pass a time span, such as "
@@ -133,7 +133,8 @@ def _simple_graph(graph: Any) -> nx.Graph:
     return simple
 
 
-def _vector(values: ArrayLike, name: str) -> np.ndarray:
+def require_labels(values: ArrayLike, name: str) -> np.ndarray:
+    """One value for each task or row, none of them missing."""
     array = np.asarray(values)
     if array.ndim != 1 or len(array) == 0:
         raise ValueError(f"{name} has shape {array.shape}. Pass one for each task or row.")

@@ -3,19 +3,25 @@
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from numpy.typing import ArrayLike
 
-from pacjax.certificates import checks, wording
+from pacjax.certificates import checks, refuting
 from pacjax.certificates.certificate import Certificate
 from pacjax.certificates.covers import Cover
-from pacjax.certificates.mean_bounds import clopper_pearson, held_out_betting, held_out_kl
+from pacjax.certificates.mean_bounds import clopper_pearson, held_out_kl
+from pacjax.certificates.planning import more_to_halve_gap
 from pacjax.certificates.scoring import episode_losses
+from pacjax.certificates.trial import HELD_OUT, Trial, trial_of
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet, split_tasks
-from pacjax.losses import LossFunction
+from pacjax.losses import LossFunction, as_loss
 
-METHODS = ("auto", "betting", "kl", "clopper_pearson")
-# With fewer tasks than this, mixing over stakes usually costs the betting bound more than it gains.
-BETTING_FROM = 30
+METHODS: dict[str, tuple[refuting.Test, str]] = {
+    "auto": (refuting.by_either, "kl-or-betting"),
+    "betting": (refuting.by_betting, "betting"),
+    "kl": (refuting.by_kl, "kl"),
+    "clopper_pearson": (refuting.by_binomial, "Clopper-Pearson"),
+}
 
 
 def certify(
@@ -30,6 +36,7 @@ def certify(
     method: str = "auto",
     ordered: bool = False,
     cover: Cover | None = None,
+    groups: ArrayLike | None = None,
     assume_unseen: bool = False,
     mesh: Mesh | None = None,
 ) -> Certificate:
@@ -42,58 +49,70 @@ def certify(
         loss: `(prediction, y) ->` a value in [0, 1] for each row; see `pacjax.losses`.
         delta: The probability that the certificate is false.
         method: "betting", "kl", or "clopper_pearson" if each task has one query row and a 0-1
-            loss. "auto" never looks at the losses: it is kl below 30 tasks or with a `cover`, and
-            otherwise betting.
-        cover: Of the tasks, if they depend on each other; see `cover_groups`.
-        assume_unseen: State that tasks equal to training or validation tasks are a coincidence,
-            as happens with small tasks of discrete values.
+            loss. "auto" shares delta between kl and betting, by a rule that never looks at the
+            losses. It equals kl if there is no loss at all, or with a `cover`.
+        cover: Of the tasks, if they depend on each other; see `cover_window`.
+        groups: A label for each task, such as a patient's hospital, for a claim about new groups.
+            Each group then gives one loss, the mean over its tasks.
+        assume_unseen: State that tasks like training or validation tasks, or like each other, are
+            a coincidence, as happens with small tasks of discrete values.
         mesh: Spreads the tasks over its devices; see `predict_tasks`.
 
     Raises:
-        ValueError: If the learner was trained or validated on one of the tasks, or a loss lies
-            outside [0, 1].
+        ValueError: If the learner was trained or validated on one of the tasks or on their pool,
+            a task is there twice, or a loss lies outside [0, 1].
     """
     checks.require_arguments(shared, loss, delta)
     checks.require_method(method, METHODS)
     if cover is not None and method not in ("auto", "kl"):
         raise ValueError(f'The {method} bound needs independent tasks. Use method="kl".')
     episodes = split_tasks(key, tasks, shots, ordered=ordered)
-    num_left_out = len(tasks) - len(episodes)
-    chi = checks.cover_weight(cover, len(tasks), "tasks", num_left_out)
+    chi = checks.cover_weight(cover, len(tasks), "tasks", len(tasks) - len(episodes))
+    trial = trial_of(tasks, episodes, shots, ordered=ordered, chi=chi, groups=groups)
     if not assume_unseen:
         checks.require_unseen(tasks, shared, "The model", "Certify on tasks kept out of fit")
-    losses = episode_losses(jax.random.fold_in(key, 1), learner, shared, episodes, loss, mesh)
-    if method == "auto":
-        method = "betting" if len(losses) >= BETTING_FROM and cover is None else "kl"
+        checks.require_distinct(tasks, cover)
+    return certify_trial(key, learner, shared, trial, loss, delta, method, mesh)
+
+
+def certify_trial(
+    key: jax.Array,
+    learner: MetaLearner,
+    shared: Shared,
+    trial: Trial,
+    loss: LossFunction,
+    delta: float,
+    method: str,
+    mesh: Mesh | None = None,
+) -> Certificate:
+    """`certify`, once the arguments are checked and the tasks are split."""
+    key, loss, chi = jax.random.fold_in(key, 1), as_loss(loss), trial.chi
+    losses = trial.per_unit(episode_losses(key, learner, shared, trial.episodes, loss, mesh))
+    method = method if chi is None else "kl"
+    bound, (test, name) = _bound(method, losses, trial, delta), METHODS[method]
     return Certificate(
-        bound=_bound(method, losses, episodes, chi, delta),
+        **vars(trial.stating(HELD_OUT, predictor=loss.predictor).facts),
+        bound=bound,
         empirical_risk=float(losses.mean()),
-        num_tasks=len(losses),
         delta=float(delta),
         delta_spent={"tasks": float(delta)},
-        method=f"held-out {method.replace('clopper_pearson', 'Clopper-Pearson')} bound",
-        quantity=f"{wording.of_loss(loss)}, {wording.new_task(tasks, shots, ordered)},",
-        assumptions=(
-            wording.population(cover),
-            "these tasks played no part in training the model or in choosing it, the loss or the "
-            "shots",
-        ),
+        method=f"held-out {name} bound",
+        quantity=f"{loss.description}, {trial.facts.setting},",
         details={} if chi is None else {"chi_tasks": chi},
-        num_left_out=num_left_out,
+        more_to_halve_gap=more_to_halve_gap(test, losses, bound, delta, chi or 1.0),
     )
 
 
-def _bound(
-    method: str, losses: np.ndarray, episodes: TaskSet, chi: float | None, delta: float
-) -> float:
-    if method == "betting":
-        return held_out_betting(losses, delta=delta)
+def _bound(method: str, losses: np.ndarray, trial: Trial, delta: float) -> float:
     if method == "kl":
-        return held_out_kl(losses.mean(), num_tasks=len(losses), delta=delta, chi=chi or 1.0)
-    assert episodes.query is not None
-    if episodes.query.largest > 1 or not np.isin(losses, (0, 1)).all():
+        return held_out_kl(losses.mean(), num_tasks=len(losses), delta=delta, chi=trial.chi or 1.0)
+    if method != "clopper_pearson":
+        return refuting.least_refuted(METHODS[method][0], losses, delta)
+    query = trial.episodes.query
+    assert query is not None
+    if len(query.y) > len(losses) or not np.isin(losses, (0, 1)).all():
         raise ValueError(
-            "Clopper-Pearson needs one query row for each task and a loss of 0 or 1. "
+            "Clopper-Pearson needs one query row for each task or group, and a loss of 0 or 1. "
             'Use method="betting".'
         )
     return clopper_pearson(int(losses.sum()), num_tasks=len(losses), delta=delta)

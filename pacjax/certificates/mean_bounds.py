@@ -12,11 +12,11 @@ from scipy.special import betainccinv
 from pacjax.bounds import kl_inverse, monte_carlo_risk
 from pacjax.bounds.checks import require_cover_weight, require_delta
 from pacjax.certificates.precision import host_float64
+from pacjax.certificates.refuting import by_betting, least_refuted
 from pacjax.data.checks import require_count
 
 # The share of delta that pays for measuring a randomised predictor by drawing from it.
 SAMPLING_SHARE = 0.1
-_STAKES = 0.5 ** np.arange(8)[:, None]
 
 
 def held_out_kl(mean_loss: float, *, num_tasks: int, delta: float, chi: float = 1.0) -> float:
@@ -53,23 +53,7 @@ def held_out_betting(losses: ArrayLike, *, delta: float) -> float:
     The bound tightens when tasks are about equally hard.
     """
     require_delta(delta)
-    values, counts = np.unique(require_unit_losses(losses), return_counts=True)
-    low, high = 0.0, 1.0
-    # The upper end is always a valid bound; 52 halvings keep the middle below 1.
-    for _ in range(52):
-        middle = (low + high) / 2
-        if log_wealth(values, middle, counts) >= -math.log(delta):
-            high = middle
-        else:
-            low = middle
-    return high
-
-
-def log_wealth(losses: np.ndarray, risk: float, counts: np.ndarray) -> float:
-    """ln wealth(`risk`) of `held_out_betting`, if each loss occurs `counts` times."""
-    with np.errstate(divide="ignore"):
-        growth = np.log1p(_STAKES * ((risk - losses) / (1 - risk)))
-    return np.logaddexp.reduce(np.sum(growth * counts, axis=1)) - math.log(len(_STAKES))
+    return least_refuted(by_betting, require_unit_losses(losses), delta)
 
 
 def sampled_mean_bound(losses: np.ndarray, *, delta: float) -> float:

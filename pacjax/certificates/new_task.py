@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacjax.bounds import kl_xi
-from pacjax.certificates import checks, wording
+from pacjax.certificates import checks
 from pacjax.certificates.certificate import Certificate
 from pacjax.certificates.hypotheses import drawn_losses, drawn_row_losses, exact_kls
 from pacjax.certificates.mean_bounds import SAMPLING_SHARE, sampled_mean_bound
@@ -14,7 +14,7 @@ from pacjax.certificates.scoring import fresh_keys
 from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Data, stack_tasks
 from pacjax.data.checks import require_count
-from pacjax.losses import LossFunction
+from pacjax.losses import LossFunction, as_loss
 
 _HYPOTHESES, _ROW_DRAWS = 2000, 100_000
 
@@ -39,7 +39,7 @@ def certify_task(
 
     Args:
         data: The task's rows, drawn independently. None of them may be part of a training task;
-            only a whole training task is recognised and refused.
+            a training task is recognised and refused, but not a few rows of one.
         loss, delta, assume_unseen: See `certify`.
         num_draws: The hypotheses drawn to measure the posterior's loss on `data`. Their sampling
             error is paid for, with a tenth of `delta`. By default 2,000, each scored on all rows.
@@ -71,17 +71,30 @@ def certify_task(
     risk = sampled_mean_bound(losses, delta=sampling)
     with host_float64():
         bound = float(jax.jit(kl_xi)(risk, kl, num_samples=size, delta=spent["rows"]))
+    setting = (
+        f"on new rows of this task, with a hypothesis drawn after adapting to all its {size:,} rows"
+    )
     return Certificate(
         bound=bound,
         empirical_risk=float(losses.mean()),
         num_tasks=1,
+        population="rows of one task",
+        context="all",
+        shots=size,
+        weighting="rows",
+        independent="rows",
+        num_independent=size,
+        predictor="draw",
+        setting=setting,
+        scope=(
+            "it is an average over this one task's further rows, and says nothing of other tasks",
+        ),
         delta=float(delta),
         delta_spent=spent,
         method=f"PAC-Bayes kl bound from its {size:,} rows",
-        quantity=f"{wording.of_loss(loss)}, on new rows of this task with a hypothesis drawn from "
-        "the posterior,",
+        quantity=f"{as_loss(loss).description}, {setting},",
         assumptions=(
-            "these rows and new ones are drawn independently from one distribution",
+            f"these {size:,} rows and new ones are drawn independently from one distribution",
             "none of them played a part in learning or choosing the prior or the loss",
         ),
         details={"task_kl": kl, "task_size": size, "num_draws": losses.size, "risk_bound": risk},

@@ -9,8 +9,8 @@ from scipy.special import betaincc
 
 from pacjax.bounds import binary_kl, log_xi
 from pacjax.bounds.checks import require_delta
-from pacjax.certificates.mean_bounds import log_wealth
 from pacjax.certificates.precision import host_float64
+from pacjax.certificates.refuting import Test, by_betting, least_whole
 from pacjax.data.checks import require_count, require_probability
 
 MAX_TASKS = 10**12
@@ -82,9 +82,7 @@ def plan(
     with host_float64():
         gap = float(binary_kl(risk, target))
         suffices: dict[str, Callable[[int], object]] = {
-            "betting": lambda n: (
-                log_wealth(errors / queries, target, n * chances[errors]) >= confidence
-            ),
+            "betting": lambda n: by_betting(errors / queries, n * chances[errors], target, delta),
             "kl": lambda n: n * gap >= confidence,
         }
         if num_queries == 1:
@@ -99,11 +97,19 @@ def plan(
     return Plan(target, risk, delta, counts, math.ceil(confidence / -math.log1p(-target)))
 
 
+def more_to_halve_gap(
+    test: Test, losses: np.ndarray, bound: float, delta: float, chi: float
+) -> int | None:
+    """How many more units, with losses like these, bring a bound half way to their mean."""
+    values, counts = np.unique(losses, return_counts=True)
+    target, shares = (losses.mean() + bound) / 2, counts / len(losses) / chi
+    if target >= 1:
+        return None
+    total = least_whole(lambda n: test(values, n * shares, target, delta), MAX_TASKS)
+    return total and total - len(losses)
+
+
 def _least(suffices: Callable[[int], object]) -> int:
-    if not suffices(MAX_TASKS):
+    if (count := least_whole(suffices, MAX_TASKS)) is None:
         raise ValueError(f"That would take over {MAX_TASKS:,} tasks. Aim further above the risk.")
-    low, high = 0, MAX_TASKS
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if suffices(middle) else (middle, high)
-    return high
+    return count

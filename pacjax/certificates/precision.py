@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacjax.core.learner import PyTree
+from pacjax.data.devices import host_device
 
 
 @contextlib.contextmanager
 def host_float64() -> Iterator[None]:
-    """Compute in float64 on the CPU, within the block and this thread only."""
-    with jax.enable_x64(True), jax.default_device(_host()):
+    """Compute in float64 on the CPU if JAX has one, within the block and this thread only."""
+    with jax.enable_x64(True), jax.default_device(host_device()):
         yield
 
 
@@ -23,10 +24,6 @@ def to_float64(tree: PyTree) -> PyTree:
     def convert(leaf: jax.Array) -> PyTree:
         if jnp.issubdtype(leaf.dtype, jnp.floating):
             return np.asarray(leaf, np.float64)
-        return jax.device_put(leaf, _host())
+        return jax.device_put(leaf, host_device())
 
     return jax.tree.map(convert, tree)
-
-
-def _host() -> jax.Device:
-    return jax.local_devices(backend="cpu")[0]

@@ -10,18 +10,19 @@ from jax.sharding import Mesh
 
 from pacjax import bounds
 from pacjax.bounds.hyper_gaussian import HyperPrior
-from pacjax.certificates import checks, wording
+from pacjax.certificates import checks
 from pacjax.certificates.certificate import Certificate
 from pacjax.certificates.covers import Cover
 from pacjax.certificates.hypotheses import ROWS_PER_CALL, score_hypotheses
 from pacjax.certificates.mean_bounds import SAMPLING_SHARE, sampled_mean_bound
 from pacjax.certificates.precision import host_float64, to_float64
 from pacjax.certificates.scoring import episode_losses, fresh_keys
+from pacjax.certificates.trial import trial_of
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.checks import require_count
 from pacjax.data.task_set import require_task_set
-from pacjax.losses import LossFunction
+from pacjax.losses import LossFunction, as_loss
 
 NESTED: dict[str, tuple[Callable[..., bounds.MetaBound], str]] = {
     "kl": (bounds.nested_kl, "nested kl bound"),
@@ -34,6 +35,11 @@ _FIXED = (
     "the shots"
 )
 _NO_REDRAW = "the parameters were drawn once, not again until the figure pleased"
+_ROWS = "given the tasks, all rows are drawn independently from their task's distribution"
+_COVERED_ROWS = (
+    "given the tasks, each row has its task's distribution, and those in one set of the row cover "
+    "are mutually independent"
+)
 
 
 def certify_queries(
@@ -74,7 +80,7 @@ def certify_queries(
     episodes = split_tasks(split_key, tasks, shots, ordered=ordered)
     n, delta = len(episodes), float(delta)
     chi = checks.cover_weight(cover, len(tasks), "tasks", len(tasks) - n)
-    hyper_prior = checks.hyper_prior_of(shared, tasks, assume_unseen)
+    hyper_prior = checks.hyper_prior_of(shared, tasks, cover, assume_unseen)
     if one_draw:
         drawn, hyper_kl = _draw_once(draw_key, shared, hyper_prior)
         losses = episode_losses(key, learner, drawn, episodes, loss, mesh)
@@ -92,18 +98,18 @@ def certify_queries(
         )
         bound = min(float(formula.value), 1.0)
     parameters = "the drawn parameters" if one_draw else "parameters drawn afresh for it"
+    trial = trial_of(tasks, episodes, shots, ordered=ordered, chi=chi).stating(
+        _FIXED, *([_NO_REDRAW] if one_draw else []), predictor=as_loss(loss).predictor
+    )
     return Certificate(
+        **vars(trial.facts),
         bound=bound,
         empirical_risk=float(losses.mean()),
-        num_tasks=n,
         delta=delta,
         delta_spent=spent,
         method="query-set PAC-Bayes bound",
-        quantity=f"{wording.of_loss(loss)}, {wording.new_task(tasks, shots, ordered)} from "
-        f"{parameters},",
-        assumptions=(wording.population(cover), _FIXED, *([_NO_REDRAW] if one_draw else [])),
+        quantity=f"{as_loss(loss).description}, {trial.facts.setting} from {parameters},",
         details=_given(hyper_kl=hyper_kl, num_draws=len(losses), risk_bound=risk, chi_tasks=chi),
-        num_left_out=len(tasks) - n,
         shared=drawn,
     )
 
@@ -155,7 +161,7 @@ def certify_nested(
     )
     if chis and method != "kl":
         raise ValueError(f'method={method!r} needs independent data. Use method="kl".')
-    hyper_prior = checks.hyper_prior_of(shared, tasks, assume_unseen)
+    hyper_prior = checks.hyper_prior_of(shared, tasks, cover, assume_unseen)
     drawn, hyper_kl = _draw_once(draw_key, shared, hyper_prior)
     losses, kls = score_hypotheses(key, learner, drawn, episodes, loss, math.ceil(num_draws / n))
     sampling = SAMPLING_SHARE * delta
@@ -170,21 +176,19 @@ def certify_nested(
         bound, within = min(float(terms.value), 1.0), float(terms.empirical + terms.task)
     measured = {"num_draws": losses.size, "risk_bound": risk, "within_tasks": within}
     per_level = (delta - sampling) / 2
-    how = wording.new_task(tasks, shots, ordered=False)
-    if shots is None and tasks.query is None:
-        how = "on a new task after adapting to all its rows"
+    trial = trial_of(tasks, episodes, shots, chi=chis.get("chi_tasks")).stating(
+        _ROWS if row_cover is None else _COVERED_ROWS, _FIXED, _NO_REDRAW, predictor="draw"
+    )
     return Certificate(
+        **vars(trial.facts),
         bound=bound,
         empirical_risk=float(losses.mean()),
-        num_tasks=n,
         delta=delta,
         delta_spent={"tasks": per_level, "rows": per_level, "sampling": sampling},
         method=name,
-        quantity=f"{wording.of_loss(loss)}, {how} from the drawn parameters, with a hypothesis "
-        "drawn from the posterior,",
-        assumptions=(wording.population(cover), wording.rows(row_cover), _FIXED, _NO_REDRAW),
+        quantity=f"{as_loss(loss).description}, {trial.facts.setting} from the drawn parameters, "
+        "with a hypothesis drawn from the posterior,",
         details={**inputs, **measured, **chis},
-        num_left_out=len(tasks) - n,
         shared=drawn,
     )
 

@@ -59,9 +59,10 @@ def parser() -> argparse.ArgumentParser:
 
     evaluate = command("evaluate", "estimate the error and calibration on new tasks")
     certify = command("certify", "guarantee how often a prediction on a new task is wrong")
-    for add, table in ((evaluate, "TEST.csv"), (certify, "HELD_OUT.csv")):
+    calibrate = command("calibrate", "make intervals or label sets that are guaranteed to cover")
+    for add in (evaluate, certify, calibrate):
         add("model", metavar="MODEL")
-        add("table", metavar=table, help=_TABLE)
+        add("table", metavar="TEST.csv" if add is evaluate else "HELD_OUT.csv", help=_TABLE)
         add("--shots", type=_count, required=True, metavar="K", help="rows to adapt on, per task")
         add(
             "--order-by",
@@ -72,21 +73,34 @@ def parser() -> argparse.ArgumentParser:
     evaluate("--plot", metavar="FILE", help="save a calibration plot")
     certify("--plot", metavar="FILE", help="save a plot of the certificate's terms")
     certify(
-        "--tolerance", type=_positive, metavar="T", help="the largest error allowed in a number"
+        "--tolerance",
+        type=lambda text: text if text.endswith("%") else _positive(text),
+        metavar="T",
+        help="the largest error allowed in a number, such as 0.5 or 10%%",
     )
+    certify("--interval", action="store_true", help="bound how often the interval or set misses")
     certify("--delta", type=float, default=0.05, help="the chance of a false guarantee (0.05)")
     certify(
         "--method",
         choices=("auto", "betting", "kl"),
         default="auto",
-        help="the bound, chosen beforehand; kl is tighter if almost nothing is wrong",
+        help="the bound, chosen beforehand; auto combines the other two",
     )
-    for what in ("names", "rows"):
-        certify(
-            f"--{what}-coincide",
-            action="store_true",
-            help=f"state that tasks with the {what} of training tasks are different tasks",
-        )
+    calibrate("--level", type=float, default=0.95, help="the chance of covering a row (0.95)")
+    calibrate(
+        "--delta",
+        type=float,
+        help="the chance of a false guarantee; without it, the guarantee holds on average",
+    )
+    calibrate("--out", required=True, metavar="MODEL")
+    for add in (certify, calibrate):
+        add("--group", metavar="COL", help="each task's group, for a claim about new groups")
+        for what in ("names", "rows"):
+            add(
+                f"--{what}-coincide",
+                action="store_true",
+                help=f"state that tasks with the {what} of training tasks are different tasks",
+            )
     return root
 
 

@@ -59,8 +59,21 @@ def evaluate(args: Namespace) -> None:
 
 def certify(args: Namespace) -> None:
     """Print a certificate from held-out tasks."""
-    names = "shots tolerance delta method order_by names_coincide rows_coincide seed"
+    names = "shots tolerance interval delta method order_by group names_coincide rows_coincide seed"
     _report(args, plots.plot_certificate, _load(args).certify(args.table, **_flags(args, names)))
+
+
+def calibrate(args: Namespace) -> None:
+    """Save a model whose intervals or label sets carry a guarantee, and print that."""
+    require_output(args.out, args.model, file_of(args.table))
+    names = "shots level delta order_by group names_coincide rows_coincide seed"
+    model = tables.load(args.model).calibrate(args.table, **_flags(args, names))
+    model.save(args.out)
+    assert model.calibration is not None
+    if args.json:
+        print(json.dumps(model.calibration.to_dict()))
+    else:
+        print(f"Saved the calibrated model to {args.out}.\n{model.calibration}")
 
 
 def _flags(args: Namespace, names: str) -> dict[str, Any]:
@@ -86,4 +99,6 @@ def _plot(args: Namespace, plot: Callable[..., None], result: Any) -> None:
             plot(axes, result)
 
 
-COMMANDS = {command.__name__: command for command in (demo, fit, predict, evaluate, certify)}
+COMMANDS = {
+    command.__name__: command for command in (demo, fit, predict, evaluate, certify, calibrate)
+}

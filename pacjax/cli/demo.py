@@ -41,7 +41,8 @@ def demo(args: Namespace) -> None:
     certificate = pacjax.certify(
         key, learner, trained.shared, new, shots=SHOTS, loss=pacjax.losses.tolerance(0.4)
     )
-    print(f"\n{textwrap.fill(f'Certificate: {certificate}', 88)}\n")
+    lines = f"Certificate: {certificate}".splitlines()
+    print("", *(textwrap.fill(line, 88, subsequent_indent="  ") for line in lines), "", sep="\n")
 
     _plot(args.plot, key, learner, priors, new[:3])
     print(f"Saved a plot to {args.plot}.")

@@ -25,7 +25,7 @@ class Shared(NamedTuple):
             with that axis taken off.
         frozen: The scaling and the continuous hyper-parameters, by name. No optimiser or
             hyper-prior touches them.
-        seen: Fingerprints of the training and validation tasks, so that `certify` can refuse them.
+        seen: Hashes of the training and validation tasks, so that `certify` can refuse them.
     """
 
     params: PyTree

@@ -104,6 +104,14 @@ def arrays_of(tree: Any) -> tuple[Any, Any]:
     return (jnp, tree) if traced else (np, jax.device_get(tree))
 
 
+def host_device() -> jax.Device:
+    """This process's CPU or, where `JAX_PLATFORMS` leaves that out, its first device."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
+
+
 def is_key(array: AnyArray) -> bool:
     """Whether this is a typed random key, as some optimisers keep in their state."""
     return hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)

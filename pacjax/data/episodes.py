@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacjax.data.checks import require_count
+from pacjax.data.origin import Origin
 from pacjax.data.pool import Pool, require_pool, require_room, unrelated
 from pacjax.data.sampling import host_generator, sample_distinct
 from pacjax.data.task import AnyArray, Data, Task
@@ -37,7 +38,13 @@ def episode_sampler(
     """
     episode = _Episode(ways, shots, queries, augment)
     episode.require_possible(pool)
-    return jax.tree_util.Partial(episode, *jax.device_put((pool.x, *_by_class(pool))))
+    arguments = Origin(pool.fingerprints), pool.x, *_by_class(pool)
+    return jax.tree_util.Partial(episode, *jax.device_put(arguments))
+
+
+def origin_of(sampler: jax.tree_util.Partial) -> Origin | None:
+    """The pool of a function from `episode_sampler`, and None for any other."""
+    return sampler.args[0] if isinstance(sampler.func, _Episode) else None
 
 
 def sample_episodes(
@@ -54,7 +61,8 @@ def sample_episodes(
 
     They are independent *given the pool*, so a certificate from them covers further episodes of
     this pool, and says nothing of other classes. With `disjoint`, it covers classes yet to come,
-    if those and the pool's are independent draws from one population.
+    if those and the pool's are independent draws from one population. The set remembers which
+    it is, and a certificate says so.
 
     Args:
         num_tasks: The number of episodes, whose rows may take 8 GiB. With `disjoint` it may be
@@ -81,7 +89,9 @@ def sample_episodes(
         Rows.from_sizes(pool.x[rows.ravel()], np.tile(y, count), np.full(count, len(y)))
         for rows, y in episode.parts(index)
     ]
-    return TaskSet(parts[0], parts[1] if queries else None, ways)
+    return TaskSet(
+        parts[0], parts[1] if queries else None, ways, Origin(pool.fingerprints, disjoint)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +103,9 @@ class _Episode:
     queries: int
     augment: Augment | None
 
-    def __call__(self, x: jax.Array, order: jax.Array, offsets: jax.Array, key: jax.Array) -> Task:
+    def __call__(
+        self, origin: Origin, x: jax.Array, order: jax.Array, offsets: jax.Array, key: jax.Array
+    ) -> Task:
         key, augment_key = jax.random.split(key)
         x = x[self.rows(key, None, order, offsets)]
         x = x if self.augment is None else self.augment(augment_key, x)

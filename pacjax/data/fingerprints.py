@@ -21,8 +21,24 @@ def fingerprints(tasks: TaskSet) -> AnyArray:
     that carries them can still be differentiated.
     """
     xp, tasks = arrays_of(tasks)
-    halves = [sum(_sum_of_rows(xp, part, salt) for part in tasks.parts) for salt in (1, 2)]
-    return (xp.stack(halves, axis=-1) >> 8).astype(xp.float32)
+    return from_rows(xp, tasks, [row_hashes(xp, part) for part in tasks.parts])
+
+
+def row_hashes(xp: Any, rows: Rows) -> AnyArray:
+    """Two 32-bit hashes of each row: `[rows, 2]`."""
+    count = max(len(rows.y), 1)
+    block = max(_CELLS_PER_BLOCK * count // max(rows.x.size, 1), 1) if xp is np else count
+    blocks = (Data(rows.x[i : i + block], rows.y[i : i + block]) for i in range(0, count, block))
+    return xp.concatenate([xp.stack([_hash_rows(xp, b, s) for s in (1, 2)], -1) for b in blocks])
+
+
+def from_rows(xp: Any, tasks: TaskSet, hashes: list[AnyArray]) -> AnyArray:
+    """The `fingerprints`, from the `row_hashes` of each of the tasks' parts."""
+    sums = xp.zeros((len(tasks), 2), xp.uint32)
+    for part, of_rows in zip(tasks.parts, hashes, strict=True):
+        running = xp.cumsum(xp.pad(of_rows, ((1, 0), (0, 0))), axis=0, dtype=xp.uint32)
+        sums += running[part.offsets[1:]] - running[part.offsets[:-1]]
+    return (sums >> 8).astype(xp.float32)
 
 
 def as_numbers(prints: AnyArray) -> np.ndarray:
@@ -50,15 +66,6 @@ def digest(tasks: TaskSet, hosts: Hosts = Hosts()) -> str:
             hasher.update(x[start:end].tobytes() + y[start:end].tobytes())
     mine = np.frombuffer(b"".join(hasher.digest() for hasher in hashers), np.uint8)
     return hashlib.sha256(np.concatenate(hosts.join(mine)).tobytes()).hexdigest()[:16]
-
-
-def _sum_of_rows(xp: Any, rows: Rows, salt: int) -> AnyArray:
-    count = max(len(rows.y), 1)
-    block = max(_CELLS_PER_BLOCK * count // max(rows.x.size, 1), 1) if xp is np else count
-    blocks = (Data(rows.x[i : i + block], rows.y[i : i + block]) for i in range(0, count, block))
-    hashes = xp.concatenate([xp.zeros(1, xp.uint32), *(_hash_rows(xp, b, salt) for b in blocks)])
-    running = xp.cumsum(hashes, dtype=xp.uint32)
-    return running[rows.offsets[1:]] - running[rows.offsets[:-1]]
 
 
 def _hash_rows(xp: Any, rows: Data, salt: int) -> AnyArray:

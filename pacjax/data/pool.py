@@ -2,12 +2,15 @@
 
 import collections
 import dataclasses
+import functools
+import hashlib
 from collections.abc import Iterable, Sequence
 
 import jax
 import numpy as np
 
 from pacjax.data.checks import require_count, require_finite
+from pacjax.data.fingerprints import from_numbers
 from pacjax.data.sampling import host_generator
 from pacjax.data.task import AnyArray
 from pacjax.data.wording import listed
@@ -72,6 +75,14 @@ class Pool:
     def sizes(self) -> np.ndarray:
         """The number of examples of each class."""
         return np.bincount(self.y, minlength=len(self.names))
+
+    @functools.cached_property
+    def fingerprints(self) -> np.ndarray:
+        """A hash of each class's examples, whatever their order: `[classes, 2]`."""
+        rows = b"".join(hashlib.blake2b(x.tobytes(), digest_size=8).digest() for x in self.x)
+        sums = np.zeros(len(self.names), np.uint64)
+        np.add.at(sums, self.y, np.frombuffer(rows, "<u8"))
+        return from_numbers((sums >> np.uint64(16)).astype(np.int64))
 
     def select(self, names: Iterable[str]) -> "Pool":
         """The examples of the named classes, which are numbered anew in that order."""

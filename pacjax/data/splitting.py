@@ -35,7 +35,8 @@ def split_tasks(
         in_support = rows.positions < counts[rows.owners]
     else:
         in_support = rows.thin(host_generator(key), counts)
-    return TaskSet(rows.keep(in_support), tasks.query or rows.keep(~in_support), tasks.num_classes)
+    query = tasks.query or rows.keep(~in_support)
+    return TaskSet(rows.keep(in_support), query, tasks.num_classes, tasks.origin)
 
 
 def large_enough(tasks: TaskSet, shots: int | None) -> np.ndarray:

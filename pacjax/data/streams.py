@@ -10,6 +10,7 @@ import numpy as np
 
 from pacjax.data.batch import Batch, sample_batch
 from pacjax.data.checks import require_count
+from pacjax.data.episodes import origin_of
 from pacjax.data.stacking import as_task, stack_tasks
 from pacjax.data.task import Data, Task
 from pacjax.data.task_set import TaskSet, join_tasks, require_task_set
@@ -86,7 +87,7 @@ def draw_sample(key: jax.Array, sampler: jax.tree_util.Partial) -> TaskSet:
     count = len(jax.tree.leaves(stacked)[0])
     draws = [jax.tree.map(lambda a, i=i: a[i], stacked) for i in range(count)]
     if not isinstance(stacked, TaskSet):
-        return stack_tasks(draws)
+        return dataclasses.replace(stack_tasks(draws), origin=origin_of(sampler))
     sample = stack_tasks(task for tasks in draws for task in tasks)
     return dataclasses.replace(sample, num_classes=stacked.num_classes or sample.num_classes)
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pacjax.data.origin import Origin, joint_origin
 from pacjax.data.task import AnyArray, Data, Task
 
 
@@ -83,11 +84,13 @@ class TaskSet:
         query: Every task's query rows, if the tasks come with that split.
         num_classes: One more than the largest target, if targets are integers from 0 up. Only
             classifiers read it.
+        origin: For episodes from `sample_episodes`, their pool and how they were drawn from it.
     """
 
     data: Rows
     query: Rows | None = None
     num_classes: int | None = dataclasses.field(default=None, metadata={"static": True})
+    origin: Origin | None = None
 
     @classmethod
     def from_arrays(cls, x: AnyArray, y: AnyArray, num_classes: int | None = None) -> "TaskSet":
@@ -125,7 +128,7 @@ class TaskSet:
         data, *query = (part.take(np.atleast_1d(ids)) for part in self.parts)
         if np.ndim(ids) == 0:
             return Task(Data(data.x, data.y), Data(query[0].x, query[0].y) if query else None)
-        return TaskSet(data, query[0] if query else None, self.num_classes)
+        return TaskSet(data, query[0] if query else None, self.num_classes, self.origin)
 
     def __iter__(self) -> Iterator[Task]:
         return (self[i] for i in range(len(self)))
@@ -153,7 +156,8 @@ def join_tasks(sets: Sequence[TaskSet]) -> TaskSet:
         for same in zip(*jax.device_get([tasks.parts for tasks in sets]), strict=True)
     ]
     classes = most_classes([tasks.num_classes for tasks in sets])
-    return TaskSet(parts[0], parts[1] if sets[0].query else None, classes)
+    origin = joint_origin([tasks.origin for tasks in sets])
+    return TaskSet(parts[0], parts[1] if sets[0].query else None, classes, origin)
 
 
 def most_classes(counts: Sequence[int | None]) -> int | None:

@@ -13,6 +13,7 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
 from pacjax.data import Data, Summary, Task, split_task
 from pacjax.data.checks import require_count, require_positive, require_probability
+from pacjax.data.ledger import CLASSES, TASKS, entries
 from pacjax.data.naming import stored_as
 from pacjax.data.task import AnyArray, zero_padding
 
@@ -54,6 +55,9 @@ def gaussian_hyper_posterior(
     require_positive(hyper_prior_std=hyper_prior_std)
     require_probability(delta=delta)
     smooth_loss = getattr(loss, "smooth", None) or loss
+    if getattr(centre, "seen", None) is not None:
+        # The centre is part of every step and checkpoint, so its rows' hashes stay out.
+        centre = centre._replace(seen=entries(centre.seen, TASKS, CLASSES))
 
     def init(key: jax.Array, summary: Summary) -> tuple[Shared, None]:
         # Nothing is read from `summary`: its moments have seen the certifying tasks.

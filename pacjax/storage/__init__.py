@@ -1,5 +1,5 @@
 """Saved models."""
 
-from pacjax.storage.model_file import load, save
+from pacjax.storage.model_file import load, load_calibrated, save
 
-__all__ = ["load", "save"]
+__all__ = ["load", "load_calibrated", "save"]

@@ -1,5 +1,6 @@
 """The saved model: one safetensors file, with no code in it. docs/model-format.md describes it."""
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -17,6 +18,7 @@ import pacjax.bounds
 import pacjax.legacy
 import pacjax.meta
 import pacjax.networks
+from pacjax.certificates import Calibrated, Calibration
 from pacjax.core.config import first_difference, rebuild
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import Summary, TaskSet, summarize
@@ -30,11 +32,18 @@ from pacjax.training import State
 _OPENING = b'{"__metadata__":{"format":"pacjax-model"'
 
 
-def save(path: Path, learner: MetaLearner, state: State) -> None:
-    """Write all that predictions and certificates need to one file, atomically."""
-    if not isinstance(state, State):
+def save(path: Path, learner: MetaLearner | Calibrated, state: State | None = None) -> None:
+    """Write all that predictions and certificates need to one file, atomically.
+
+    Pass a learner and its state, or only a model from `calibrate`.
+    """
+    if isinstance(learner, Calibrated):
+        model, learner = learner, learner.learner
+        contents = pack(learner, model.shared, model._row_layout, model.calibration)
+    elif isinstance(state, State):
+        contents = pack(learner, state.shared, row_layout(state.summary))
+    else:
         raise TypeError(f"`state` is a {type(state).__name__}. Pass the state that fit returned.")
-    contents = pack(learner, state.shared, row_layout(state.summary))
     try:
         unpack(contents, learner)
     except ValueError as error:
@@ -51,11 +60,23 @@ def load(path: Path, learner: MetaLearner | None = None) -> tuple[MetaLearner, S
     Args:
         learner: Needed only if the saved one has parts of your own, such as a network.
     """
-    contents = read(path)
-    if "table" in contents.header:
-        # Its learner works on centred and encoded values, so raw ones would give wrong predictions.
-        raise ValueError(f"{path} is a model of a table. Open it with pacjax.tables.load.")
-    return unpack(contents, learner)
+    return unpack(_read_of_arrays(path), learner)
+
+
+def load_calibrated(path: Path, learner: MetaLearner | None = None) -> Calibrated:
+    """Read a saved model from `calibrate`. `load` reads the same file without its calibration."""
+    contents = _read_of_arrays(path)
+    if (calibration := calibration_in(contents)) is None:
+        raise ValueError(
+            f"{path} is not calibrated. Open it with pacjax.load, and pass it to pacjax.calibrate."
+        )
+    return Calibrated(*unpack(contents, learner), calibration, contents.header["rows"])
+
+
+def calibration_in(contents: Contents) -> Calibration | None:
+    """A file's calibration, if it has one."""
+    values = contents.header.get("calibration")
+    return None if values is None else Calibration.from_dict(values)
 
 
 def row_layout(summary: Summary) -> dict[str, Any]:
@@ -68,10 +89,16 @@ def row_layout(summary: Summary) -> dict[str, Any]:
     }
 
 
-def pack(learner: MetaLearner, shared: Shared, rows: dict[str, Any]) -> Contents:
+def pack(
+    learner: MetaLearner,
+    shared: Shared,
+    rows: dict[str, Any],
+    calibration: Calibration | None = None,
+) -> Contents:
     """The arrays and header of a trained learner, given its `row_layout`."""
     arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(shared).items()}
-    return Contents(arrays, {"learner": learner.config, "rows": rows})
+    more = {} if calibration is None else {"calibration": dataclasses.asdict(calibration)}
+    return Contents(arrays, {"learner": learner.config, "rows": rows, **more})
 
 
 def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[MetaLearner, Shared]:
@@ -140,6 +167,14 @@ def exported_parts() -> list[Any]:
     modules = [pacjax.bounds, pacjax.networks, pacjax.base.kernels, pacjax.base]
     modules += [pacjax.meta, pacjax.legacy, pacjax.auto]
     return [getattr(module, name) for module in modules for name in module.__all__]
+
+
+def _read_of_arrays(path: Path) -> Contents:
+    contents = read(path)
+    if "table" in contents.header:
+        # Its learner works on centred and encoded values, so raw ones would give wrong predictions.
+        raise ValueError(f"{path} is a model of a table. Open it with pacjax.tables.load.")
+    return contents
 
 
 def _sorted(content: bytes) -> bytes:

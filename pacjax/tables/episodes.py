@@ -22,13 +22,19 @@ def rows_of(grouped: Grouped) -> Rows:
     return Rows.from_sizes(grouped.x, grouped.y, grouped.sizes)
 
 
-def with_context(key: jax.Array, schema: Schema, query: Grouped, context: Table | None) -> TaskSet:
+def with_context(
+    key: jax.Array,
+    schema: Schema,
+    query: Grouped,
+    context: Table | None,
+    calibrated_shots: int | None,
+) -> TaskSet:
     """The query's tasks, each with its rows in the context to adapt on."""
-    new = rows_of(query)
+    new, sizes = rows_of(query), np.zeros(len(query.names), int)
     known = new.keep(np.zeros(len(new.y), bool))
     if context is not None:
         context = _relevant(context, schema.task, query.names)
-        grouped, sizes = schema.group(context), np.zeros(len(query.names), int)
+        grouped = schema.group(context)
         sizes[np.searchsorted(query.names, grouped.names)] = grouped.sizes
         _count_unseen(schema, context, "left out")
         known = _with_known_labels(schema, Rows.from_sizes(grouped.x, grouped.y, sizes))
@@ -38,6 +44,13 @@ def with_context(key: jax.Array, schema: Schema, query: Grouped, context: Table 
             logging.INFO if context is None else logging.WARNING,
             f"{unknown.sum():,} of {len(unknown):,} tasks have no context rows, and get the "
             f"prior's prediction: {listed(query.names[unknown])}.",
+        )
+    if calibrated_shots is not None and (other := sizes != calibrated_shots).any():
+        log.warning(
+            f"The model was calibrated for contexts of {counted(calibrated_shots, 'row')}, and "
+            f"{other.sum():,} of {len(other):,} tasks have another number "
+            f"({listed(query.names[other])}). The guarantee does not hold for them: give them "
+            "that many rows, or calibrate for their number."
         )
     return TaskSet(known, new, schema.num_classes)
 

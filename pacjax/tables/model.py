@@ -1,6 +1,7 @@
 """A trained learner together with the reading of its table."""
 
 import dataclasses
+import functools
 import logging
 import os
 from typing import Any
@@ -9,23 +10,27 @@ import jax
 import numpy as np
 import pandas as pd
 
-from pacjax import losses
 from pacjax.auto.outlook import Outlook
-from pacjax.certificates import Certificate, certify, wording
+from pacjax.certificates import Calibration, Certificate
+from pacjax.certificates.calibration import calibration_of, require_enough
+from pacjax.certificates.checks import require_method
+from pacjax.certificates.held_out import METHODS, certify_trial
 from pacjax.core.learner import MetaLearner, Shared
-from pacjax.data import TaskSet
 from pacjax.data.checks import require_count, require_probability
+from pacjax.data.ledger import TASKS, entries
 from pacjax.data.naming import map_named, named_leaves
-from pacjax.data.wording import counted, listed
+from pacjax.data.wording import counted
 from pacjax.evaluation import Metrics, evaluate, predict_tasks
 from pacjax.storage import model_file
 from pacjax.storage.atomic import Path, require_output
-from pacjax.tables import episodes, pictures, predictions, writing
+from pacjax.tables import episodes, pictures, predictions, scoring, writing
+from pacjax.tables.held_out import HeldOut
 from pacjax.tables.reading import Source, file_of, read_table
-from pacjax.tables.schema import Grouped, Schema
-from pacjax.tables.seen import Seen
-from pacjax.tables.suspects import without_totals
+from pacjax.tables.schema import Schema
+from pacjax.tables.seen import Seen, require_fresh
 from pacjax.training import History
+
+_FITTED = "trained or validated"
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +40,14 @@ class TableModel:
     """A model of a table, from `pacjax.tables.fit` or `pacjax.tables.load`.
 
     Wherever a method takes a table, it takes a DataFrame or a file's path. `print(model)` shows how
-    the model reads each column, and what the default chose.
+    the model reads each column, what the default chose, and a calibrated model's guarantee.
 
     Attributes:
         history: Of the training run, for `pacjax.plots.plot_history`. It is None for the method
             "auto", which fits several members, and for a loaded model.
         outlook: What to expect on new tasks, for `print` and `pacjax.plots.plot_outlook`. Only the
             method "auto" has one.
+        calibration: The guarantee on the intervals or label sets, after `calibrate`.
     """
 
     _learner: MetaLearner
@@ -53,6 +59,8 @@ class TableModel:
     _training_file: str | None = None
     _model_file: str | None = None
     outlook: Outlook | None = None
+    calibration: Calibration | None = None
+    _calibrated_on: Seen | None = None
 
     def predict(
         self,
@@ -72,7 +80,9 @@ class TableModel:
 
         Returns:
             The query's rows in their order, with `mean`, `std`, and `lower` and `upper` of a 95%
-            interval. A classifier adds `label`, and `prob_<class>` for each class.
+            interval. A classifier adds `label`, and `prob_<class>` for each class. After
+            `calibrate`, the interval is the calibrated one, and a classifier adds `label_set`: its
+            classes as text, such as "low|mid".
         """
         schema, key = self._schema, _key(seed)
         inputs = file_of(query), file_of(context), self._training_file, self._model_file
@@ -85,12 +95,15 @@ class TableModel:
         if context is not None:
             expected = [*schema.inputs, schema.target.name]
             known = read_table(context, expected, role="context", may_be_empty=True)
-        tasks = episodes.with_context(key, schema, grouped, known)
+        shots = self.calibration.shots if self.calibration else None
+        tasks = episodes.with_context(key, schema, grouped, known, shots)
         prediction = predict_tasks(key, self._learner, self._shared, tasks)
-        added = predictions.as_columns(schema, prediction, np.argsort(grouped.places))
+        added = predictions.as_columns(
+            schema, prediction, np.argsort(grouped.places), self.calibration
+        )
         typed = predictions.joined(predictions.typed_cells(schema, table), added)
         if plot is not None:
-            pictures.plot_tasks(plot, schema, grouped.names, tasks, prediction)
+            pictures.plot_tasks(plot, schema, grouped.names, tasks, prediction, self.calibration)
         if out is not None:
             verbatim = predictions.joined(table.cells, added)
             writing.write_table(out, verbatim if writing.is_text(out) else typed)
@@ -108,135 +121,118 @@ class TableModel:
                 default is the one given to `fit`.
         """
         key = _key(seed)
-        _, grouped, tasks = self._split(key, table, shots, order_by)
-        new = Seen.of(grouped)
+        held = HeldOut.read(key, self._schema, table, shots, order_by)
+        new = Seen.of(held.grouped)
         if (known := self._seen.same_rows(new) | self._seen.same_names(new)).any():
             log.warning(
                 f"{known.sum():,} of these {len(known):,} tasks have the names or rows of training "
                 "tasks. Unless that is a coincidence, the scores flatter the model on new tasks."
             )
-        metrics = evaluate(key, self._learner, self._shared, tasks)
-        return dataclasses.replace(metrics, num_left_out=_num_left_out(grouped, tasks))
+        metrics = evaluate(key, self._learner, self._shared, held.split)
+        return dataclasses.replace(metrics, num_left_out=held.num_left_out)
+
+    def calibrate(
+        self,
+        table: Source,
+        shots: int,
+        *,
+        level: float = 0.95,
+        delta: float | None = None,
+        order_by: str | None = None,
+        group: str | None = None,
+        names_coincide: bool = False,
+        rows_coincide: bool = False,
+        seed: int = 0,
+    ) -> "TableModel":
+        """A new model whose intervals, or label sets, cover with a guarantee, which it prints.
+
+        The tasks must be new to `fit`. An earlier calibration is replaced. The other arguments are
+        those of `certify`.
+
+        Args:
+            level: The chance that a row of a new task is covered, with tasks weighing equally.
+            delta: If given, that holds with probability 1 - delta over these tasks. Otherwise it
+                holds on average over them. At 95% it takes 19 tasks, or 59 with delta 0.05.
+        """
+        key = _key(seed)
+        held = HeldOut.read(key, self._schema, table, shots, order_by)
+        waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
+        require_fresh(held.grouped, file_of(table) or "the table", {_FITTED: self._seen}, **waivers)
+        trial = held.trial(group)
+        require_enough(trial, level, delta)
+        key = jax.random.fold_in(key, 1)
+        prediction = predict_tasks(key, self._learner, self._shared, held.split)
+        miss = functools.partial(scoring.miss, self._schema)
+        found = calibration_of(trial, prediction, level, delta, miss)
+        return dataclasses.replace(self, calibration=found, _calibrated_on=Seen.of(held.grouped))
 
     def certify(
         self,
         table: Source,
         shots: int,
         *,
-        tolerance: float | None = None,
+        tolerance: float | str | None = None,
+        interval: bool = False,
         delta: float = 0.05,
         method: str = "auto",
         order_by: str | None = None,
+        group: str | None = None,
         names_coincide: bool = False,
         rows_coincide: bool = False,
         seed: int = 0,
     ) -> Certificate:
-        """Bound the chance of a wrong prediction on a new task, from tasks that `fit` never saw.
+        """Bound the chance of a wrong prediction on a new task, from tasks the model never saw.
 
         Args:
             shots, order_by: See `evaluate`.
-            tolerance: The error above which a number is wrong. A classifier needs none.
+            tolerance: The error above which a number is wrong, or a percentage of the true value,
+                such as "10%". A classifier needs none.
+            interval: Bound instead how often the interval, or label set, of `predict` misses.
             delta: The probability that the certificate is false.
             method: The bound; see `pacjax.certify`. Choose it before seeing any result.
+            group: The column of each task's group, such as a patient's hospital, for a claim about
+                new groups. Groups are then what is independent, and they weigh equally.
             names_coincide, rows_coincide: State that tasks with the names, or the rows, of
                 training tasks are nevertheless different tasks. The second also covers tasks in
                 the table that equal each other.
         """
-        key, loss = _key(seed), self._loss(tolerance)
+        if interval and tolerance is not None:
+            raise ValueError("--interval and --tolerance ask for two certificates. Pass only one.")
+        key, schema = _key(seed), self._schema
+        if interval:
+            loss = scoring.interval_loss(schema, self.calibration)
+        else:
+            loss = scoring.error_loss(schema, tolerance)
         require_probability(delta=delta)
-        schema, grouped, tasks = self._split(key, table, shots, order_by)
-        self._require_fresh(grouped, file_of(table), names_coincide, rows_coincide)
-        certificate = certify(
-            key,
-            self._learner,
-            self._shared,
-            tasks,
-            loss=loss,
-            delta=delta,
-            method=method,
-            assume_unseen=True,
-        )
-        new_task = wording.new_task(tasks, shots, schema.order_by is not None)
-        new_task += f" by {schema.order_by.name!r}" if schema.order_by and shots else ""
-        covered, details = "", {}
-        if grouped.rows_left_out:
-            needed = " and ".join(repr(c.name) for c in (schema.target, schema.order_by) if c)
-            left_out = counted(grouped.rows_left_out, "row")
-            covered = f" counting only rows with {needed} filled in ({left_out} left out),"
-            details = {"rows_left_out": float(grouped.rows_left_out)}
-        return dataclasses.replace(
-            certificate,
-            quantity=f"{loss.description}, {new_task},{covered}",
-            details=certificate.details | details,
-            num_left_out=_num_left_out(grouped, tasks),
-        )
+        require_method(method, METHODS)
+        held, known = HeldOut.read(key, schema, table, shots, order_by), {_FITTED: self._seen}
+        if self._calibrated_on is not None:
+            known["calibrated"] = self._calibrated_on
+        waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
+        require_fresh(held.grouped, file_of(table) or "the table", known, **waivers)
+        trial, left_out = held.trial(group), held.grouped.rows_left_out
+        found = certify_trial(key, self._learner, self._shared, trial, loss, delta, method)
+        details = {"rows_left_out": float(left_out)} if left_out else {}
+        return dataclasses.replace(found, details=found.details | details)
 
     def save(self, path: Path) -> None:
         """Write one file, atomically."""
         require_output(path, self._training_file)
-        contents = model_file.pack(self._learner, self._shared, self._row_layout)
+        # The table's own hashes do the work of the learner's, so its rows' need not be kept twice.
+        seen = self._shared.seen
+        shared = self._shared._replace(seen=None if seen is None else entries(seen, TASKS))
+        contents = model_file.pack(self._learner, shared, self._row_layout, self.calibration)
         contents.header["table"] = dataclasses.asdict(self._schema)
         contents.header["outlook"] = self.outlook and dataclasses.asdict(self.outlook)
-        contents.arrays.update(named_leaves({"table": self._seen}))
+        contents.arrays.update(
+            named_leaves({"table": self._seen, "calibration": self._calibrated_on})
+        )
         model_file.write(path, contents)
 
     def __repr__(self) -> str:
-        outlook = f"\n{self.outlook}" if self.outlook else ""
-        return f"A model of {counted(len(self._seen.names), 'task')}:\n{self._schema}{outlook}"
-
-    def _split(
-        self, key: jax.Array, source: Source, shots: int, order_by: str | None
-    ) -> tuple[Schema, Grouped, TaskSet]:
-        if shots is None:
-            raise ValueError("Pass shots: the number of each task's rows to adapt on.")
-        require_count(0, shots=shots)
-        if shots > episodes.MAX_CONTEXT_ROWS:
-            raise ValueError(
-                f"--shots {shots} is over the limit of {episodes.MAX_CONTEXT_ROWS:,}. Lower it."
-            )
-        schema = self._schema
-        table = read_table(source, [*schema.inputs, schema.target.name])
-        table = without_totals(table, schema.task)
-        schema = schema if order_by is None else schema.ordered_by(table, order_by)
-        grouped = schema.group(table)
-        return schema, grouped, episodes.split(key, schema, table, grouped, shots)
-
-    def _loss(self, tolerance: float | None) -> losses.Loss:
-        target = self._schema.target.name
-        if self._schema.num_classes:
-            if tolerance is not None:
-                log.warning(f"A label of {target!r} is right or wrong, so --tolerance is not used.")
-            return losses.zero_one()
-        if tolerance is None:
-            raise ValueError(
-                f"Pass --tolerance: the largest error in {target!r} that still counts as right."
-            )
-        return losses.tolerance(tolerance)
-
-    def _require_fresh(
-        self, grouped: Grouped, file: str | None, names_coincide: bool, rows_coincide: bool
-    ) -> None:
-        new = Seen.of(grouped)
-        for what, waived, same in (
-            ("rows", rows_coincide, self._seen.same_rows),
-            ("names", names_coincide, self._seen.same_names),
-        ):
-            if not waived and (known := same(new)).any():
-                twins = self._seen.num_twins if what == "rows" else 0
-                hint = f" Among the training tasks, too, {twins:,} equal another." if twins else ""
-                raise ValueError(
-                    f"{known.sum():,} of the {len(known):,} tasks in {file or 'the table'} have "
-                    f"the {what} of tasks that the model was trained or validated on "
-                    f"({listed(grouped.names[known])}), so they prove nothing about new ones. "
-                    f"Certify on tasks kept out of fit or, if the equal {what} are a coincidence, "
-                    f"pass --{what}-coincide.{hint}"
-                )
-        if not rows_coincide and (again := new.repeats()).any():
-            raise ValueError(
-                f"{again.sum():,} of the {len(again):,} tasks in {file or 'the table'} repeat "
-                f"another of them ({listed(grouped.names[again])}), and would count as independent "
-                "evidence. Keep each task once or, if that is a coincidence, pass --rows-coincide."
-            )
+        parts = self._schema, self.outlook, self.calibration
+        lines = [f"A model of {counted(len(self._seen.names), 'task')}:", *filter(None, parts)]
+        return "\n".join(map(str, lines))
 
 
 def load(path: Path) -> TableModel:
@@ -247,19 +243,21 @@ def load(path: Path) -> TableModel:
             f"{path} was saved from arrays and knows no column names. Open it with pacjax.load, or "
             "make a model with `pacjax fit`."
         )
-    seen = map_named(lambda name, _: contents.arrays[name], {"table": Seen(*np.zeros((3, 0)))})[
-        "table"
-    ]
+    calibration, blank = model_file.calibration_in(contents), Seen(*np.zeros((3, 0)))
+    wanted = {"table": blank, "calibration": blank if calibration else None}
+    seen = map_named(lambda name, _: contents.arrays[name], wanted)
     outlook = contents.header["outlook"] and Outlook(**contents.header["outlook"])
     schema = Schema.from_dict(contents.header["table"])
-    parts = *model_file.unpack(contents), contents.header["rows"], schema, seen
-    return TableModel(*parts, _model_file=os.path.abspath(path), outlook=outlook)
+    parts = *model_file.unpack(contents), contents.header["rows"], schema, seen["table"]
+    return TableModel(
+        *parts,
+        _model_file=os.path.abspath(path),
+        outlook=outlook,
+        calibration=calibration,
+        _calibrated_on=seen["calibration"],
+    )
 
 
 def _key(seed: int) -> jax.Array:
     require_count(0, seed=seed)
     return jax.random.key(seed)
-
-
-def _num_left_out(grouped: Grouped, tasks: TaskSet) -> int:
-    return grouped.tasks_left_out + len(grouped.names) - len(tasks)

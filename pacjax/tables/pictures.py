@@ -4,12 +4,13 @@ import contextlib
 import io
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from pacjax import plots
+from pacjax.certificates import Calibration
 from pacjax.data import Data, TaskSet
 from pacjax.storage.atomic import Path, require_output, write_atomically
 from pacjax.tables.columns import Column
@@ -19,6 +20,17 @@ from pacjax.tables.schema import Schema
 
 _FORMATS = ".png", ".pdf", ".svg", ".jpg"
 _MAX_TASKS = 4
+
+
+class _Band(NamedTuple):
+    """Calibrated intervals, drawn in place of a prediction's own."""
+
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+    def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        return self.lower, self.upper
 
 
 def require_plot(path: Path, *others: Path | None) -> None:
@@ -45,7 +57,12 @@ def plotting(path: Path, rows: int = 1, columns: int = 1) -> Iterator[Any]:
 
 
 def plot_tasks(
-    path: Path, schema: Schema, names: np.ndarray, tasks: TaskSet, prediction: Any
+    path: Path,
+    schema: Schema,
+    names: np.ndarray,
+    tasks: TaskSet,
+    prediction: Any,
+    calibration: Calibration | None,
 ) -> None:
     """The first tasks' predictions along one feature."""
     assert tasks.query is not None
@@ -61,6 +78,10 @@ def plot_tasks(
                 for line, name in zip(axes.lines, schema.target.categories, strict=True):
                     # A legend skips a label that starts with an underscore.
                     line.set(label=f" {name}", marker=".", linestyle=style)
+            elif calibration:
+                ends = (end + schema.origin for end in calibration.sets(own))
+                band = _Band(own.mean.astype(float) + schema.origin, *ends)
+                plots.plot_prediction(axes, x, band, seen, level=calibration.level)  # type: ignore[arg-type]
             else:
                 plots.plot_prediction(axes, x, _moved(own, schema.origin), seen)
             axes.set(title=f"{schema.task} {names[i]}", xlabel=label)

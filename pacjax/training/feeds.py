@@ -17,7 +17,8 @@ from pacjax.core.learner import PyTree
 from pacjax.data import Batch, Stream, Summary, TaskSet, summarize
 from pacjax.data.batch import sample_ids
 from pacjax.data.devices import TASKS, Hosts, map_arrays, to_devices, to_host
-from pacjax.data.fingerprints import digest, fingerprints
+from pacjax.data.fingerprints import digest
+from pacjax.data.ledger import class_entries, extended, ledger_of, merged
 from pacjax.data.shards import divide
 from pacjax.data.streams import draw_batch, draw_sample
 from pacjax.data.task_set import row_format
@@ -76,8 +77,8 @@ class Feed:
         }
 
     def seen(self) -> np.ndarray:
-        """The fingerprints of the tasks known to have been used, on all processes."""
-        return np.concatenate(self.hosts.join(fingerprints(self.tasks)))
+        """The ledger of the tasks known to have been used, on all processes."""
+        return merged(*self.hosts.join(ledger_of(self.tasks)))
 
     def place(self, state: State) -> State:
         """A whole state, laid out as chunks take it."""
@@ -177,7 +178,8 @@ class FunctionFeed(Feed):
         }
 
     def seen(self) -> np.ndarray:
-        return fingerprints(self.tasks)
+        seen, pool = ledger_of(self.tasks), self._drawn.origin
+        return seen if pool is None else extended(seen, class_entries(pool.classes))
 
 
 def _from_set(

@@ -16,7 +16,8 @@ from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Stream, TaskSet
 from pacjax.data.checks import require_count
 from pacjax.data.devices import standard_mesh
-from pacjax.data.fingerprints import as_numbers, digest, fingerprints
+from pacjax.data.fingerprints import digest
+from pacjax.data.ledger import extended, ledger_of, merged
 from pacjax.data.streams import Sampler
 from pacjax.data.task_set import require_task_set
 from pacjax.training.checkpoints import Checkpoints
@@ -199,12 +200,11 @@ def _call_with_seen(callback: Callable[[Progress], Any], seen: jax.Array, report
 
 
 def _seen(feed: Feed, validation: TaskSet | None, start: State | Shared | None) -> jax.Array:
-    """The training tasks' fingerprints in order, then those of all others that had a say."""
+    """The ledger of the training tasks, and of all others that had a say."""
     seen = feed.seen()
     if validation is not None:
-        seen = np.concatenate([seen, fingerprints(validation)])
+        seen = merged(seen, ledger_of(validation))
     earlier = (start.shared if isinstance(start, State) else start) if start else None
     if earlier is not None and earlier.seen is not None:
-        known = np.isin(as_numbers(earlier.seen), as_numbers(seen))
-        seen = np.concatenate([seen, np.asarray(earlier.seen)[~known]])
+        seen = extended(seen, earlier.seen)
     return jax.device_put(seen)

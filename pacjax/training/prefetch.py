@@ -16,6 +16,7 @@ from pacjax.data import Batch, Stream, TaskSet, stack_tasks, summarize
 from pacjax.data.batch import default_row_cap
 from pacjax.data.devices import from_shards, own_shards
 from pacjax.data.fingerprints import as_numbers, fingerprints, from_numbers
+from pacjax.data.ledger import CLASSES, ROWS, entries, ledger_of, merged
 from pacjax.data.streams import SAMPLE_TASKS, pad_steps
 from pacjax.data.task_set import join_tasks, require_task_set, row_format
 from pacjax.training.feeds import Draw, Feed, Inputs
@@ -89,7 +90,9 @@ class IteratorFeed(Feed):
 
     def seen(self) -> np.ndarray:
         own = np.fromiter(self._seen, np.int64)
-        return from_numbers(np.unique(np.concatenate(self.hosts.join(own))))
+        tasks = from_numbers(np.unique(np.concatenate(self.hosts.join(own))))
+        # The rows of an endless stream would not fit in memory, so only the first are kept.
+        return merged(tasks, *self.hosts.join(entries(ledger_of(self._first), CLASSES, ROWS)))
 
     def close(self) -> None:
         self._closed = True

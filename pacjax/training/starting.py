@@ -11,7 +11,8 @@ from jax.sharding import Mesh
 from pacjax.core.config import first_difference
 from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Summary
-from pacjax.data.devices import to_host
+from pacjax.data.devices import host_device, to_host
+from pacjax.data.ledger import TASKS, entries
 from pacjax.training.record import shapes
 from pacjax.training.step import State, begin, with_seen
 
@@ -27,7 +28,7 @@ def fresh_state(
     if mesh is None:
         return _compile(learner, optimizer)(key, summary)
     # In the host's memory, because the state of all tasks may not fit on one accelerator.
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with jax.default_device(host_device()):
         return _compile(learner, optimizer)(to_host(key), summary)
 
 
@@ -45,7 +46,7 @@ def warm_state(fresh: State, start: State | Shared, seen: np.ndarray) -> State:
     """`fresh` with what `start` has learned, and its scaling, but its own hyper-parameters.
 
     Args:
-        seen: The fingerprints of the training tasks.
+        seen: The ledger of the training tasks.
     """
     if isinstance(start, Shared):
         if fresh.local is not None:
@@ -56,6 +57,7 @@ def warm_state(fresh: State, start: State | Shared, seen: np.ndarray) -> State:
         start = fresh._replace(shared=start)
     elif not isinstance(start, State):
         raise TypeError(f"`start` is a {type(start).__name__}. Pass a state, or state.shared.")
+    seen = entries(seen, TASKS)
     known = seen if start.shared.seen is None else start.shared.seen[: len(seen)]
     if start.local is not None and not np.array_equal(known, seen):
         raise ValueError(

@@ -12,7 +12,7 @@ from pacjax.data import Batch, Summary, TaskSet, summarize
 from pacjax.data.batch import make_batch, sample_ids
 from pacjax.data.checks import require_count
 from pacjax.data.devices import map_arrays
-from pacjax.data.fingerprints import fingerprints
+from pacjax.data.ledger import ledger_of
 from pacjax.data.naming import stored_fields
 from pacjax.data.task_set import require_task_set
 from pacjax.training.gradients import Axes, Info, gradients
@@ -88,7 +88,7 @@ def trainer(
 
     def init(key: jax.Array, tasks: TaskSet) -> State:
         require_task_set(tasks)
-        return with_seen(begin(learner, optimizer, key, summarize(tasks)), fingerprints(tasks))
+        return with_seen(begin(learner, optimizer, key, summarize(tasks)), ledger_of(tasks))
 
     def step(state: State, batch: Batch | TaskSet) -> tuple[State, Info]:
         if isinstance(batch, TaskSet):
@@ -179,7 +179,7 @@ def step_batch(
 
 
 def with_seen(state: State, seen: PyTree) -> State:
-    """The state with other fingerprints of seen tasks."""
+    """The state with another ledger of seen tasks."""
     return state._replace(shared=state.shared._replace(seen=seen))
 
 

@@ -18,7 +18,7 @@ from pacjax.data import Summary, TaskSet, summarize
 from pacjax.data.batch import gather_batch, row_caps, sample_ids
 from pacjax.data.checks import require_count
 from pacjax.data.devices import AXES, Hosts, map_arrays, standard_mesh, to_devices, to_host
-from pacjax.data.fingerprints import fingerprints
+from pacjax.data.ledger import ledger_of, merged
 from pacjax.data.task import AnyArray
 from pacjax.evaluation.predicting import require_same_tasks
 from pacjax.training.chunks import Outcome, Pace, take_steps
@@ -125,7 +125,7 @@ def sweep(
         message = f"{diverged.sum()} of {count} runs diverged, the first with {first}."
         warnings.warn(f"{message} The result's `diverged` says which.", stacklevel=2)
     others = [] if folds else {id(tasks): tasks for tasks in draws.held_out}.values()
-    seen = np.concatenate([fingerprints(tasks) for tasks in (draws.pool, *others)])
+    seen = merged(*map(ledger_of, (draws.pool, *others)))
     return Sweep(settings, objective, loss, diverged, states, seen, draws.members)
 
 

@@ -1,0 +1,111 @@
+"""Any learner on arrays, with intervals or label sets that are guaranteed to cover."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from numpy.typing import ArrayLike
+
+from pacjax.certificates import checks
+from pacjax.certificates.calibration import Calibration, calibration_of, require_enough
+from pacjax.certificates.intervals import Intervals, LabelSets
+from pacjax.certificates.trial import trial_of
+from pacjax.core.learner import MetaLearner, Shared
+from pacjax.core.predictions import Classification
+from pacjax.data import Data, TaskSet, split_tasks
+from pacjax.data.ledger import ledger_of, merged
+from pacjax.data.task import AnyArray
+from pacjax.evaluation.predicting import predict_tasks
+from pacjax.losses import Loss, judging
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Calibrated:
+    """A model from `calibrate`. `print` gives its guarantee, and `pacjax.save` writes it.
+
+    Attributes:
+        shared: The trained parameters. They count the calibration tasks as seen.
+        calibration: The guarantee's fields.
+    """
+
+    learner: MetaLearner
+    shared: Shared
+    calibration: Calibration
+    _row_layout: dict[str, Any]
+
+    def predict(self, key: jax.Array, context: Data, x: AnyArray) -> Intervals | LabelSets:
+        """Adapt to one task's context, and give the `lower` and `upper`, or `members`, of rows `x`.
+
+        It works on the host, and warns if the context is not of the size that was calibrated.
+        """
+        context, shots = Data(*context), self.calibration.shots
+        if shots is not None and int(context.size) != shots:
+            warnings.warn(
+                f"The context has {int(context.size)} rows, but the model was calibrated for "
+                f"{shots}, so its guarantee does not hold here. Calibrate for this number.",
+                stacklevel=2,
+            )
+        posterior = self.learner.adapt(key, self.shared, context)
+        return self.calibration.sets(self.learner.predict(posterior, x))
+
+    @property
+    def miss(self) -> Loss:
+        """For `certify`: one where a target is outside its calibrated interval or set."""
+        known = self.calibration
+        loss = Loss(lambda prediction, y: known.sets(prediction).miss(y), known.miss_chance)
+        return judging(known.predictor, loss)
+
+    def __repr__(self) -> str:
+        return str(self.calibration)
+
+
+def calibrate(
+    key: jax.Array,
+    learner: MetaLearner,
+    shared: Shared,
+    tasks: TaskSet,
+    shots: int | None = None,
+    *,
+    level: float = 0.95,
+    delta: float | None = None,
+    ordered: bool = False,
+    groups: ArrayLike | None = None,
+    assume_unseen: bool = False,
+    mesh: Mesh | None = None,
+) -> Calibrated:
+    """Make a learner's intervals, or label sets, cover a new task's targets with a guarantee.
+
+    The model may be as wrong as it likes: that only makes them wider. The other arguments are
+    those of `certify`.
+
+    Args:
+        tasks: Held out from training. At a level of 95% it takes 19, or 59 with delta 0.05.
+        level: The chance that a row of a new task is covered, with tasks weighing equally.
+        delta: If given, that holds with probability 1 - delta over `tasks`. Otherwise it holds on
+            average over them.
+
+    Raises:
+        ValueError: If the learner saw one of the tasks, or they are too few.
+    """
+    checks.require_shared(shared)
+    episodes = split_tasks(key, tasks, shots, ordered=ordered)
+    trial = trial_of(tasks, episodes, shots, ordered=ordered, groups=groups)
+    require_enough(trial, level, delta)
+    if not assume_unseen:
+        checks.require_unseen(tasks, shared, "The model", "Calibrate on tasks kept out of fit")
+        checks.require_distinct(tasks)
+    prediction = predict_tasks(jax.random.fold_in(key, 1), learner, shared, episodes, mesh=mesh)
+    calibration = calibration_of(trial, prediction, level, delta)
+    earlier = [] if shared.seen is None else [np.asarray(shared.seen)]
+    seen = jax.device_put(merged(*earlier, ledger_of(tasks)))
+    is_label, x = isinstance(prediction, Classification), tasks.data.x
+    layout = {
+        "x_shape": x.shape[1:],
+        "x_dtype": jax.dtypes.canonicalize_dtype(x.dtype).name,
+        "y_shape": tasks.data.y.shape[1:],
+        "num_classes": prediction.log_probs.shape[-1] if is_label else None,
+    }
+    return Calibrated(learner, shared._replace(seen=seen), calibration, layout)

@@ -1,0 +1,75 @@
+"""`Shared.seen`: hashes of all that a model depends on, as one float32 array `[entries, 2]`.
+
+An entry's signs give its kind, and the kinds stand in this order:
+
+    (+, +)  a task's fingerprint; the training tasks come first, in their order
+    (+, -)  a class of a pool from which episodes were drawn
+    (-, +)  a row; those of a task stand together, and the first has an odd second half
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pacjax.data.devices import arrays_of
+from pacjax.data.fingerprints import as_numbers, from_rows, row_hashes
+from pacjax.data.task import AnyArray
+from pacjax.data.task_set import TaskSet
+
+TASKS, CLASSES, ROWS = range(3)
+
+
+def ledger_of(tasks: TaskSet) -> AnyArray:
+    """The entries of some tasks, their pool and their rows. It also works under jit."""
+    xp, tasks = arrays_of(tasks)
+    hashes = [row_hashes(xp, part) for part in tasks.parts]
+    classes = [] if tasks.origin is None else [class_entries(tasks.origin.classes)]
+    return xp.concatenate([from_rows(xp, tasks, hashes), *classes, _row_entries(xp, tasks, hashes)])
+
+
+def class_entries(classes: AnyArray) -> AnyArray:
+    """The entries of `Pool.fingerprints`."""
+    return classes * np.float32([1, -1]) - np.float32([0, 1])
+
+
+def entries(ledger: AnyArray, *kinds: int) -> np.ndarray:
+    """Those of some kinds."""
+    return np.asarray(ledger)[np.isin(_kinds(ledger), kinds)]
+
+
+def merged(*ledgers: AnyArray) -> np.ndarray:
+    """One ledger with all the entries of several."""
+    joined = np.concatenate(ledgers)
+    return joined[np.argsort(_kinds(joined), kind="stable")]
+
+
+def extended(ledger: AnyArray, other: AnyArray) -> np.ndarray:
+    """With what only `other` has. A task that stood there twice would look like a common one."""
+    wholes, rows = entries(other, TASKS, CLASSES), entries(other, ROWS)
+    known = np.isin(_task_sums(other), _task_sums(ledger))[rows_in(other)[1]]
+    return merged(ledger, wholes[~np.isin(as_numbers(wholes), as_numbers(ledger))], rows[~known])
+
+
+def rows_in(ledger: AnyArray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's hash as uint64, and its task, counted from 0."""
+    numbers = as_numbers(entries(ledger, ROWS))
+    return (numbers >> 1).astype(np.uint64), np.cumsum(numbers & 1) - 1
+
+
+def _kinds(ledger: AnyArray) -> np.ndarray:
+    first, second = np.asarray(ledger).T
+    return np.where(first < 0, ROWS, np.where(second < 0, CLASSES, TASKS))
+
+
+def _task_sums(ledger: AnyArray) -> np.ndarray:
+    rows, owners = rows_in(ledger)
+    return np.add.reduceat(rows, np.flatnonzero(np.diff(owners, prepend=-1)))
+
+
+def _row_entries(xp: Any, tasks: TaskSet, hashes: list[AnyArray]) -> AnyArray:
+    ends = [(xp.asarray(part.offsets)[1:], xp.arange(len(part.y))) for part in tasks.parts]
+    owners = xp.concatenate([xp.searchsorted(*pair, side="right") for pair in ends])
+    order = xp.argsort(owners, stable=True)
+    high, low = (xp.concatenate(hashes)[order] >> 8).astype(xp.int32).T
+    is_first = xp.diff(owners[order], prepend=-1) > 0
+    return xp.stack([-1 - high, low - low % 2 + is_first], axis=-1).astype(xp.float32)

@@ -1,0 +1,123 @@
+"""A table of held-out tasks, read and split for a score or a guarantee."""
+
+import logging
+import re
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from pacjax.certificates.trial import Trial, trial_of
+from pacjax.data import TaskSet
+from pacjax.data.checks import require_count
+from pacjax.data.wording import counted, listed
+from pacjax.tables import episodes
+from pacjax.tables.columns import loosely
+from pacjax.tables.reading import Source, read_table
+from pacjax.tables.schema import Grouped, Schema
+from pacjax.tables.suspects import without_totals
+from pacjax.tables.table import Table, fold
+
+_TIME = re.compile(r"\b(date|datetime|time|timestamp|year|month|week|day|hour|visit|wave)s?\b")
+
+log = logging.getLogger(__name__)
+
+
+class HeldOut(NamedTuple):
+    """A table's tasks, and in `split` those that have `shots` rows to adapt on and more to score.
+
+    Attributes:
+        schema: The model's, with the time column that was asked for.
+    """
+
+    schema: Schema
+    table: Table
+    grouped: Grouped
+    split: TaskSet
+    shots: int
+
+    @classmethod
+    def read(
+        cls, key: jax.Array, schema: Schema, source: Source, shots: int, order_by: str | None
+    ) -> "HeldOut":
+        """Read and split a table."""
+        if shots is None:
+            raise ValueError("Pass shots: the number of each task's rows to adapt on.")
+        require_count(0, shots=shots)
+        if shots > episodes.MAX_CONTEXT_ROWS:
+            raise ValueError(
+                f"--shots {shots} is over the limit of {episodes.MAX_CONTEXT_ROWS:,}. Lower it."
+            )
+        table = read_table(source, [*schema.inputs, schema.target.name])
+        table = without_totals(table, schema.task)
+        schema = schema if order_by is None else schema.ordered_by(table, order_by)
+        grouped = schema.group(table)
+        return cls(
+            schema, table, grouped, episodes.split(key, schema, table, grouped, shots), shots
+        )
+
+    @property
+    def num_left_out(self) -> int:
+        """The tasks with no row to score."""
+        return self.grouped.tasks_left_out + len(self.grouped.names) - len(self.split)
+
+    def trial(self, group: str | None) -> Trial:
+        """For a guarantee. `group` names the column of each task's group."""
+        time, left_out = self.schema.order_by, self.grouped.rows_left_out
+        if time is None and self.shots:
+            self._note_unused_time()
+        trial = trial_of(
+            TaskSet(episodes.rows_of(self.grouped)),
+            self.split,
+            self.shots,
+            ordered=time is not None,
+            order_by=time.name if time else None,
+            groups=None if group is None else self._groups(group),
+        )
+        scope = [] if group is None else [f"a group is a value of {self.table.find(group)!r}"]
+        if left_out:
+            needed = " and ".join(repr(c.name) for c in (self.schema.target, time) if c)
+            rows = counted(left_out, "row")
+            scope.append(f"it covers only rows with {needed} filled in ({rows} left out)")
+        return trial.stating(scope=tuple(scope), num_left_out=self.num_left_out)
+
+    def _note_unused_time(self) -> None:
+        schema, cells = self.schema, self.table.cells
+        dates = {fold(column.name) for column in schema.features if column.kind == "date"}
+        times = [
+            name
+            for name, dtype in cells.dtypes.items()
+            if fold(name) not in (fold(schema.task), fold(schema.target.name))
+            and (fold(name) in dates or dtype.kind == "M" or _TIME.search(fold(name)))
+        ]
+        if times:
+            log.warning(
+                f"{self.table.source} seems to have a time column ({listed(times)}), but each "
+                "task's context is picked at random, later rows included. The guarantee does not "
+                f"hold for predicting later rows from the first: for that, pass --order-by "
+                f"{times[0]!r}."
+            )
+
+    def _groups(self, column: str) -> np.ndarray:
+        """Each task's group."""
+        table = self.table
+        cells = pd.DataFrame({"task": table.text(self.schema.task), "group": table.text(column)})
+        pairs = cells[cells["group"] != ""].drop_duplicates()
+        pairs = pairs.assign(group=[*map(loosely, pairs["group"])]).drop_duplicates()
+        counts = pairs["task"].value_counts().reindex(self.grouped.names, fill_value=0)
+        if len(wrong := counts.index[counts != 1]):
+            raise ValueError(
+                f"{table.source}: --group {column!r} is empty, or has several values, for "
+                f"{counted(len(wrong), 'task')} ({listed(wrong)}). Give each task one group."
+            )
+        named = pairs[pairs["task"].isin(counts.index)]
+        groups = named.set_index("task")["group"][self.grouped.names].to_numpy(str)
+        # Only a feature's categories tell which groups training saw.
+        same = [c for c in self.schema.features if fold(c.name) == fold(table.find(column))]
+        if known := sorted({loosely(name) for c in same for name in c.categories} & {*groups}):
+            raise ValueError(
+                f"{table.source}: the model was trained on tasks of {column!r} {listed(known)}, "
+                "so these are no new groups. Keep whole groups out of fit."
+            )
+        return groups
