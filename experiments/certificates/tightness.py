@@ -6,7 +6,6 @@ loss is a miss by more than a tolerance. That and the hyper-prior's deviation ar
 draws, which share no task with the reported ones.
 """
 
-import argparse
 import collections
 import functools
 import itertools
@@ -17,11 +16,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import optax
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 import pacjax
-from benchmarks.report import Row, write_report
+from benchmarks.report import Row
 from experiments.cache import cached
 from pacjax import base, bounds, certificates
 from pacjax.environments import sinusoid
@@ -184,6 +182,7 @@ class Study:
         (of_centre,), (of_wrapper,) = risks(self.learner, centre), risks(self.wrapper, shared)
         of_draw, of_hypotheses = risks(also_sampling(self.learner), nested.shared)
         return {
+            "held-out auto": (held_out("auto", tasks), of_centre),
             "held-out betting": (held_out("betting", tasks), of_centre),
             "held-out kl": (held_out("kl", tasks), of_centre),
             "Clopper-Pearson, one query": (held_out("clopper_pearson", one_query), of_centre),
@@ -259,24 +258,10 @@ def rows_of(name: str, num_tasks: int, preset: Preset, fresh: pacjax.TaskSet) ->
     return rows
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--preset", choices=PRESETS, default="cpu")
-    parser.add_argument("--data", help="unused: the tasks are synthetic")
-    parser.add_argument("--out", help="the JSON file to write")
-    parser.add_argument("--cache", type=Path, help="a folder that keeps each finished study")
-    args = parser.parse_args()
-    preset = PRESETS[args.preset]
-    # The quick run is nearly all compilation.
-    jax.config.update("jax_disable_most_optimizations", args.preset == "quick")
+def all_rows(name: str, cache: Path | None) -> list[Row]:
+    preset, rows = PRESETS[name], []
     fresh = episodes(jax.random.key(0), preset.fresh_tasks)
-    rows = []
-    with threadpool_limits(1, "blas"):
-        for num_tasks, name in itertools.product(preset.draws, preset.learners):
-            compute = functools.partial(rows_of, name, num_tasks, preset, fresh)
-            rows += cached(args.cache, f"certificates.{args.preset}.{name}.{num_tasks}", compute)
-    write_report("experiments.certificates", rows, args.out, ["--preset", args.preset])
-
-
-if __name__ == "__main__":
-    main()
+    for num_tasks, learner in itertools.product(preset.draws, preset.learners):
+        compute = functools.partial(rows_of, learner, num_tasks, preset, fresh)
+        rows += cached(cache, f"certificates.{name}.{learner}.{num_tasks}", compute)
+    return rows

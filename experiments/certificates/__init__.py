@@ -1,0 +1,1 @@
+"""Certificates beside the risks that they bound, and calibrations beside their coverage."""
