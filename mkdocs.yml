@@ -15,6 +15,7 @@ nav:
       - Few-shot classification: docs/few-shot.md
       - docs/evaluation.md
       - docs/certificates.md
+      - docs/calibration.md
       - docs/model-format.md
       - docs/troubleshooting.md
   - Larger runs:

@@ -2,17 +2,17 @@
 
 A table stands between `<!-- results: FILE [METRIC,METRIC,...] -->` and `<!-- end -->`. After the
 metrics, `setting=A,B` or the like keeps only those rows, and `by-setting` turns settings into
-columns.
+columns. A summary from `benchmarks.headlines` starts with `<!-- headline: NAME -->`.
 """
 
 import json
 import re
-from pathlib import Path
 
+from benchmarks.headlines import HEADLINES, ROOT
 from benchmarks.report import table, table_by_setting
 
-ROOT = Path(__file__).parents[1]
 _BLOCK = re.compile(r"(<!-- results: (\S+) ((?:\S+ )*?)-->\n).*?(<!-- end -->)", re.DOTALL)
+_HEADLINE = re.compile(r"(<!-- headline: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def regenerate(page: str) -> str:
@@ -30,6 +30,7 @@ def regenerate(page: str) -> str:
         source = f"From `{report['command']}` on {report['hardware']}."
         return f"{match[1]}{layout(rows)}\n\n{source}\n{match[4]}"
 
+    page = _HEADLINE.sub(lambda match: f"{match[1]}{HEADLINES[match[2]]()}\n\n{match[3]}", page)
     return _BLOCK.sub(fill, page)
 
 

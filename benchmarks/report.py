@@ -56,15 +56,20 @@ def update_report(module: str, rows: list[Row], out: str | None) -> None:
 
 def table(rows: list[Row]) -> str:
     """Markdown with a line for each setting and method, and a column for each metric."""
-    return _markdown(rows, ["setting", "method"], "metric")
+    return _pivot(rows, ["setting", "method"], "metric")
 
 
 def table_by_setting(rows: list[Row]) -> str:
     """A line for each method and a column for each setting. Later metrics stand in brackets."""
-    return _markdown(rows, ["method"], "setting")
+    return _pivot(rows, ["method"], "setting")
 
 
-def _markdown(rows: list[Row], labels: list[str], across: str) -> str:
+def markdown(header: list[str], body: list[list[str]]) -> str:
+    """A table of these cells."""
+    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *body])
+
+
+def _pivot(rows: list[Row], labels: list[str], across: str) -> str:
     columns = list(dict.fromkeys(str(row[across]) for row in rows))
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in rows:
@@ -73,7 +78,7 @@ def _markdown(rows: list[Row], labels: list[str], across: str) -> str:
         cells[column] = f"{cells[column]} ({text})" if column in cells else text
     header = [*labels, *columns]
     body = [[*key, *(cells.get(column, "") for column in columns)] for key, cells in lines.items()]
-    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *body])
+    return markdown(header, body)
 
 
 def _figure(row: Row) -> str:

@@ -1,6 +1,6 @@
 """Guarantees on a trained learner's risk and coverage, computed in float64 on the host.
 
-docs/certificates.md says which to use when.
+docs/certificates.md and docs/calibration.md say which to use when.
 """
 
 from pacjax.certificates.calibrated import Calibrated, calibrate

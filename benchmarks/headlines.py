@@ -1,0 +1,123 @@
+"""The README's summary tables, each from the committed results of one study."""
+
+import collections
+import json
+import math
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from benchmarks.report import markdown
+
+ROOT = Path(__file__).parents[1]
+
+_PAPERS_TASKS = {
+    "cauchy": "Cauchy",
+    "physionet_hct": "PhysioNet HCT",
+    "physionet_gcs": "PhysioNet GCS",
+    "berkeley": "Berkeley sensors",
+    "london_exam": "London exams",
+}
+_BASELINES = {
+    "context-mean": "the context's mean",
+    "last-value": "the last value",
+    "linear-differences": "a linear model of differences",
+    "mixed-lm": "a linear mixed model",
+}
+_STEPS = {
+    "gp_map": "A small GP",
+    "gp_svgd": "10 GP particles",
+    "maml_1": "MAML on a small network",
+    "conv4_maml": "MAML on Conv4",
+    "mlap": "A large mean-field network",
+}
+_EAGER_TORCH = "batched torch (ours)", "torch, task by task (ours)"
+
+
+def regression() -> str:
+    """The default's RMSE, beside the best published one and the best simple baseline's."""
+    found, lines = _figures("experiments/results/regression.json"), []
+    for setting, name in _PAPERS_TASKS.items():
+        rmse, published = found[setting, "rmse"], found[setting, "published_rmse"].values()
+        baseline = min(_BASELINES.keys() & rmse.keys(), key=rmse.__getitem__)
+        best = f"{min(published):#.3g}" if published else ""
+        simple = f"{rmse[baseline]:#.3g}, {_BASELINES[baseline]}"
+        lines.append([name, f"{rmse['auto']:#.3g}", best, simple])
+    return markdown(["Tasks", "Default", "Best published", "Best simple baseline"], lines)
+
+
+def classifiers() -> str:
+    """MNIST, Omniglot and LEOPARD, each figure beside its nearest comparison."""
+    mnist, images, text = (
+        _figures(f"experiments/results/{name}.json") for name in ("mnist", "images", "text")
+    )
+
+    def swaps(metric: str) -> list[float]:
+        return [mnist[f"swaps_{count}", metric]["Catoni"] for count in (100, 200, 300)]
+
+    def shots(method: str, metric: str = "accuracy") -> str:
+        return _series(f"{text['mean', f'{metric}@{k}'][method]:.1%}" for k in (4, 8, 16))
+
+    accuracy = images["omniglot", "accuracy"]
+    pool, new = (
+        _rounded_up(images["omniglot", metric]["class_means"])
+        for metric in ("certificate", "certificate_disjoint")
+    )
+    lines = [
+        [
+            "[Pixel-swapped MNIST](docs/mnist.md), 100, 200 and 300 swaps",
+            "A drawn network's error on a new task is certified at 90% confidence. The "
+            f"certificates average {_series(map(_rounded_up, swaps('certificate')))}",
+            "Published, without sampling error: "
+            + _series(f"{value:.3f}" for value in swaps("published_test_bound")),
+        ],
+        [
+            "[Omniglot](docs/images.md), 5-way 1-shot",
+            f"{accuracy['class_means']:.1%} accuracy. At 95% confidence each, the error is below "
+            f"{pool} on episodes of the test images, and {new} on further characters",
+            f"{accuracy['nearest_pixels']:.1%} from the nearest pixels",
+        ],
+        [
+            "[LEOPARD texts](docs/text.md), 4, 8 and 16 shots",
+            f"PACMAML: {shots('PACMAML')}",
+            f"Published: {shots('PACMAML', 'published_accuracy')}. The nearest mean on our "
+            f"encoder: {shots('nearest-mean')}",
+        ],
+    ]
+    return markdown(["Study", "pacjax", "For comparison"], lines)
+
+
+def speed() -> str:
+    """Speed-ups over the faster eager baseline and over `torch.compile`, on both CPUs."""
+    cpus = [_figures(f"benchmarks/results/{name}.json") for name in ("speed", "speed_zen4")]
+
+    def cell(setting: str, peers: Iterable[str]) -> str:
+        ratios = [found[setting, "speedup"] | found[setting, "speedup_other"] for found in cpus]
+        first, second = (min(of[peer] for peer in peers if peer in of) for of in ratios)
+        return f"{first:.1f} ({second:.1f})"
+
+    lines = [
+        [name, cell(setting, _EAGER_TORCH), cell(setting, ["torch.compile"])]
+        for setting, name in _STEPS.items()
+    ]
+    return markdown(["Training step", "Over eager torch", "Over `torch.compile`"], lines)
+
+
+HEADLINES: dict[str, Callable[[], str]] = {f.__name__: f for f in (regression, classifiers, speed)}
+
+
+def _figures(path: str) -> dict[tuple[str, str], dict[str, float]]:
+    """For each setting and metric, the methods' values."""
+    found: dict[tuple[str, str], dict[str, float]] = collections.defaultdict(dict)
+    for row in json.loads((ROOT / path).read_text())["rows"]:
+        found[row["setting"], row["metric"]][row["method"]] = row["value"]
+    return found
+
+
+def _rounded_up(bound: float) -> str:
+    """So that the printed figure is itself a bound."""
+    return f"{math.ceil(round(1000 * bound, 9)) / 1000:.3f}"
+
+
+def _series(figures: Iterable[str]) -> str:
+    *first, last = figures
+    return f"{', '.join(first)} and {last}"
