@@ -15,7 +15,7 @@ TARGETS = "level", "amount", "count", "score", "grade"
 
 
 def patients(seed, count=40, num_rows=10):
-    """With a number far from zero, a skewed amount, a count, a clipped score and a label."""
+    """With a number far from zero, a skewed amount, a count, a score, a share and a label."""
     rng, size = np.random.default_rng(seed), count * num_rows
     task, dose = np.arange(size) // num_rows, rng.uniform(0, 1, size)
     signal = dose + rng.normal(0, 0.5, count)[task]
@@ -29,6 +29,7 @@ def patients(seed, count=40, num_rows=10):
         "amount": np.exp(1.5 * noisy),
         "count": rng.poisson(np.exp(signal)),
         "score": np.clip(noisy, 0.1, 1.1),
+        "share": 1 / (1 + np.exp(-2 * noisy)),
         "grade": np.array(["low", "mid|way", "high"])[np.digitize(noisy, [0, 1])],
     }
     return pd.DataFrame(columns)
@@ -69,7 +70,6 @@ def files(tmp_path, monkeypatch):
 def test_the_written_sets_meet_the_conformal_condition_and_are_what_certify_scores(target):
     model, is_seen = calibrated(target), HELD["day"] < SHOTS
     own = missed(model.predict(HELD[~is_seen], HELD[is_seen]), target).mean()
-    # A count's or a label's sets grow in whole steps.
     assert 0.06 < own <= (0.1 * 81 - 1) / 80
     new = missed(model.predict(LATER, SEEN), target).mean()
     found = model.certify(NEW, SHOTS, interval=True, order_by="day")
@@ -79,12 +79,13 @@ def test_the_written_sets_meet_the_conformal_condition_and_are_what_certify_scor
 
 
 @pytest.mark.parametrize(
-    ("target", "low", "high"), [("amount", 0, np.inf), ("count", 0, np.inf), ("score", 0.1, 1.1)]
+    ("target", "low", "high"),
+    [("amount", 0, np.inf), ("count", 0, np.inf), ("score", 0.1, 1.1), ("share", 0, 1)],
 )
 def test_even_wide_intervals_keep_to_the_targets_range(target, low, high):
     model = fitted(target).calibrate(HELD, SHOTS, level=0.96, delta=0.05)
     rows = model.predict(LATER, SEEN)
-    assert model.calibration.threshold > 1.1 or target == "score"
+    assert model.calibration.threshold > 1
     assert low <= rows["lower"].min() <= (rows["upper"].max()) <= high
     if target == "count":
         assert (rows[["lower", "upper"]] % 1 == 0).all(axis=None)

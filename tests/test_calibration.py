@@ -13,6 +13,9 @@ import pacjax
 from experiments.certificates import coverage, uneven
 from experiments.certificates.uneven import RIGHT, SHOTS, UNTRAINED, WRONG
 from pacjax import base
+from pacjax.auto.families.count import Count
+from pacjax.auto.families.transformed import Transformed
+from pacjax.certificates.intervals import nested_sets
 from pacjax.networks import MLP
 from tests.support import KEY, toy_tasks
 
@@ -44,11 +47,12 @@ def test_with_one_query_the_threshold_is_split_conformals_order_statistic(count,
 
 
 @pytest.mark.parametrize("count", [59, 200, 1000])
-def test_with_delta_it_is_never_below_the_exact_tolerance_limit(count):
+def test_with_delta_it_is_a_little_above_the_exact_tolerance_limit(count):
     tasks = one_query(count)
     threshold = calibrate(tasks, delta=0.05).calibration.threshold
     rank = np.searchsorted(exact_scores(tasks, 0.95), threshold)
-    assert 0.001 < stats.beta.cdf(0.95, rank, count + 1 - rank) <= 0.05
+    exact = stats.binom.ppf(0.95, count, 0.95) + 1
+    assert exact <= rank <= exact + 0.015 * count
 
 
 @pytest.mark.parametrize(("delta", "needed"), [(None, 19), (0.05, 59), (0.01, 90)])
@@ -87,9 +91,28 @@ def test_predict_gives_the_sets_that_were_calibrated(kind):
     prediction = pacjax.predict_tasks(KEY, WRONG[kind], UNTRAINED, new)
     assert 0 < wanted.mean() < 0.1
     np.testing.assert_array_equal(model.miss(prediction, new.query.y), wanted)
-    context, query = new[0]
+    context, query, _ = new[0]
     missed = model.predict(KEY, context, query.x).miss(query.y)
     np.testing.assert_array_equal(missed, wanted[: len(missed)])
+
+
+@pytest.mark.parametrize("shape", ["count", "clipped"])
+def test_intervals_with_point_masses_are_the_models_own_at_1_and_shrink_gradually(shape):
+    means = np.linspace(0.2, 20, 400)[:, None]
+    if shape == "count":
+        prediction = Count(means, np.sqrt(2 * means))
+    else:
+        ones = np.ones_like(means)
+        prediction = Transformed(means, 4 * ones, means, 4 * ones, 2 * ones, 18 * ones, 0 * ones)
+    sets = nested_sets(prediction, 0.9)
+    np.testing.assert_allclose(sets(1.0), prediction.interval(0.9), rtol=1e-6)
+
+    def covered(threshold):
+        lower, upper = sets(threshold)
+        return np.mean(prediction.cdf(upper) - prediction.below(lower))
+
+    steps = np.diff([covered(threshold) for threshold in np.linspace(0.8, 1.2, 41)])
+    assert 0 < steps.min() <= steps.max() < 0.01
 
 
 def test_a_label_that_no_set_can_hold_is_refused():

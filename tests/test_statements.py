@@ -98,7 +98,8 @@ def test_a_pool_that_training_drew_from_is_refused(source):
     state, _ = pacjax.fit(
         KEY, LINEAR, tasks, optax.sgd(0.01), 0, tasks_per_step=per_step, validation=validation
     )
-    with pytest.raises(ValueError, match="episodes of 4 of this pool's 12 classes"):
+    known = 4 if validation is None else 8
+    with pytest.raises(ValueError, match=f"episodes of {known} of this pool's 12 classes"):
         certify_episodes(pool, 20, state.shared)
     assert certify_episodes(kept, 20, state.shared).num_tasks == 20
 

@@ -41,12 +41,11 @@ class _Stretched(NamedTuple):
     is_count: AnyArray
 
     def __call__(self, threshold: float) -> Intervals:
-        lower = np.maximum(self.median - threshold * self.below, self.low)
-        upper = np.minimum(self.median + threshold * self.above, self.high)
-        return Intervals(
-            np.where(self.is_count, np.ceil(lower), lower),
-            np.where(self.is_count, np.floor(upper), upper),
-        )
+        lower, upper = self.median - threshold * self.below, self.median + threshold * self.above
+        lower = np.where(self.is_count, np.ceil(lower - 0.5), lower)
+        upper = np.where(self.is_count, np.floor(upper + 0.5), upper)
+        # Adding zero turns -0.0 into 0.0.
+        return Intervals(*(np.clip(end, self.low, self.high) + 0.0 for end in (lower, upper)))
 
 
 class _Likeliest(NamedTuple):
@@ -73,23 +72,38 @@ def nested_sets(prediction: Any, level: float) -> _Stretched | _Likeliest:
             f"The learner predicts a {type(prediction).__name__}, which has no intervals. Make "
             "its `predict` return a pacjax.Regression or a pacjax.Classification."
         )
-    lower, median, upper = (
-        np.asarray(prediction.quantile(share), np.float64)
-        for share in ((1 - level) / 2, 0.5, (1 + level) / 2)
-    )
-    # A point mass can leave a half with no width, which no threshold would stretch.
+    # Were the ends taken from a point mass, all its rows would tie at a threshold of 1, and no
+    # interval could shrink. So limits are applied last, and a count's mass is spread out.
+    low: AnyArray = -np.inf
+    high: AnyArray = np.inf
+    if hasattr(prediction, "lows"):
+        low, high = prediction.lows[..., 0], prediction.highs[..., 0]
+        limitless = np.full_like(prediction.lows, np.inf)
+        prediction = prediction._replace(lows=-limitless, highs=limitless)
+    shares = (1 - level) / 2, 0.5, (1 + level) / 2
+    ends = [np.asarray(prediction.quantile(share), np.float64) for share in shares]
+    if (is_count := _is_count(prediction, ends[1])).any():
+        low = np.where(is_count, 0, low)
+        ends = [
+            np.where(is_count, _spread(prediction, end, share), end)
+            for end, share in zip(ends, shares, strict=True)
+        ]
+    lower, median, upper = ends
+    # Rounding can leave a half with no width, which no threshold would stretch.
     std = np.asarray(prediction.std, np.float64)
     below, above = (np.where(half > 0, half, std) for half in (median - lower, upper - median))
-    return _Stretched(median, below, above, *_support(prediction, median))
+    return _Stretched(median, below, above, low, high, is_count)
 
 
-def _support(prediction: Any, median: np.ndarray) -> tuple[AnyArray, AnyArray, AnyArray]:
-    """Each target's limits, and whether it is a count."""
-    if hasattr(prediction, "lows"):
-        return prediction.lows[..., 0], prediction.highs[..., 0], False
-    if not hasattr(prediction, "below"):
-        return -np.inf, np.inf, False
-    # Away from a limit, only a count has a mass of its own at a whole median.
-    has_mass = np.asarray(prediction.below(median) < prediction.cdf(median))
-    is_count = has_mass & (median == np.round(np.abs(median)))
-    return np.where(is_count, 0, -np.inf), np.inf, is_count
+def _is_count(prediction: Any, median: np.ndarray) -> np.ndarray:
+    """Without limits, only a count has a mass of its own at a whole median."""
+    is_whole = median == np.round(np.abs(median))
+    if not (hasattr(prediction, "below") and is_whole.any()):
+        return np.zeros_like(is_whole)
+    return is_whole & np.asarray(prediction.below(median) < prediction.cdf(median))
+
+
+def _spread(prediction: Any, count: np.ndarray, share: float) -> np.ndarray:
+    """The quantile that falls on `count`, were its mass even over all that rounds to it."""
+    under, at_most = (np.asarray(f(count), np.float64) for f in (prediction.below, prediction.cdf))
+    return count - 0.5 + np.clip((share - under) / np.maximum(at_most - under, 1e-300), 0, 1)
