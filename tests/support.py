@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 import pacjax
+from pacjax.data.fingerprints import as_numbers, fingerprints
 
 KEY = jax.random.key(0)
 DATA = Path(__file__).parent / "data"
@@ -44,3 +45,8 @@ def pairs(kind="regression", seed=0, sizes=SIZES):
 
 def toy_tasks(kind="regression", seed=0, sizes=SIZES):
     return pacjax.stack_tasks(pairs(kind, seed, sizes))
+
+
+def find_seen(tasks, seen):
+    """The positions of the tasks whose fingerprint is in `seen`."""
+    return np.flatnonzero(np.isin(as_numbers(fingerprints(tasks)), as_numbers(seen)))

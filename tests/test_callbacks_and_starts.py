@@ -7,11 +7,10 @@ import optax
 import pytest
 
 import pacjax
-from pacjax.data.fingerprints import find_seen
 from pacjax.training.chunks import Pace
 from tests.linear import LINEAR, SGD, WITH_STATE, linear
 from tests.meshes import mesh_of
-from tests.support import KEY, assert_trees_close, assert_trees_equal, toy_tasks
+from tests.support import KEY, assert_trees_close, assert_trees_equal, find_seen, toy_tasks
 
 TASKS, OTHERS = toy_tasks(), toy_tasks(seed=1)
 

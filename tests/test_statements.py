@@ -104,6 +104,15 @@ def test_a_pool_that_training_drew_from_is_refused(source):
     assert certify_episodes(kept, 20, state.shared).num_tasks == 20
 
 
+def test_a_hyper_priors_centre_is_stored_with_an_entry_for_each_task():
+    pool = pool_of(np.random.default_rng(0), np.zeros(12))
+    tasks = pacjax.sample_episodes(KEY, pool, 5, ways=2, shots=1, queries=1)
+    centre = pacjax.trainer(LINEAR, optax.sgd(0.1)).init(KEY, tasks).shared
+    wrapped = pacjax.gaussian_hyper_posterior(LINEAR, centre, loss=losses.tolerance(1.0))
+    shared, _ = jax.eval_shape(wrapped.init, KEY, pacjax.data.summarize(tasks))
+    assert shared.frozen["hyper_prior"].centre.seen.shape == (5, 2)
+
+
 @pytest.mark.parametrize("num_rows", [2, 3, 12])
 def test_four_tasks_repeated_are_not_a_thousand(num_rows):
     repeated = with_losses([[0] * num_rows] * 4)[np.tile(np.arange(4), 250)]

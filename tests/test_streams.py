@@ -10,12 +10,11 @@ import optax
 import pytest
 
 import pacjax
-from pacjax.data.fingerprints import find_seen
 from pacjax.data.streams import pad_steps
 from pacjax.training import prefetch
 from tests.linear import LINEAR, SGD, WITH_STATE
 from tests.meshes import mesh_of
-from tests.support import KEY, assert_trees_close, assert_trees_equal, pairs, toy_tasks
+from tests.support import KEY, assert_trees_close, assert_trees_equal, find_seen, pairs, toy_tasks
 
 MESH = mesh_of(tasks=4)
 SLOPES = np.array([2.0, -1.0], np.float32)

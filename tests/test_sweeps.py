@@ -8,11 +8,10 @@ import optax
 import pytest
 
 import pacjax
-from pacjax.data.fingerprints import find_seen
 from pacjax.training.sweep_plans import plan_draws
 from tests.linear import LINEAR, SGD, WITH_STATE, linear
 from tests.meshes import mesh_of
-from tests.support import KEY, assert_trees_close, toy_tasks
+from tests.support import KEY, assert_trees_close, find_seen, toy_tasks
 
 DRAWS = [toy_tasks(), toy_tasks(seed=1, sizes=[3, 7] * 5)]
 VALIDATION = pacjax.split_tasks(KEY, toy_tasks(seed=2), 2)

@@ -69,11 +69,12 @@ class Calibration(Facts):
     def __str__(self) -> str:
         if self.predictor == "label set":
             covers = "the label set holds the true label"
-            how = f"the likeliest label, and all of probability {math.exp(-self.threshold):.3g} up"
-            how = f"A set has {how}."
+            least = f"a probability of at least {math.exp(-self.threshold):.3g}"
+            how = f"A set has the likeliest label, and every other with {least}."
         else:
             covers = "the interval holds the true value"
-            how = f"Each half of the model's own interval is multiplied by {self.threshold:.3g}."
+            own = f"the model's own {percent(self.level)} interval"
+            how = f"Each half of {own} is multiplied by {self.threshold:.3g}."
         claim = f"the chance that {covers}, {self.setting}, is at least {percent(self.level)}."
         if self.delta is None:
             claim = (

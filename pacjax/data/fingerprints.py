@@ -51,11 +51,6 @@ def from_numbers(numbers: np.ndarray) -> np.ndarray:
     return np.stack(np.divmod(numbers, 2**24), axis=-1).astype(np.float32)
 
 
-def find_seen(tasks: TaskSet, seen: jax.Array) -> np.ndarray:
-    """The positions of the tasks whose fingerprint is in `seen`."""
-    return np.flatnonzero(np.isin(as_numbers(fingerprints(tasks)), as_numbers(seen)))
-
-
 def digest(tasks: TaskSet, hosts: Hosts = Hosts()) -> str:
     """A hash of all processes' tasks and rows in order, however they are divided among them."""
     hashers = [hashlib.blake2b(digest_size=8) for _ in range(len(tasks))]

@@ -230,7 +230,8 @@ class TableModel:
         model_file.write(path, contents)
 
     def __repr__(self) -> str:
-        parts = self._schema, self.outlook, self.calibration
+        earlier = self.outlook and self.calibration and "Those estimates predate its calibration."
+        parts = self._schema, self.outlook, earlier, self.calibration
         lines = [f"A model of {counted(len(self._seen.names), 'task')}:", *filter(None, parts)]
         return "\n".join(map(str, lines))
 
