@@ -44,14 +44,16 @@ def write_report(
         Path(out).write_text(json.dumps(report, indent=1) + "\n")
 
 
-def update_report(module: str, rows: list[Row], out: str | None) -> None:
+def update_report(
+    module: str, rows: list[Row], out: str | None, arguments: list[str] | None = None
+) -> None:
     """`write_report` for a part of a benchmark, keeping the other settings that `out` holds."""
     if not (out and Path(out).exists()):
-        return write_report(module, rows, out)
+        return write_report(module, rows, out, arguments)
     fresh = {(row["setting"], row["method"]) for row in rows}
     earlier = json.loads(Path(out).read_text())["rows"]
     kept = [row for row in earlier if (row["setting"], row["method"]) not in fresh]
-    return write_report(module, kept + rows, out, ["--out", out])
+    return write_report(module, kept + rows, out, arguments or ["--out", out])
 
 
 def table(rows: list[Row]) -> str:

@@ -12,5 +12,5 @@ def test_the_quick_preset_gives_every_certificate_above_its_risk(tmp_path):
     subprocess.run([sys.executable, *command], cwd=ROOT, check=True)
     rows = json.loads((tmp_path / "out.json").read_text())["rows"]
     gaps = [row["value"] for row in rows if row["metric"] == "gap@20"]
-    assert len(gaps) == 11
+    assert len(gaps) == 10
     assert min(gaps) > 0

@@ -6,8 +6,10 @@ from pathlib import Path
 import jax
 from threadpoolctl import threadpool_limits
 
-from benchmarks.report import write_report
+from benchmarks.report import update_report, write_report
 from experiments.certificates import coverage, tightness
+
+STUDIES = {"coverage": coverage.all_rows, "tightness": tightness.all_rows}
 
 
 def main() -> None:
@@ -16,13 +18,15 @@ def main() -> None:
     parser.add_argument("--data", help="unused: the tasks are synthetic")
     parser.add_argument("--out", help="the JSON file to write")
     parser.add_argument("--cache", type=Path, help="a folder that keeps each finished study")
+    parser.add_argument("--study", choices=STUDIES, help="run one, and replace its rows in --out")
     args = parser.parse_args()
     # The quick run is nearly all compilation.
     jax.config.update("jax_disable_most_optimizations", args.preset == "quick")
     with threadpool_limits(1, "blas"):
-        rows = coverage.all_rows(args.preset, args.cache)
-        rows += tightness.all_rows(args.preset, args.cache)
-    write_report("experiments.certificates", rows, args.out, ["--preset", args.preset])
+        names = [args.study] if args.study else STUDIES
+        rows = [row for name in names for row in STUDIES[name](args.preset, args.cache)]
+    report = update_report if args.study else write_report
+    report("experiments.certificates", rows, args.out, ["--preset", args.preset])
 
 
 if __name__ == "__main__":

@@ -182,7 +182,6 @@ class Study:
         (of_centre,), (of_wrapper,) = risks(self.learner, centre), risks(self.wrapper, shared)
         of_draw, of_hypotheses = risks(also_sampling(self.learner), nested.shared)
         return {
-            "held-out auto": (held_out("auto", tasks), of_centre),
             "held-out betting": (held_out("betting", tasks), of_centre),
             "held-out kl": (held_out("kl", tasks), of_centre),
             "Clopper-Pearson, one query": (held_out("clopper_pearson", one_query), of_centre),
