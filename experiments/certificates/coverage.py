@@ -108,11 +108,10 @@ def right_model(queries: str, preset: Preset) -> list[Row]:
         for name, delta in GUARANTEES.items():
             model = pacjax.calibrate(*arguments, level=LEVEL, delta=delta)
             growths[name].append(model.calibration.threshold - 1)
-    summaries = {"growth": np.mean, "growth_q95": functools.partial(np.quantile, q=0.95)}
     return [
-        _row(setting, method, metric, summary(values))
-        for method, values in growths.items()
-        for metric, summary in summaries.items()
+        _row(setting, method, metric, value)
+        for method, found in growths.items()
+        for metric, value in (("growth", np.mean(found)), ("growth_q95", np.quantile(found, 0.95)))
     ]
 
 

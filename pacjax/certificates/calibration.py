@@ -64,7 +64,8 @@ class Calibration(Facts):
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Calibration":
         """Undo `dataclasses.asdict`, after JSON has made lists of the tuples."""
-        return cls(**values | {name: tuple(values[name]) for name in ("scope", "assumptions")})
+        lists: dict[str, Any] = {name: tuple(values[name]) for name in ("scope", "assumptions")}
+        return cls(**values | lists)
 
     def __str__(self) -> str:
         if self.predictor == "label set":

@@ -30,7 +30,7 @@ class Shared(NamedTuple):
 
     params: PyTree
     frozen: dict[str, PyTree]
-    seen: jax.Array | None = None
+    seen: AnyArray | None = None
 
 
 class HostPath(NamedTuple):

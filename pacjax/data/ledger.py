@@ -29,7 +29,7 @@ def ledger_of(tasks: TaskSet) -> AnyArray:
 
 def class_entries(classes: AnyArray) -> AnyArray:
     """The entries of `Pool.fingerprints`."""
-    return classes * np.float32([1, -1]) - np.float32([0, 1])
+    return classes * np.array([1, -1], np.float32) - np.array([0, 1], np.float32)
 
 
 def entries(ledger: AnyArray, *kinds: int) -> np.ndarray:
