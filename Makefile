@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python --editable $(1) \
 	|| $(BIN)/pip install --quiet --editable $(1)
 
-.PHONY: demo test check-install docs bench lint format install
+.PHONY: demo test check-install docs bench accelerator lint format install
 
 demo: $(VENV)/core
 	$(BIN)/pacjax demo
@@ -23,7 +23,12 @@ docs: install
 bench: install
 	$(BIN)/pip install --quiet --editable ".[bench]"
 	$(BIN)/python -m benchmarks.speed --out benchmarks/results/speed.json
+	$(BIN)/python -m benchmarks.waits --out benchmarks/results/waits.json
 	$(BIN)/python -m benchmarks.docs_tables
+
+# With the Python that has your accelerator's JAX. Nothing is installed.
+accelerator:
+	$(PYTHON) -m benchmarks.accelerator
 
 lint: install
 	$(BIN)/ruff check .

@@ -16,13 +16,18 @@ Row = dict[str, Any]
 _STARTED = time.perf_counter()
 
 
+def num_cores() -> int:
+    """That this process may use. XLA starts a thread for each."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def hardware() -> str:
     """The device, the cores that this process may use, and the versions that affect speed."""
     device = jax.devices()[0]
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     name = model[1] if model and device.platform == "cpu" else device.device_kind
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = num_cores()
     return f"{name}, CPU cores: {cores}, jax {jax.__version__}, Python {platform.python_version()}"
 
 

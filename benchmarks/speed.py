@@ -7,7 +7,6 @@ import argparse
 import functools
 import importlib.util
 import math
-import os
 import statistics
 import sys
 import time
@@ -18,9 +17,8 @@ import jax
 import optax
 
 import pacjax
-from benchmarks import waits
 from benchmarks.floors import bare_mlap, floor_seconds, machine_rates, seconds_of
-from benchmarks.report import Row, update_report, write_report
+from benchmarks.report import Row, num_cores, update_report, write_report
 from benchmarks.workloads import BASELINE, LEARNING_RATE, WORKLOADS, Workload, reference_point
 
 # Rounding in float32 leaves errors of about 1e-6.
@@ -64,7 +62,8 @@ def compare(workload: Workload, quick: bool, floor: float) -> dict[str, Figures]
     fit = functools.partial(
         pacjax.fit, jax.random.key(0), workload.learner, tasks, optimizer, progress=False, **sizes
     )
-    contenders = {"pacjax": Contender(fit), **dict(_peers(workload, compiled=not quick))}
+    own = Contender(fit, lambda: {"threads": num_cores()})
+    contenders = {"pacjax": own, **dict(_peers(workload, compiled=not quick))}
     peers = list(contenders)[1:]
     if workload.family == "mlap":
         contenders[BARE] = Contender(bare_mlap(workload))
@@ -81,6 +80,9 @@ def compare(workload: Workload, quick: bool, floor: float) -> dict[str, Figures]
     if BARE in contenders and peers:
         ratios = contenders[BASELINE].times_as_long_as(contenders[BARE])
         found[BARE]["speedup_ceiling"] = statistics.median(ratios)
+    if peers:
+        leads = (found[name].get("speedup") or found[name]["speedup_other"] for name in peers)
+        found["pacjax"]["lead"] = min(leads)
     ours = found["pacjax"]["step_ms"]
     found["pacjax"] |= {"floor_ms": 1e3 * floor, "over_floor": ours / (1e3 * floor)}
     return found
@@ -96,7 +98,7 @@ def _peers(workload: Workload, compiled: bool) -> Iterator[tuple[str, Contender]
         error = point.error(peer.gradient())
         if not error < TOLERANCE:
             raise RuntimeError(f"The gradient of {name} is {error:.1e} away from that of pacjax.")
-        return {"gradient_error": error}
+        return {"gradient_error": error, "threads": peer.num_threads()}
 
     point = reference_point(workload)
     peers: dict[str, Any] = dict(torch_training.peers(workload, point, compiled))
@@ -108,14 +110,12 @@ def _peers(workload: Workload, compiled: bool) -> Iterator[tuple[str, Contender]
 
 def main() -> None:
     """Measure, print and write the report."""
-    everything = [*WORKLOADS, "waits"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--settings", nargs="+", choices=everything, help="keeps --out's others")
+    parser.add_argument("--settings", nargs="+", choices=WORKLOADS, help="keeps --out's others")
     parser.add_argument("--quick", action="store_true", help="short turns and no torch.compile")
     parser.add_argument("--out", help="the JSON report")
     arguments = parser.parse_args()
     jax.config.update("jax_enable_compilation_cache", False)
-    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     rates, rows = machine_rates(), list[Row]()
 
     def report(setting: str, found: dict[str, Figures]) -> None:
@@ -127,13 +127,9 @@ def main() -> None:
                 )
 
     report("machine", {"measured": rates})
-    for setting in arguments.settings or (["gp_map"] if arguments.quick else everything):
-        if setting == "waits":
-            for wait, figures in waits.measure(arguments.quick).items():
-                report(wait, {"pacjax": figures})
-        else:
-            workload = WORKLOADS[setting]()
-            report(setting, compare(workload, arguments.quick, floor_seconds(workload, rates)))
+    for setting in arguments.settings or (["gp_map"] if arguments.quick else WORKLOADS):
+        workload = WORKLOADS[setting]()
+        report(setting, compare(workload, arguments.quick, floor_seconds(workload, rates)))
     write = update_report if arguments.settings else write_report
     write("benchmarks.speed", rows, arguments.out)
 

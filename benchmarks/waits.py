@@ -1,92 +1,139 @@
-"""What a user waits for, apart from training steps. Part of `benchmarks.speed`."""
+"""What a user waits for, beside a release: `python -m benchmarks.waits`. It needs a git clone.
 
+Every figure is from a fresh process. The two versions take turns, in one environment, each with a
+home folder of its own that starts empty.
+"""
+
+import argparse
+import compileall
+import json
 import os
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
-# Names load on first use, so these scripts use some.
-_IMPORT = """
-import time, jax
-began = time.perf_counter()
-import pacjax
-{}
-print(time.perf_counter() - began)
-"""
-_SECOND_FIT = """
-import sys, time, jax, optax, pacjax
-learner, optimizer = pacjax.pacoh(pacjax.base.gp()), optax.adam(1e-3)
-for key in list(jax.random.split(jax.random.key(0))):
-    tasks = pacjax.environments.sinusoid(key)
-    print("fit begins", file=sys.stderr, flush=True)
-    began = time.perf_counter()
-    pacjax.fit(key, learner, tasks, optimizer, 1000, tasks_per_step=5)
-print(time.perf_counter() - began)
-"""
-_COMPILED = "Finished XLA compilation"
+from benchmarks.report import Row, write_report
+from benchmarks.serving import table
+
+RELEASE = "5a47dbf"
+ROOT = Path(__file__).parents[1]
+FIT = "-m", "pacjax", "fit", "--task", "task", "--target", "y"
+Figures = dict[str, float]
 
 
-def measure(quick: bool) -> dict[str, dict[str, float]]:
-    """Each wait in seconds, in a fresh process, and the compilations where they matter."""
-    repeats = range(1 if quick else 5)
+class Version(NamedTuple):
+    """The folder that holds its package, and the one that it works in."""
 
-    def after_jax(line: str) -> dict[str, float]:
-        seconds = (float(_python("-c", _IMPORT.format(line))[1].stdout) for _ in repeats)
-        return {"wait_s": statistics.median(seconds)}
+    name: str
+    source: Path
+    home: Path
 
-    second = _python("-c", _SECOND_FIT)[1]
-    helps = (_python("-m", "pacjax", "--help")[0] for _ in repeats)
-    num_tasks = 500 if quick else 10_000
-    return {
-        "import pacjax, after jax": after_jax(""),
-        "the same, and load fit, pacoh and base.gp": after_jax(
-            "pacjax.fit, pacjax.pacoh, pacjax.base.gp"
-        ),
-        "pacjax --help": {"wait_s": statistics.median(helps)},
-        "a second fit of 1,000 steps, on other tasks": {
-            "wait_s": float(second.stdout),
-            "compilations": second.stderr.rpartition("fit begins")[2].count(_COMPILED),
-        },
-        f"pacjax predict, {num_tasks:,} ragged tasks": _predict(num_tasks),
-    }
-
-
-def _predict(num_tasks: int) -> dict[str, float]:
-    """The whole command with the default method, from starting Python to the written file."""
-    with tempfile.TemporaryDirectory() as folder:
-        train, context, query, model, out = (
-            str(Path(folder, name)) for name in ("a.csv", "b.csv", "c.csv", "model", "out.csv")
+    def python(self, *arguments: str | Path) -> tuple[float, str]:
+        """The wall time and the output of one process."""
+        own = {"PYTHONPATH": self.source, "HOME": self.home, "XDG_CACHE_HOME": self.home / "cache"}
+        environment = {k: v for k, v in os.environ.items() if "CACHE" not in k} | own
+        began = time.perf_counter()
+        output = subprocess.check_output(
+            [sys.executable, *arguments], cwd=self.home, env=environment, stderr=subprocess.DEVNULL
         )
-        _table(0, 60, 40).to_csv(train, index=False)
-        _table(1, num_tasks, 50).to_csv(context, index=False)
-        _table(2, num_tasks, 20).drop(columns="y").to_csv(query, index=False)
-        fit = ["fit", train, "--task", "task", "--target", "y", "--steps", "100", "--out", model]
-        _python("-m", "pacjax", *fit)
-        predict = ["predict", model, "--context", context, "--query", query, "--out", out]
-        seconds, done = _python("-m", "pacjax", *predict)
-    return {"wait_s": seconds, "compilations": done.stderr.count(_COMPILED)}
+        return time.perf_counter() - began, output.decode()
+
+    def written(self, name: str, rows: pd.DataFrame) -> str:
+        """Save a table for the next command."""
+        rows.to_csv(self.home / name, index=False)
+        return name
+
+    def serving(self, *arguments: str | Path) -> Figures:
+        """See `benchmarks/serving.py`."""
+        return json.loads(self.python(ROOT / "benchmarks/serving.py", *arguments)[1])
 
 
-def _table(seed: int, num_tasks: int, most_rows: int) -> pd.DataFrame:
-    """Tasks of 1 to `most_rows` rows, with three features."""
-    rng = np.random.default_rng(seed)
-    task = np.repeat(np.arange(num_tasks), rng.integers(1, most_rows + 1, num_tasks))
-    a, b, c, noise = rng.normal(size=(4, len(task)))
-    y = np.sin(2 * a) + b + rng.normal(size=num_tasks)[task] + 0.3 * noise
-    return pd.DataFrame({"task": task, "a": a, "b": b, "c": c, "y": y}).round(4)
+def fit(version: Version, rows: pd.DataFrame, model: str) -> Figures:
+    """The whole command."""
+    return {"wait_s": version.python(*FIT, version.written("a.csv", rows), "--out", model)[0]}
 
 
-def _python(*arguments: str) -> tuple[float, subprocess.CompletedProcess[str]]:
-    # Python may keep its bytecode, as it does for a user.
-    environment = os.environ | {"JAX_LOG_COMPILES": "1", "PYTHONDONTWRITEBYTECODE": ""}
-    began = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, *arguments], capture_output=True, text=True, check=True, env=environment
-    )
-    return time.perf_counter() - began, done
+def predict(version: Version, num_tasks: int, most_rows: int) -> Figures:
+    """The whole command, with the model of the first fit."""
+    context = version.written("b.csv", table(1, num_tasks, most_rows))
+    query = version.written("c.csv", table(2, num_tasks, most_rows // 2).drop(columns="y"))
+    files = "--context", context, "--query", query, "--out", "out.csv"
+    return {"wait_s": version.python("-m", "pacjax", "predict", "first", *files)[0]}
+
+
+def cases() -> list[tuple[str, Callable[[Version], Figures]]]:
+    """In the order of a user's day. A name that repeats gives the median."""
+    later, amounts = table(3, 100, 60, 8), table(4, 100, 60, 8, positive=True)
+    return [
+        ("the first fit, 300 rows", lambda v: fit(v, table(0, 20, 30), "first")),
+        ("a later fit, 3,000 rows of other columns", lambda v: fit(v, later, "later")),
+        ("the same, of a positive target", lambda v: fit(v, amounts, "later")),
+        ("the first predict", lambda v: predict(v, 10, 8)),
+        *(
+            ("a later predict, of other sizes", lambda v, n=n: predict(v, n, n))
+            for n in (14, 20, 30)
+        ),
+        ("predict, 10,000 ragged tasks", lambda v: predict(v, 10_000, 50)),
+        ("a warm request", lambda v: v.serving("warm", "first")),
+        ("reading 5,000 rows of 1,000 columns", lambda v: v.serving("wide")),
+    ]
+
+
+def measure(ours: Version, release: Version) -> list[Row]:
+    """Both versions' figures, and the speed-up."""
+    found: dict[tuple[str, str], list[Figures]] = {}
+    for name, case in cases():
+        for version in ours, release:
+            found.setdefault((name, version.name), []).append(case(version))
+            print(name, version.name, found[name, version.name], file=sys.stderr, flush=True)
+    # The release cannot take part, since it crashes before the 400th request.
+    for whose, version in ("this version", ours), ("the release", release):
+        name = f"400 requests, to a model that {whose} saved"
+        found[name, ours.name] = [ours.serving("varied", version.home / "first")]
+    medians = {
+        key: {metric: statistics.median(run[metric] for run in runs) for metric in runs[0]}
+        for key, runs in found.items()
+    }
+    for (name, method), figures in medians.items():
+        if method == release.name:
+            medians[name, ours.name]["speedup"] = (
+                figures["wait_s"] / medians[name, ours.name]["wait_s"]
+            )
+    return [
+        {"setting": setting, "method": method, "metric": metric, "value": value}
+        for (setting, method), figures in medians.items()
+        for metric, value in figures.items()
+    ]
+
+
+def main() -> None:
+    """Measure, print and write the report."""
+    parser = argparse.ArgumentParser("python -m benchmarks.waits", description=__doc__)
+    parser.add_argument("--out", help="the JSON report")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        archive = ["git", "archive", f"--output={folder}/release.tar", RELEASE, "pacjax"]
+        subprocess.run(archive, cwd=ROOT, check=True)
+        with tarfile.open(folder / "release.tar") as files:
+            files.extractall(folder / "release", filter="data")
+        ours = Version("pacjax", ROOT, folder / "a")
+        release = Version(f"release {RELEASE}", folder / "release", folder / "b")
+        for version in ours, release:
+            version.home.mkdir()
+            # As pip does when it installs.
+            compileall.compile_dir(version.source / "pacjax", quiet=1)
+        rows = measure(ours, release)
+    write_report("benchmarks.waits", rows, arguments.out)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,8 +1,6 @@
 """`python -m pacjax`."""
 
-import sys
-
-from pacjax.cli import main
+from pacjax.cli import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run()

@@ -11,13 +11,13 @@ import pacjax
 from benchmarks import speed, workloads
 from pacjax.base import kernels
 from pacjax.base.variational import Diagonal
-from pacjax.evaluation.predicting import _size_groups
+from pacjax.evaluation.shapes import size_groups
 from pacjax.inference import minimize
-from pacjax.inference.mapping import map_leading
 from pacjax.meta.offsets import offset_posterior
 from pacjax.networks import MLP, Conv4
 from pacjax.networks.mlp import dense
 from pacjax.networks.noise import fused_normal
+from pacjax.xla import map_leading
 from tests.support import KEY, assert_trees_close, toy_tasks
 
 RNG = np.random.default_rng(0)
@@ -168,7 +168,8 @@ def test_the_benchmark_tells_a_wrong_gradient():
 
 def test_small_tasks_share_a_compiled_shape_only_while_padding_them_is_cheap():
     def count(small, large):
-        return len(np.unique(_size_groups(np.array([*small, large]))))
+        sizes = np.array([*small, large])
+        return len(list(size_groups(sizes, sizes)))
 
     assert count([1, 5, 20] * 100, 50) == 1
     assert count([5] * 100_000, 50) == 2

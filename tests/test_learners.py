@@ -3,9 +3,7 @@
 Every second learner is in `test_learners_continued.py`, so that two workers share them.
 """
 
-import functools
 import json
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,71 +11,16 @@ import numpy as np
 import pytest
 
 import pacjax
+from tests import numerical
 from tests.learners import CASES, UNTRAINED, case_of, train, trained
-from tests.support import KEY, assert_trees_close, assert_trees_equal, pairs
-
-X = np.random.default_rng(1).uniform(-2, 2, (16, 2))
-
-
-class Outcome(NamedTuple):
-    prediction: object
-    terms: dict
-    gradient: object
-
-
-def context(name, size=4, padding=2, seed=5):
-    """A new task's rows, then padding that holds garbage."""
-    x, y = pairs(case_of(name).kind, seed, sizes=[size + padding])[0]
-    x[size:], y[size:] = np.nan, 99
-    return pacjax.Data(x, y, np.arange(size + padding) < size)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def outcome(name, shared, local, data, x):
-    """All that the checks need, in one compilation for each number of rows."""
-    learner = case_of(name).learner
-    params, local = jax.tree.map(lambda a: a[0], (shared.params, local))
-
-    def total(params):
-        particle = pacjax.Shared(params, shared.frozen)
-        terms = learner.task_terms(KEY, particle, local, pacjax.Task(data))
-        return sum(term.sum() for term in terms.values()), terms
-
-    gradient, terms = jax.grad(total, has_aux=True)(params)
-    return Outcome(learner.predict(learner.adapt(KEY, shared, data), x), terms, gradient)
-
-
-def run(name, data, x=X, state=None):
-    state = state or trained(name)
-    return jax.device_get(outcome(name, state.shared, state.local, data, x))
-
-
-def error_on_new_tasks(name, state):
-    errors = []
-    for x, y in pairs(case_of(name).kind, seed=1, sizes=[4 + len(X)] * 40):
-        prediction = run(name, pacjax.Data(x[:6], y[:6], np.arange(6) < 4), x[4:], state).prediction
-        if case_of(name).kind == "regression":
-            errors.append(np.sqrt(np.mean((prediction.mean - y[4:]) ** 2)))
-        else:
-            errors.append(np.mean(prediction.label != y[4:]))
-    return np.mean(errors)
+from tests.numerical import X, context
+from tests.support import KEY, assert_trees_close, assert_trees_equal
 
 
 class Predicting:
-    def test_padding_changes_no_prediction_term_or_gradient(self, name):
-        padded = context(name)
-        tight = pacjax.Data(padded.x[:4], padded.y[:4])
-        assert_trees_close(run(name, padded), run(name, tight), 1e-3, 1e-4)
-
-    def test_a_prediction_ignores_the_other_queries(self, name):
-        others = np.concatenate([X[:1], 10 * X[1:]])
-        predictions = [run(name, context(name), x).prediction for x in (X, others)]
-        assert_trees_close(*(jax.tree.map(lambda a: a[0], p) for p in predictions))
-
-    def test_no_context_gives_a_finite_prediction_that_a_context_changes(self, name):
-        prior = run(name, context(name, size=0, padding=6)).prediction
-        assert all(np.isfinite(leaf).all() for leaf in prior)
-        assert not np.allclose(prior[0], run(name, context(name)).prediction[0])
+    @pytest.mark.parametrize("check", numerical.OF_PREDICTIONS)
+    def test_predictions(self, name, check):
+        check(name)
 
     def test_predictions_are_differentiable(self, name):
         learner = case_of(name).learner
@@ -105,8 +48,7 @@ class Predicting:
 
 class Suite(Predicting):
     def test_meta_training_helps_on_new_tasks(self, name):
-        before = error_on_new_tasks(name, train(name, num_steps=0)[0])
-        assert error_on_new_tasks(name, trained(name)) < 0.7 * before
+        numerical.meta_training_helps_on_new_tasks(name)
 
     def test_the_key_alone_decides_the_result(self, name):
         assert_trees_equal(train(name)[0], trained(name))

@@ -4,6 +4,7 @@ import os
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 
@@ -36,6 +37,15 @@ def test_every_version_opens_whole_and_predicts_as_it_did(version):
     np.testing.assert_allclose([prediction.mean, prediction.std], wanted, rtol=1e-3)
     with pytest.raises(ValueError, match="trained or validated on 10 of these 10"):
         pacjax.certify(KEY, learner, shared, toy_tasks(), 2, loss=pacjax.losses.tolerance(1))
+
+
+@pytest.mark.parametrize("version", VERSIONS[1:])
+@pytest.mark.parametrize("kind", ["regressor", "forecaster", "classifier"])
+def test_a_saved_default_predicts_as_it_did(kind, version, tmp_path):
+    path, table = DATA / f"table-{kind}-v{version}.safetensors", DATA / "table.csv"
+    pacjax.tables.load(path).predict(table, table, out=tmp_path / "out.csv")
+    found, wanted = map(pd.read_csv, (tmp_path / "out.csv", path.with_suffix(".csv")))
+    pd.testing.assert_frame_equal(found, wanted, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

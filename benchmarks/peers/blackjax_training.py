@@ -10,6 +10,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 import pacjax
+from benchmarks.report import num_cores
 from benchmarks.workloads import LEARNING_RATE, Point, Workload, named
 
 
@@ -23,6 +24,8 @@ class Training:
         self._particles = jax.vmap(lambda one: ravel_pytree(one)[0])(params)
         self._unflatten = ravel_pytree(jax.tree.map(lambda a: a[0], params))[1]
         self._loop = jax.jit(self._steps)
+
+    num_threads = staticmethod(num_cores)
 
     def gradient(self) -> dict[str, np.ndarray]:
         """What Adam would get on the rows and noise of `start`, at pacjax's bandwidth."""

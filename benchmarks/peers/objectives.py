@@ -83,15 +83,15 @@ def maml(
     return lambda params, x, y, noise: torch.func.vmap(of_task, (None, 0, 0))(params, x, y).mean()
 
 
-def maml_by_task(workload: Workload) -> Objective:
+def maml_by_task(workload: Workload, pools_first: bool) -> Objective:
     """One inner step of Conv4, task by task, which spares torch its slow grouped convolutions."""
     shots = workload.shots
 
     def of_task(weights: Params, x: Tensor, y: Tensor) -> Tensor:
-        loss = _conv4_loss(weights, x[:shots], y[:shots])
+        loss = _conv4_loss(weights, x[:shots], y[:shots], pools_first)
         gradient = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
         adapted = _descend(weights, dict(zip(weights, gradient, strict=True)))
-        return _conv4_loss(adapted, x[shots:], y[shots:])
+        return _conv4_loss(adapted, x[shots:], y[shots:], pools_first)
 
     return lambda params, x, y, noise: (
         sum(of_task(params, *task) for task in zip(x, y, strict=True)) / len(x)
@@ -170,12 +170,20 @@ def _mlp_loss(weights: Params, x: Tensor, y: Tensor) -> Tensor:
     return (_dense(weights, "head", x)[:, 0] - y).square().mean()
 
 
-def _conv4_loss(weights: Params, x: Tensor, y: Tensor) -> Tensor:
+def _conv4_loss(weights: Params, x: Tensor, y: Tensor, pools_first: bool = True) -> Tensor:
+    """Pooling before normalising, as pacjax does, gives the same values for less work."""
     x = x.permute(0, 3, 1, 2)
     for i in range(4):
         kernel, log_scale, bias = (
             weights[f"weights/block_{i}/{name}"] for name in ("kernel", "log_scale", "bias")
         )
         x = functional.conv2d(x, kernel.permute(3, 2, 0, 1), padding=1)
-        x = functional.max_pool2d(functional.group_norm(x, 4, log_scale.exp(), bias), 2).relu()
+        if pools_first:
+            groups = x.unflatten(1, (4, -1))
+            mean, square = (a.mean((2, 3, 4), keepdim=True) for a in (groups, groups.square()))
+            x = functional.max_pool2d(x, 2).unflatten(1, (4, -1))
+            scale = (square - mean.square() + 1e-5).rsqrt() * log_scale.exp().view(4, -1, 1, 1)
+            x = torch.addcmul(bias.view(4, -1, 1, 1), x - mean, scale).flatten(1, 2).relu()
+        else:
+            x = functional.max_pool2d(functional.group_norm(x, 4, log_scale.exp(), bias), 2).relu()
     return functional.cross_entropy(_dense(weights, "head", x.flatten(1)), y)

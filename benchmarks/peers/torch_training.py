@@ -45,6 +45,8 @@ class Training:
         for leaf in self._leaves:
             leaf.requires_grad_()
 
+    num_threads = staticmethod(torch.get_num_threads)
+
     def gradient(self) -> dict[str, np.ndarray]:
         """What Adam would get on the rows and noise of `start`."""
         ids, noise = torch.tensor(self._start.ids), torch.tensor(self._start.noise)
@@ -106,8 +108,9 @@ def peers(workload: Workload, start: Point, compiled: bool) -> Iterator[tuple[st
     if workload.family == "gp":
         yield "gpytorch", Training(workload, start, objectives.gp(workload, _gpytorch_density()))
     if workload.family == "conv4":
-        by_task = objectives.maml_by_task(workload)
-        yield "torch, task by task (ours)", Training(workload, start, by_task)
+        for name, pools_first in ("task by task", True), ("task by task, group_norm", False):
+            by_task = objectives.maml_by_task(workload, pools_first)
+            yield f"torch, {name} (ours)", Training(workload, start, by_task)
     if workload.inner_steps:
         yield "torchopt", Training(workload, start, objectives.maml(workload, _torchopt_descent))
 

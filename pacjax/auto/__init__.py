@@ -1,7 +1,5 @@
 """The default: stacked mixed models that need no tuning. docs/default.md describes it."""
 
-from pacjax.auto.fitting import fit_auto
-from pacjax.auto.learner import stacked_model
-from pacjax.legacy import mixed_classifier, mixed_forecaster, mixed_model
+import lazy_loader
 
-__all__ = ["fit_auto", "mixed_classifier", "mixed_forecaster", "mixed_model", "stacked_model"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

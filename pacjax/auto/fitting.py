@@ -17,7 +17,7 @@ from pacjax.auto.outlook import Outlook
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import Summary, TaskSet, summarize
 from pacjax.data.checks import require_count, require_positive
-from pacjax.data.fingerprints import fingerprints
+from pacjax.data.ledger import ledger_of
 from pacjax.data.sampling import host_generator
 from pacjax.data.task_set import Rows, require_task_set
 from pacjax.inference.threads import one_blas_thread
@@ -136,7 +136,7 @@ def fit_default(
     shared = packing.pack(sizes, [(one.plan.kind, one.member) for one in found], stack, summary)
     learner = stacked_model(**sizes._asdict())
     return Fitted(
-        learner, _state(key, learner, shared._replace(seen=fingerprints(tasks)), summary), outlook
+        learner, _state(key, learner, shared._replace(seen=ledger_of(tasks)), summary), outlook
     )
 
 

@@ -78,19 +78,23 @@ def _build(sizes: packing.Sizes) -> MetaLearner:
     def sample(key: jax.Array, params: PyTree, posterior: Posterior, x: jax.Array) -> Prediction:
         return predicting.predict(sizes.shape, posterior, x, key)
 
+    @np.errstate(all="ignore")
     def on_host(shared: Shared, contexts: Data, x: np.ndarray) -> Prediction:
-        params, frozen = as_float64((jax.tree.map(lambda a: a[0], shared.params), shared.frozen))
-        # This refuses rows of another shape, as `adapt` does.
-        jax.eval_shape(
-            Scaling.rows, shared.frozen["scaling"], jax.tree.map(lambda a: a[0], contexts)
-        )
+        params, frozen = as_float64((shared.params, shared.frozen))
+        params, scaling = jax.tree.map(lambda leaf: leaf[0], params), frozen["scaling"]
+        y_shape = np.shape(scaling.y_mean) if sizes.shape != "labels" else ()
+        if (contexts.x.shape[2:], contexts.y.shape[2:]) != (scaling.x_mean.shape, y_shape):
+            # This refuses rows of another shape, as `adapt` does.
+            first = jax.tree.map(lambda leaf: leaf[0], contexts)
+            jax.eval_shape(Scaling.rows, shared.frozen["scaling"], first)
         # Rounded as JAX would, so that a target at a limit equals the stored one.
         dtype = jax.dtypes.canonicalize_dtype(float)
         known, y = as_float64((contexts.x, contexts.y.reshape(contexts.mask.shape).astype(dtype)))
+        known, new = (a.reshape(*a.shape[:2], -1) for a in (known, as_float64(x)))
         posterior = predicting.adapt(
             *packing.unpack(Shared(params, frozen)), Data(known, y, contexts.mask)
         )
-        found = predicting.predict(sizes.shape, posterior, as_float64(x))
+        found = predicting.predict(sizes.shape, posterior, new)
         shape = *x.shape[:2], *contexts.y.shape[2:], -1
         return jax.tree.map(lambda leaf: leaf.reshape(shape).astype(dtype), found)
 

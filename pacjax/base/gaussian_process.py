@@ -16,9 +16,9 @@ from pacjax.core.predictions import Regression
 from pacjax.data import Data, Scaling, Summary
 from pacjax.data.naming import stored_as
 from pacjax.inference.conditioning import Conditioned, condition
-from pacjax.inference.mapping import map_leading
 from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import init_sized
+from pacjax.xla import map_leading
 
 # One matrix of this side takes 4 GiB, and a factorisation holds several.
 MAX_ROWS = 2**15

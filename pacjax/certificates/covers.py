@@ -6,10 +6,12 @@ With a cover of weight chi, k dependent variables count as k / chi independent o
 import dataclasses
 from typing import Any
 
-import networkx as nx
+import lazy_loader
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+
+nx = lazy_loader.load("networkx")
 
 # A graph this large has at most 8,748 maximal independent sets.
 MAX_EXACT_NODES = 25
@@ -117,7 +119,7 @@ def cover_graph(graph: Any) -> Cover:
     return Cover(sparse.csr_array(members), weights / (weights @ members).min())
 
 
-def _simple_graph(graph: Any) -> nx.Graph:
+def _simple_graph(graph: Any) -> Any:
     """An undirected graph without loops, on the nodes 0, 1, ... in the given order."""
     if not isinstance(graph, nx.Graph):
         shape = np.shape(graph)

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse, special
 
 from pacjax.data.ledger import rows_in
@@ -50,7 +49,7 @@ class Hashes(NamedTuple):
 
     def repeats(self) -> np.ndarray:
         """Which of these tasks equal an earlier one, in more rows than chance explains."""
-        again = pd.Index(self._task_hashes()).duplicated()
+        again = ~_is_first(self._task_hashes())
         if not again.any():
             return again
         later = again[self.owners]
@@ -96,7 +95,7 @@ class _Index:
     """
 
     def __init__(self, known: Hashes) -> None:
-        self.vocabulary = pd.Index(pd.unique(known.rows))
+        self.vocabulary = np.unique(known.rows)
         self.tasks = self.of(known.rows, known.owners, len(known.names))
         self.holders = self.tasks.rows.T.tocsr()
         sizes, total = self.tasks.sizes, max(self.holders.nnz, 1)
@@ -108,9 +107,11 @@ class _Index:
 
     def of(self, rows: np.ndarray, owners: np.ndarray, num_tasks: int) -> _Tasks:
         """Tasks in terms of the known rows."""
-        first = ~pd.DataFrame({"owner": owners, "row": rows}).duplicated().to_numpy()
-        codes, owners = self.vocabulary.get_indexer(rows[first]), owners[first]
-        ones = np.ones(np.sum(codes >= 0), int), (owners[codes >= 0], codes[codes >= 0])
+        first = _is_first(rows, owners)
+        rows, owners = rows[first], owners[first]
+        known = np.isin(rows, self.vocabulary)
+        codes = np.searchsorted(self.vocabulary, rows[known])
+        ones = np.ones(len(codes), int), (owners[known], codes)
         shape = num_tasks, len(self.vocabulary)
         return _Tasks(sparse.csr_array(ones, shape), np.bincount(owners, minlength=num_tasks))
 
@@ -192,3 +193,11 @@ def _parts(index: _Index, new: _Tasks, lengths: np.ndarray, known: Hashes) -> np
 def _of_all_sizes(sizes: np.ndarray) -> np.ndarray:
     """A sample of the tasks, from the smallest to the largest."""
     return np.argsort(sizes, kind="stable")[:: -(-len(sizes) // _SAMPLE)]
+
+
+def _is_first(*columns: np.ndarray) -> np.ndarray:
+    """Which places have values that no earlier one has."""
+    order = np.lexsort(columns)
+    first = np.ones(len(order), bool)
+    first[order[1:]] = np.any([c[order[1:]] != c[order[:-1]] for c in columns], axis=0)
+    return first

@@ -1,14 +1,32 @@
 """The `pacjax` command. Results go to stdout, and progress and errors to stderr."""
 
+import gc
 import logging
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
-from pacjax.cli.arguments import parser
+from pacjax.cli.interrupts import STATUS, exit_on_interrupt
+
+
+def run() -> NoReturn:
+    """`main` as a whole process, which may set what a caller of the library would not want set."""
+    exit_on_interrupt()
+    from pacjax.cli.cache import keep_compiled_programs
+
+    keep_compiled_programs()
+    # Imports make half a million objects that live for good, and searching them takes a tenth of
+    # a short command. Freezing them spares the last search, at exit.
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. The exit status is 0, or 2 after a message about the user's input."""
+    from pacjax.cli.arguments import parser
+
     arguments = parser().parse_args(argv)
     # Only now, so that `--help` and mistyped flags do not wait for JAX.
     from pacjax.cli.commands import COMMANDS
@@ -26,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"pacjax {arguments.command}: {message}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        return 130
+        return STATUS
     finally:
         log.removeHandler(handler)
     return 0

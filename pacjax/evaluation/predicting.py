@@ -1,6 +1,8 @@
 """Adapting to many ragged tasks and predicting their queries, with few compiled shapes."""
 
 import functools
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -13,17 +15,14 @@ from pacjax.data import Data, TaskSet
 from pacjax.data.devices import AXES, Hosts, standard_mesh, to_devices, to_host
 from pacjax.data.fingerprints import digest
 from pacjax.data.task_set import Rows, require_task_set
+from pacjax.evaluation.shapes import Shape, compiled_shapes, exact_shapes
 from pacjax.inference.threads import one_blas_thread
 
-# The most query rows in a block, which grows with the context so that adapting again costs little.
-QUERY_BLOCKS = 1024, 8192
-MAX_BLOCKS_PER_CALL = 256
-# Roughly the entries of Gram matrices and inputs in one call, for each particle.
-CALL_BUDGET = 2**21
-# However small a task is, each of its rows has features, hidden units or draws.
-LEAST_ROW_COST = 128
-# About as many entries of Gram matrices as are worked through in the time of one compilation.
-MERGE_BUDGET = 2**24
+# Each holds about 15 MB and 300 memory mappings, and Linux allows a process 65,530 of those.
+MAX_PROGRAMS = 32
+
+# The tasks' positions, their contexts and a block of each one's query inputs, to a prediction.
+Run = Callable[[np.ndarray, Data, np.ndarray], Any]
 
 
 def predict_tasks(
@@ -36,8 +35,8 @@ def predict_tasks(
 ) -> Any:
     """Adapt to each task's data and predict its query rows.
 
-    Tasks are grouped by size, so a large one pads no small ones, and each group compiles once.
-    Every task gets its own random key.
+    Tasks are grouped by size, so a large one pads no small ones. Calls of similar sizes share a
+    compiled program, and the default needs none. Every task gets its own random key.
 
     Args:
         mesh: Spreads the tasks over all of its devices. On several hosts, every process passes
@@ -54,37 +53,24 @@ def predict_tasks(
         raise TypeError(f"`shared` is a {type(shared).__name__}. Pass state.shared.")
     if tasks.query is None or len(tasks.query.y) == 0:
         raise ValueError("The tasks have no query rows. Make some with pacjax.split_tasks.")
-    common, num_devices = (key, shared._replace(seen=None)), 1
-    if mesh is None:
-        common = jax.device_put(common)
-    else:
+    if mesh is not None:
         mesh = standard_mesh(mesh)
         require_same_tasks(Hosts.of(mesh), tasks, "the tasks to score")
-        common, num_devices = to_devices(to_host(common), mesh), mesh.size
-    context, query = jax.device_get((tasks.data, tasks.query))
-    groups = _size_groups(context.sizes)
+    context, query = jax.tree.map(np.asarray, (tasks.data, tasks.query))
     places, pieces = [], []
-    for group in np.unique(groups[query.sizes > 0]):
-        ids = np.flatnonzero((groups == group) & (query.sizes > 0))
-        width = max(int(context.sizes[ids].max()), 1)
-        most = min(int(np.clip(4 * width, *QUERY_BLOCKS)), query.largest)
-        block = min(_power_of_two(query.sizes[ids].mean()), most)
-        # A long query is cut into blocks, each of which adapts again with the task's key.
-        counts = -(-query.sizes[ids] // block)
-        owners = np.repeat(ids, counts)
-        skips = block * (np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts))
-        cost = (width + block) * max(width + int(np.prod(query.x.shape[1:])), LEAST_ROW_COST)
-        share = -(-len(owners) // num_devices)
-        per_call = num_devices * min(max(CALL_BUDGET // cost, 1), MAX_BLOCKS_PER_CALL, share)
-        for start in range(0, len(owners), per_call):
-            chosen = np.minimum(np.arange(start, start + per_call), len(owners) - 1)
-            data, _ = context.window(owners[chosen], width)
-            new, index = query.window(owners[chosen], block, skips[chosen])
-            blocks = owners[chosen], data, new.x
-            with one_blas_thread():
-                prediction = _predict(learner, mesh, common, blocks)
-            places.append(index[new.mask])
-            pieces.append(jax.tree.map(lambda a, m=new.mask: a[m], prediction))
+    with one_blas_thread():
+        for ids, shape, run in _groups(key, learner, shared, mesh, context, query):
+            # A long query is cut into blocks, each of which adapts again with the task's key.
+            counts = shape.num_blocks(query.sizes[ids])
+            owners = np.repeat(ids, counts)
+            skips = np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
+            for start in range(0, len(owners), shape.batch):
+                chosen = np.minimum(np.arange(start, start + shape.batch), len(owners) - 1)
+                data, _ = context.window(owners[chosen], shape.width)
+                new, index = query.window(owners[chosen], shape.block, shape.block * skips[chosen])
+                prediction = run(owners[chosen], data, new.x)
+                places.append(index[new.mask])
+                pieces.append(jax.tree.map(lambda a, m=new.mask: a[m], prediction))
     # The last call of a group repeats a block to fill its shape.
     _, order = np.unique(np.concatenate(places), return_index=True)
     joined = jax.tree.map(lambda *parts: np.concatenate(parts)[order], *pieces)
@@ -100,50 +86,51 @@ def require_same_tasks(hosts: Hosts, tasks: TaskSet, what: str) -> None:
         hosts.require_same(digest(tasks), what, cure)
 
 
-def _predict(learner: MetaLearner, mesh: Mesh | None, common: Any, blocks: Any) -> Any:
-    if mesh is not None:
-        return to_host(_predict_blocks(learner, mesh, common, to_devices(blocks, mesh, AXES)))
-    (_, shared), (_, data, x), path = common, blocks, learner.host_path
-    applies = path and (path.adapt, path.predict) == (learner.adapt, learner.predict)
-    if path and applies and data.mask.shape[1] <= path.most_rows:
-        with np.errstate(all="ignore"):
-            return path.run(jax.device_get(shared), data, x)
-    return to_host(_predict_blocks(learner, None, common, blocks))
+def _groups(
+    key: jax.Array,
+    learner: MetaLearner,
+    shared: Shared,
+    mesh: Mesh | None,
+    context: Rows,
+    query: Rows,
+) -> Iterator[tuple[np.ndarray, Shape, Run]]:
+    """The positions of tasks that are predicted together, in what shape, and by what."""
+    path, queries, row_size = learner.host_path, query.sizes, math.prod(query.x.shape[1:])
+    shared = shared._replace(seen=None)
+    if path and mesh is None and (path.adapt, path.predict) == (learner.adapt, learner.predict):
+        is_short = context.sizes <= path.most_rows
+        for ids, shape in exact_shapes(context.sizes, queries * is_short, row_size):
+            yield ids, shape, lambda _, data, x: path.run(shared, data, x)
+        if not (queries := queries * ~is_short).any():
+            return
+    common = key, shared
+    common = jax.device_put(common) if mesh is None else to_devices(to_host(common), mesh)
+
+    def run(program: Callable[..., Any], *blocks: Any) -> Any:
+        return to_host(program(common, blocks if mesh is None else to_devices(blocks, mesh, AXES)))
+
+    for ids, shape in compiled_shapes(context.sizes, queries, row_size, mesh.size if mesh else 1):
+        yield ids, shape, functools.partial(run, _program(learner, mesh, shape))
 
 
-@jax.jit(static_argnums=(0, 1))
-def _predict_blocks(learner: MetaLearner, mesh: Mesh | None, common: Any, blocks: Any) -> Any:
-    if mesh is not None:
-        split = PartitionSpec(AXES)
-        # With check_vma, the gradients of an inner loop would be summed over devices.
-        return jax.shard_map(
-            functools.partial(_predict_blocks, learner, None),
-            mesh=mesh,
-            in_specs=(PartitionSpec(), split),
-            out_specs=split,
-            check_vma=False,
-        )(common, blocks)
-    key, shared = common
+@functools.lru_cache(maxsize=MAX_PROGRAMS)
+def _program(learner: MetaLearner, mesh: Mesh | None, shape: Shape) -> Callable[..., Any]:
+    """One function for each shape, so that JAX frees its program once this cache drops it."""
 
-    def of_block(index: jax.Array, data: Data, x: jax.Array) -> Any:
-        return learner.predict(learner.adapt(jax.random.fold_in(key, index), shared, data), x)
+    def predict_blocks(common: tuple[jax.Array, Shared], blocks: Any) -> Any:
+        key, shared = common
 
-    return jax.vmap(of_block)(*blocks)
+        def of_block(index: jax.Array, data: Data, x: jax.Array) -> Any:
+            return learner.predict(learner.adapt(jax.random.fold_in(key, index), shared, data), x)
 
+        return jax.vmap(of_block)(*blocks)
 
-def _size_groups(sizes: np.ndarray) -> np.ndarray:
-    """Tasks within a factor of four in size. Small ones join larger ones if that is cheap."""
-    groups = np.searchsorted(8 * 4 ** np.arange(12), sizes)
-    for group in np.unique(groups)[:-1]:
-        members, above = groups == group, groups[groups > group].min()
-        width = int(sizes[groups == above].max())
-        if width <= 128 and int(members.sum()) * width**2 <= MERGE_BUDGET:
-            groups[members] = above
-    return groups
-
-
-def _power_of_two(size: float) -> int:
-    return int(2 ** np.ceil(np.log2(size)))
+    if mesh is None:
+        return jax.jit(predict_blocks)
+    split = PartitionSpec(AXES)
+    specs: Any = {"in_specs": (PartitionSpec(), split), "out_specs": split}
+    # With check_vma, the gradients of an inner loop would be summed over devices.
+    return jax.jit(jax.shard_map(predict_blocks, mesh=mesh, check_vma=False, **specs))
 
 
 def _require_known_labels(prediction: Any, context: Rows) -> None:

@@ -1,15 +1,11 @@
-"""The one matrix factorisation in pacjax.
-
-On a CPU, jaxlib 0.10 runs a batched LAPACK call by blocking one of XLA's threads until the others
-have done the work. As many such calls at once as there are threads wait for ever, and on two cores
-that takes only two. So on a CPU, this never passes LAPACK a batch, and its derivative needs nothing
-but matrix products.
-"""
+"""The one matrix factorisation in pacjax. Its derivative needs nothing but matrix products."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
+
+from pacjax import xla
 
 # Up to this size, a fused loop costs less than a call of a linear-algebra library.
 TINY = 8
@@ -20,7 +16,7 @@ def whitener(matrix: jax.Array) -> jax.Array:
     """The inverse W of a positive definite matrix's Cholesky factor, so that W matrix W' = I."""
     if len(matrix) <= TINY:
         return _by_elimination(matrix)
-    return jax.lax.platform_dependent(matrix, cpu=_one_at_a_time, default=_by_library)
+    return xla.on_cpu(_one_at_a_time, _by_library, matrix)
 
 
 def host_whitener(matrices: np.ndarray) -> np.ndarray:
@@ -57,14 +53,7 @@ def _by_library(matrix: jax.Array) -> jax.Array:
     return jax.lax.linalg.triangular_solve(factor, identity, left_side=False, lower=True)
 
 
-@jax.custom_batching.custom_vmap
-def _one_at_a_time(matrices: jax.Array) -> jax.Array:
-    """One loop for any number of mapped axes."""
-    listed = matrices.reshape(-1, *matrices.shape[-2:])
-    return jax.lax.map(_by_library, listed).reshape(matrices.shape)
-
-
-_one_at_a_time.def_vmap(lambda size, batched, matrices: (_one_at_a_time(matrices), batched[0]))
+_one_at_a_time = xla.one_at_a_time(_by_library)
 
 
 def _by_elimination(matrix: jax.Array) -> jax.Array:

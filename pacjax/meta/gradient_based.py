@@ -15,7 +15,8 @@ from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms
 from pacjax.data import Data, Task, split_task
 from pacjax.data.checks import require_count
 from pacjax.data.naming import stored_as
-from pacjax.inference import as_minimizer, lbfgs, minimize
+from pacjax.inference import as_minimizer, minimize
+from pacjax.inference import lbfgs as lbfgs
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
 from pacjax.inference.surrogates import gradient_only, only
 from pacjax.meta.recipes import mean_of, positive, recipe

@@ -1,7 +1,6 @@
 """A training task's posterior and KL, from its offset from the prior.
 
-With large networks a step is limited by memory, so these make few passes over the weights. Sums,
-over weights and over tasks, are written as matrix products, which XLA runs several times faster.
+With large networks a step is limited by memory, so these make few passes over the weights.
 """
 
 import functools
@@ -10,25 +9,18 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from pacjax import xla
 from pacjax.base.variational import Diagonal
 from pacjax.data import Task
 
 Arrays = tuple[jax.Array, ...]
-
-_dot = functools.partial(jnp.vdot, precision="highest")
 
 
 def offset_posterior(
     prior: Diagonal, offset: Diagonal, prior_noise: jax.Array, task: Task
 ) -> tuple[Diagonal, jax.Array]:
     """`posterior = prior + offset`, and `posterior.kl(prior, prior_noise)`."""
-
-    def own_copy(leaf: jax.Array) -> jax.Array:
-        # Times a one that depends on the task, so that a product sums the tasks' gradients.
-        one = jnp.full(1, task.size >= 0, leaf.dtype)
-        return jnp.matmul(one, leaf.reshape(1, -1), precision="highest").reshape(leaf.shape)
-
-    own = jax.tree.map(own_copy, prior)
+    own = jax.tree.map(lambda leaf: xla.summed_by_product(leaf, task.size >= 0), prior)
     of_leaf = functools.partial(_twice_kl, jnp.square(prior_noise))
     twice = jax.tree.map(of_leaf, *offset, prior.log_var, own.log_var)
     return optax.tree.add(own, offset), jnp.asarray(optax.tree.sum(twice)) / 2
@@ -41,7 +33,7 @@ def _twice_kl(
     """Twice `kl_diagonal`. The last two are the prior's log-variances, and the task's copy."""
     precision = jnp.exp(noise / 2 - log_var)
     terms = jnp.expm1(gap + noise / 2) - gap + (shift**2 + noise) * precision
-    return _dot(terms, 1 + 0 * precision)
+    return xla.total(terms, precision)
 
 
 @_twice_kl.defjvp

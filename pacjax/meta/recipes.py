@@ -16,7 +16,7 @@ from pacjax.data import Data, Scaling, Summary, Task
 from pacjax.data.checks import require_count, require_finite, require_positive
 from pacjax.data.task import AnyArray
 from pacjax.inference import svgd
-from pacjax.inference.mapping import map_leading
+from pacjax.xla import map_leading
 
 Objective = Callable[[Shared, Terms, jax.Array, Summary], jax.Array]
 

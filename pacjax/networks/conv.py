@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from pacjax import xla
 from pacjax.core.learner import PyTree
 from pacjax.data.naming import stored_as
 from pacjax.networks.mlp import dense
@@ -91,7 +92,7 @@ class Conv4(nn.Module):
 
 def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """A 3x3 convolution of `[rows, height, width, channels]` images that keeps their size."""
-    return jax.lax.platform_dependent(x, kernel, cpu=_convolve_by_matmul, default=_convolve_native)
+    return xla.on_cpu(_convolve_by_matmul, _convolve_native, x, kernel)
 
 
 def _require_images(x: jax.Array) -> None:
@@ -108,10 +109,8 @@ def _convolve_native(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 
 def _convolve_by_matmul(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """On a CPU, XLA's own convolution is several times slower under vmap or in a loop."""
     *_, channels, filters = kernel.shape
-    # Under vmap this gives each task its own kernel, whose gradient needs no transposed images.
-    kernel = kernel + 0 * jax.lax.stop_gradient(x[:1, 0, 0, 0].sum())
+    kernel = xla.mapped_like(kernel, x[:1, 0, 0, 0].sum())
 
     def product(patches: jax.Array, matrix: jax.Array) -> jax.Array:
         flat = jax.lax.collapse(patches, 0, 3) @ matrix.reshape(patches.shape[-1], -1)

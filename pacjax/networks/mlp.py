@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from pacjax import xla
 from pacjax.core.learner import PyTree
 from pacjax.data.naming import stored_as
 from pacjax.networks.noise import fused_normal, normal_like
@@ -100,9 +101,7 @@ def _shared_dense_jvp(primals: tuple[PyTree, ...], tangents: tuple[PyTree, ...])
     (layer, x), (change, shift) = primals, tangents
     if x.shape[-1] == 1 or shift.dtype == jax.dtypes.float0:
         return jax.jvp(dense, primals, tangents)
-    # The factor of one keeps XLA from folding this transpose into the product that gives the
-    # kernel's gradient. That product is slowest with both of its operands transposed.
-    flipped = change["kernel"].T * (1 + 0 * layer["bias"][:, None])
+    flipped = xla.kept_transposed(change["kernel"], layer["bias"])
     moved = shift @ layer["kernel"] + jnp.einsum("ri,oi->ro", x, flipped) + change["bias"]
     return _shared_dense(layer, x), moved
 

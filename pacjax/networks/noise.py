@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pacjax import xla
 from pacjax.core.learner import PyTree
 
 # From this many numbers on, a single pass repays its longer compilation.
@@ -51,9 +52,7 @@ def fused_normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     # 23 of the bits choose among equally spaced numbers in (-1, 1), all of them exact in float32.
     bits = _threefry(words, jnp.arange(count, dtype=jnp.uint32))
     uniform = (4 * (bits >> 9).astype(jnp.int32) - (2**24 - 1)).astype(jnp.float32) / 2**24
-    # XLA would run Threefry again for each use of a number, but it never repeats a division.
-    uniform /= 1 + 0 * uniform
-    return (math.sqrt(2) * jax.lax.erf_inv(uniform)).reshape(shape)
+    return (math.sqrt(2) * jax.lax.erf_inv(xla.computed_once(uniform))).reshape(shape)
 
 
 def _threefry(words: jax.Array, counters: jax.Array) -> jax.Array:

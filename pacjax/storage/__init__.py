@@ -1,5 +1,5 @@
 """Saved models."""
 
-from pacjax.storage.model_file import load, load_calibrated, save
+import lazy_loader
 
-__all__ = ["load", "load_calibrated", "save"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

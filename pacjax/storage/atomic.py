@@ -1,5 +1,6 @@
 """Writing a file so that neither an input nor, on a failure, the earlier file is lost."""
 
+import contextlib
 import os
 import pathlib
 import secrets
@@ -7,6 +8,8 @@ import shutil
 from typing import TypeAlias
 
 Path: TypeAlias = str | os.PathLike[str]
+
+_unfinished: set[pathlib.Path] = set()
 
 
 def require_output(path: Path, *inputs: Path | None) -> None:
@@ -27,6 +30,7 @@ def write_atomically(path: Path, content: bytes) -> None:
     _require_regular(path)
     target = pathlib.Path(path).resolve()
     temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    _unfinished.add(temporary)
     try:
         with temporary.open("xb") as file:
             # A private file stays private.
@@ -40,6 +44,14 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         temporary.unlink(missing_ok=True)
+        _unfinished.discard(temporary)
+
+
+def abandon() -> None:
+    """Remove what is half written, for a process that is about to end without unwinding."""
+    for temporary in list(_unfinished):
+        with contextlib.suppress(OSError):
+            temporary.unlink()
 
 
 def _require_regular(path: Path) -> None:

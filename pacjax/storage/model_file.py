@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import importlib
 import json
 import os
 from collections.abc import Mapping
@@ -12,17 +13,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-import pacjax.auto
-import pacjax.base
-import pacjax.bounds
-import pacjax.legacy
-import pacjax.meta
-import pacjax.networks
+import pacjax
+from pacjax.auto.learner import stacked_model
 from pacjax.certificates import Calibrated, Calibration
 from pacjax.core.config import first_difference, rebuild
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import Summary, TaskSet, summarize
-from pacjax.data.naming import map_named, named_leaves
+from pacjax.data.naming import map_named, named_leaves, stored_name
 from pacjax.storage.atomic import Path, write_atomically
 from pacjax.storage.contents import Contents
 from pacjax.storage.migrations import FORMAT_VERSION, migrated
@@ -105,7 +102,10 @@ def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[Meta
     """Undo `pack`."""
     arrays, header = contents
     if learner is None:
-        learner = rebuild(header["learner"] or {"custom": "the recipe"}, exported_parts())
+        config = header["learner"] or {"custom": "the recipe"}
+        # The default has no parts, and importing the others would add a fifth to `pacjax predict`.
+        is_default = config.get("call") == stored_name(stacked_model)
+        learner = rebuild(config, [stacked_model] if is_default else exported_parts())
     elif None not in (configs := (header["learner"], learner.config)) and (
         difference := first_difference(*configs, "learner", strict=False)
     ):
@@ -122,7 +122,7 @@ def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[Meta
                 f"The learner needs {name} of shape {wanted.shape}, but the file has "
                 f"{'none' if found is None else found.shape}. Pass the learner that was saved."
             )
-        return jax.numpy.asarray(found)
+        return jax.device_put(found)
 
     shared = map_named(fill, _template(learner, **header["rows"]))
     return learner, shared._replace(seen=jax.device_put(arrays.get("seen")))
@@ -164,8 +164,8 @@ def read(path: Path) -> Contents:
 
 def exported_parts() -> list[Any]:
     """A file can ask to have those of these called that have a stored name, and nothing else."""
-    modules = [pacjax.bounds, pacjax.networks, pacjax.base.kernels, pacjax.base]
-    modules += [pacjax.meta, pacjax.legacy, pacjax.auto]
+    names = "bounds", "networks", "base.kernels", "base", "meta", "legacy", "auto"
+    modules = [importlib.import_module(f"pacjax.{name}") for name in names]
     return [getattr(module, name) for module in modules for name in module.__all__]
 
 

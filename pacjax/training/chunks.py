@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ from pacjax.data.devices import PARTICLES, TASKS
 from pacjax.training.feeds import Draw, Inputs
 from pacjax.training.gradients import Axes, Info
 from pacjax.training.step import State, update
+from pacjax.xla import compiled
 
 MAX_CHUNK_STEPS = 10_000
 CHUNK_SECONDS = 1.0
@@ -48,14 +48,6 @@ def take_steps(
     state, infos = jax.lax.fori_loop(jnp.int32(0), count, body, (state, blank))
     leaves = jax.tree.leaves((state.shared.params, state.local, infos.objective))
     return state, infos, functools.reduce(jnp.logical_and, (jnp.isfinite(a).all() for a in leaves))
-
-
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit`, with the settings that suit a training loop."""
-    # At its default level, LLVM unrolls a loop over a narrow layer and then vectorises it badly.
-    options = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
-    tuned = jax.default_backend() == "cpu" and not jax.config.read("jax_disable_most_optimizations")
-    return jax.jit(function, compiler_options=options if tuned else None)
 
 
 @functools.lru_cache(maxsize=16)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
 from pacjax.data import Batch, Summary
-from pacjax.inference.mapping import map_leading
+from pacjax.xla import map_leading
 
 
 class Axes(NamedTuple):

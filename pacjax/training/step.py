@@ -16,6 +16,7 @@ from pacjax.data.ledger import ledger_of
 from pacjax.data.naming import stored_fields
 from pacjax.data.task_set import require_task_set
 from pacjax.training.gradients import Axes, Info, gradients
+from pacjax.xla import after
 
 # Where a device keeps the state of a batch's tasks; see `update`.
 Slots = jax.Array | slice | None
@@ -149,7 +150,7 @@ def update(
     shared = state.shared._replace(params=optax.apply_updates(state.shared.params, updates))
     if state.local is not None:
         updates, local_state = jax.vmap(optimizer.update)(
-            _after((gradient, info.objective), local_gradient), own.local_optimizer_state, own.local
+            after((gradient, info.objective), local_gradient), own.local_optimizer_state, own.local
         )
         new = optax.apply_updates(own.local, updates), local_state
         if not isinstance(places, slice):
@@ -181,15 +182,6 @@ def step_batch(
 def with_seen(state: State, seen: PyTree) -> State:
     """The state with another ledger of seen tasks."""
     return state._replace(shared=state.shared._replace(seen=seen))
-
-
-def _after(earlier: PyTree, tree: PyTree) -> PyTree:
-    """`tree` plus a zero that is known only once `earlier` is.
-
-    XLA then knows that nothing still reads the tasks' state, and updates it without a copy.
-    """
-    zero = jnp.nan_to_num(0 * sum(leaf.ravel()[:1].sum() for leaf in jax.tree.leaves(earlier)))
-    return jax.tree.map(lambda leaf: leaf + zero.astype(leaf.dtype), tree)
 
 
 def _replicate(rows: jax.Array, axis_name: Hashable) -> jax.Array:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
+import scipy  # It loads `scipy.optimize` on first use, which predictions never make.
 
 from pacjax.auto import settings
 from pacjax.auto.families import FAMILIES, SHAPES, UNLIMITED, count, share, student

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
+import scipy  # It loads `scipy.optimize` on first use, which predictions never make.
 
 from pacjax.auto import settings
 from pacjax.core.arrays import namespace

@@ -4,6 +4,7 @@ The noise is Student's at two levels: each task has its own size of noise, and e
 outlier. Infinite degrees of freedom switch either off.
 """
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
@@ -48,8 +49,10 @@ def _warp(view: Arrays, y: AnyArray) -> AnyArray:
 
 
 def _chosen(view: Arrays, *options: AnyArray) -> AnyArray:
+    if namespace(view["warp"], options) is np:
+        return options[int(view["warp"])]
     # By value, so that members with different warps share one compiled program.
-    return namespace(options).select([view["warp"] == i for i in range(len(WARPS))], options)
+    return jnp.select([view["warp"] == i for i in range(len(WARPS))], options)
 
 
 def _start(view: Arrays, y: AnyArray) -> Sites:

@@ -1,0 +1,17 @@
+from .baselines import marginal_likelihood as marginal_likelihood
+from .baselines import plain_bnn as plain_bnn
+from .bound_minimization import mlap as mlap
+from .bound_minimization import norm_regularizer as norm_regularizer
+from .chaser import bmaml as bmaml
+from .gibbs import gohp as gohp
+from .gibbs import pacmaml as pacmaml
+from .gibbs import pacoh as pacoh
+from .gradient_based import implicit_maml as implicit_maml
+from .gradient_based import lbfgs as lbfgs
+from .gradient_based import maml as maml
+from .gradient_based import pretraining as pretraining
+from .gradient_based import proximal_reptile as proximal_reptile
+from .gradient_based import reptile as reptile
+from .hyper_posterior import gaussian_hyper_posterior as gaussian_hyper_posterior
+from .recipes import mean_of as mean_of
+from .recipes import recipe as recipe

@@ -1,0 +1,108 @@
+"""Every compiler option, and every detour around XLA, with its reason.
+
+None of these changes a finite value. The reasons were measured on CPUs with jaxlib 0.10, so a later
+release may make one needless: `python -m benchmarks.speed` tells.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+_CPU_OPTIONS = {
+    # At its default level, LLVM unrolls a loop over a narrow layer and then vectorises it badly.
+    "xla_backend_optimization_level": 1,
+    # By default it leaves half of an AVX-512 register empty. Other processors ignore this.
+    "xla_cpu_prefer_vector_width": 512,
+}
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit`, with the options that suit a training loop."""
+    tuned = jax.default_backend() == "cpu" and not jax.config.read("jax_disable_most_optimizations")
+    return jax.jit(function, compiler_options=_CPU_OPTIONS if tuned else None)
+
+
+def on_cpu(detour: Callable[..., Any], usual: Callable[..., Any], *arguments: Any) -> Any:
+    """Call one of two equal functions, by the platform that the program is compiled for.
+
+    On a CPU, XLA's convolution is six to nine times slower under vmap or in a loop than matrix
+    products, and a batched LAPACK call can hang; see `one_at_a_time`.
+    """
+    return jax.lax.platform_dependent(*arguments, cpu=detour, default=usual)
+
+
+def one_at_a_time(function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
+    """A function of a square matrix that, under any number of vmaps, becomes one loop.
+
+    jaxlib runs a batched LAPACK call by blocking one of XLA's threads until the others have done
+    the work. As many such calls at once as there are threads wait for ever, and on two cores that
+    takes only two.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def looped(matrices: jax.Array) -> jax.Array:
+        listed = matrices.reshape(-1, *matrices.shape[-2:])
+        return jax.lax.map(function, listed).reshape(matrices.shape)
+
+    looped.def_vmap(lambda size, batched, matrices: (looped(matrices), batched[0]))
+    return looped
+
+
+def map_leading(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`jax.vmap(function)(*arguments)`, without the axis where it has length one.
+
+    Such an axis hides matrix products and sums from the patterns that XLA has fast code for.
+    """
+    if len(jax.tree.leaves(arguments)[0]) > 1:
+        return jax.vmap(function)(*arguments)
+    result = function(*jax.tree.map(lambda leaf: leaf[0], arguments))
+    return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), result)
+
+
+def after(earlier: Any, tree: Any) -> Any:
+    """`tree` plus a zero that is known only once `earlier` is.
+
+    XLA then knows that nothing still reads the tasks' state, and updates it without a copy.
+    """
+    zero = jnp.nan_to_num(0 * sum(leaf.ravel()[:1].sum() for leaf in jax.tree.leaves(earlier)))
+    return jax.tree.map(lambda leaf: leaf + zero.astype(leaf.dtype), tree)
+
+
+def computed_once(values: jax.Array) -> jax.Array:
+    """XLA repeats cheap operations for each use of their result, but never a division."""
+    return values / _ones_from(values)
+
+
+def kept_transposed(matrix: jax.Array, column: jax.Array) -> jax.Array:
+    """`matrix.T`, for a tangent. `column` is any vector as long as a row of `matrix`.
+
+    XLA would fold the transpose into the product that gives a kernel's gradient, which is slowest
+    with both of its operands transposed.
+    """
+    return matrix.T * _ones_from(column[:, None])
+
+
+def mapped_like(value: jax.Array, other: jax.Array) -> jax.Array:
+    """`value`, with a copy for each task wherever the scalar `other` has one.
+
+    The gradient of a convolution's own kernel then needs no transposed images.
+    """
+    return value + 0 * jax.lax.stop_gradient(other)
+
+
+def summed_by_product(value: jax.Array, true: jax.Array) -> jax.Array:
+    """`mapped_like`, such that a matrix product sums the copies' gradients. See `total`."""
+    one = jnp.full(1, true, value.dtype)
+    return jnp.matmul(one, value.reshape(1, -1), precision="highest").reshape(value.shape)
+
+
+def total(values: jax.Array, alike: jax.Array) -> jax.Array:
+    """`values.sum()` as a product, which is several times faster. `alike` has the same shape."""
+    return jnp.vdot(values, _ones_from(alike), precision="highest")
+
+
+def _ones_from(values: jax.Array) -> jax.Array:
+    """XLA cannot simplify this away, since zero times infinity is not zero."""
+    return 1 + 0 * values
