@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 LossFunction: TypeAlias = Callable[[Any, AnyArray], AnyArray]
-# Keeps a quotient finite where the true value is zero.
+# Keeps the smooth loss finite where the true value is zero.
 _TINY = 1e-20
 
 
@@ -81,13 +81,18 @@ def relative_tolerance(share: float) -> Loss:
     Where the true value is zero, every other prediction is wrong.
     """
     require_positive(relative_tolerance=share)
-    return _exceeds(
-        "mean",
-        lambda prediction, y: abs(_of_numbers(prediction).mean - y) / (abs(y) + _TINY),
-        share,
-        share / 10,
+
+    def excess(prediction: Any, y: AnyArray) -> AnyArray:
+        return abs(_of_numbers(prediction).mean - y) - share * abs(y)
+
+    loss = Loss(
+        lambda prediction, y: excess(prediction, y) > 0,
         f"the chance that a prediction is off by more than {100 * share:g}% of the true value",
+        lambda prediction, y: jax.nn.sigmoid(
+            10 * excess(prediction, y) / (share * (abs(y) + _TINY))
+        ),
     )
+    return judging("mean", loss)
 
 
 def interval_miss(level: float = 0.95) -> Loss:

@@ -1,5 +1,7 @@
 """`pacjax.calibrate` on arrays, against order statistics and simulation."""
 
+import dataclasses
+import json
 import math
 import warnings
 
@@ -15,7 +17,9 @@ from experiments.certificates.uneven import RIGHT, SHOTS, UNTRAINED, WRONG
 from pacjax import base
 from pacjax.auto.families.count import Count
 from pacjax.auto.families.transformed import Transformed
+from pacjax.certificates import Calibration
 from pacjax.certificates.intervals import nested_sets
+from pacjax.core.learner import HostPath
 from pacjax.networks import MLP
 from tests.support import KEY, toy_tasks
 
@@ -55,7 +59,7 @@ def test_with_delta_it_is_a_little_above_the_exact_tolerance_limit(count):
     assert exact <= rank <= exact + 0.015 * count
 
 
-@pytest.mark.parametrize(("delta", "needed"), [(None, 19), (0.05, 59), (0.01, 90)])
+@pytest.mark.parametrize(("delta", "needed"), [(None, 19), (0.05, 59), (np.float64(0.01), 90)])
 def test_too_few_tasks_are_refused_with_the_number_needed(delta, needed):
     with pytest.raises(ValueError, match=f"at least {needed} tasks, and these are {needed - 1}\\."):
         calibrate(one_query(needed - 1), delta=delta)
@@ -145,6 +149,52 @@ def test_training_tasks_are_refused_and_then_calibration_tasks_by_certify(traine
         with pytest.raises(ValueError, match="30 of these 30 tasks"):
             certify(seed)
     assert "falls outside its calibrated 90% interval" in str(certify(2))
+
+
+def test_the_calibration_tasks_are_refused_with_the_uncalibrated_parameters_too(trained, model):
+    def certify(seed, **keywords):
+        tasks = toy_tasks(seed=seed, sizes=[8] * 30)
+        return pacjax.certify(KEY, GP, trained, tasks, SHOTS, loss=model.miss, **keywords)
+
+    with pytest.raises(ValueError, match=r"behind this loss .* 30 of these 30 tasks"):
+        certify(1)
+    assert certify(1, assume_unseen=True).num_tasks == certify(2).num_tasks == 30
+
+
+def test_predict_takes_the_path_that_was_calibrated():
+    def narrower(shared, contexts, x):
+        return pacjax.Regression(np.zeros((*x.shape[:2], 1)), np.full((*x.shape[:2], 1), 1e-3))
+
+    learner = RIGHT._replace(host_path=HostPath(RIGHT.adapt, RIGHT.predict, narrower, 100))
+    tasks = one_query(19)
+    (x, y, _), model = tasks[0].data, calibrate(tasks, learner)
+    lower, upper = model.predict(KEY, pacjax.Data(x[:SHOTS], y[:SHOTS]), x[SHOTS:])
+    largest = abs(tasks.data.y[SHOTS :: SHOTS + 1]).max()
+    np.testing.assert_allclose([-lower[0], upper[0]], largest, rtol=2e-4)
+
+
+def test_targets_at_a_limit_that_float32_rounds_are_covered():
+    def clipped(_, x):
+        zero = 0 * x[:, :1]
+        return Transformed(zero, 1 + zero, zero, 1 + zero, zero - 0.7, zero + 0.7, zero)
+
+    rng = np.random.default_rng(0)
+    x, y = rng.random((30, 7, 1)), np.clip(rng.normal(size=(30, 7)), -0.7, 0.7)
+    model = calibrate(pacjax.TaskSet.from_arrays(x, y), RIGHT._replace(predict=clipped))
+    sets = model.predict(KEY, pacjax.Data(x[0, :SHOTS], y[0, :SHOTS]), x[0, :3])
+    assert sets.miss(np.array([-0.7, 0.7, 0.70001])).tolist() == [False, False, True]
+
+
+def test_predict_warns_of_a_context_outside_the_range_that_was_calibrated():
+    tasks = uneven.steady(np.random.default_rng(0), np.tile([6, 10], 10))
+    model, (x, y, _) = pacjax.calibrate(KEY, RIGHT, UNTRAINED, tasks), tasks[1].data
+    with warnings.catch_warnings(action="error"):
+        model.predict(KEY, pacjax.Data(x[:4], y[:4]), x)
+    for size in (0, 6):
+        with pytest.warns(UserWarning, match=f"has {size} rows, .* calibrated for 3 to 5"):
+            model.predict(KEY, pacjax.Data(x[:size], y[:size]), x)
+    stored = json.loads(json.dumps(dataclasses.asdict(model.calibration)))
+    assert Calibration.from_dict(stored) == model.calibration
 
 
 def test_predict_warns_of_another_context_size(model):

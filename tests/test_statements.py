@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from scipy.special import rel_entr
 from scipy.stats import binom
 
 import pacjax
@@ -152,6 +153,7 @@ def test_a_claim_about_new_groups_counts_groups():
     assert (found.population, found.num_independent) == ("tasks of new groups", 4)
     assert "on 200 tasks in 4 groups" in str(found)
     assert "About 6 more groups" in str(found)
+    assert "no other task of them, in training or in an earlier calibration" in str(found)
 
 
 def test_groups_weigh_equally_and_keep_to_their_tasks_when_some_are_left_out():
@@ -217,10 +219,20 @@ def test_the_tasks_said_to_halve_the_gap_do(method):
     assert more <= (0.1 + found.bound) / 2 < fewer
 
 
-def test_a_relative_tolerance_is_a_share_of_the_true_value():
+def test_it_says_that_tasks_may_not_be_added_until_the_bound_pleases():
+    counts = np.arange(1, 2001)
+    means = (np.random.default_rng(0).random((1000, 2000)) < 0.3).cumsum(axis=1) / counts
+    divergence = rel_entr(means, 0.3) + rel_entr(1 - means, 0.7)
+    is_false = (means < 0.3) & (counts * divergence >= math.log(20))
+    assert is_false.mean(axis=0).max() < 0.05 < 0.08 < is_false.any(axis=1).mean()
+    assert "or how many of them to use" in str(certify(with_losses([[0] * 4] * 9), method="kl"))
+
+
+@pytest.mark.parametrize("unit", [1, 1e-25])
+def test_a_relative_tolerance_is_a_share_of_the_true_value(unit):
     means, y = np.array([109.0, 111, -91, -89, 0, 1e-3]), np.array([100.0, 100, -100, -100, 0, 0])
-    prediction = pacjax.Regression(means[:, None], np.ones((6, 1)))
-    assert losses.relative_tolerance(0.1)(prediction, y).tolist() == [False, True] * 3
+    prediction = pacjax.Regression(unit * means[:, None], np.ones((6, 1)))
+    assert losses.relative_tolerance(0.1)(prediction, unit * y).tolist() == [False, True] * 3
 
 
 @pytest.mark.parametrize(

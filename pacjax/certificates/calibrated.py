@@ -15,9 +15,10 @@ from pacjax.certificates.intervals import Intervals, LabelSets
 from pacjax.certificates.trial import trial_of
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.core.predictions import Classification
-from pacjax.data import Data, TaskSet, split_tasks
+from pacjax.data import Data, Task, TaskSet, split_tasks, stack_tasks
 from pacjax.data.ledger import ledger_of, merged
 from pacjax.data.task import AnyArray
+from pacjax.data.wording import counted
 from pacjax.evaluation.predicting import predict_tasks
 from pacjax.losses import Loss, judging
 
@@ -41,21 +42,26 @@ class Calibrated:
 
         It works on the host, and warns if the context is not of the size that was calibrated.
         """
-        context, shots = Data(*context), self.calibration.shots
-        if shots is not None and int(context.size) != shots:
+        context, known = Data(*context), self.calibration
+        y = np.asarray(context.y)
+        task = stack_tasks([Task(context, Data(x, np.zeros((len(x), *y.shape[1:]), y.dtype)))])
+        size, (least, most) = len(task.data.y), known.shots_range or (known.shots or 0,) * 2
+        if not least <= size <= most:
+            shots = least if least == most else f"{least} to {most}"
             warnings.warn(
-                f"The context has {int(context.size)} rows, but the model was calibrated for "
+                f"The context has {counted(size, 'row')}, but the model was calibrated for "
                 f"{shots}, so its guarantee does not hold here. Calibrate for this number.",
                 stacklevel=2,
             )
-        posterior = self.learner.adapt(key, self.shared, context)
-        return self.calibration.sets(self.learner.predict(posterior, x))
+        # As in `calibrate`. The learner's own `adapt` may work at another precision.
+        return _past_rounding(known.sets(predict_tasks(key, self.learner, self.shared, task)))
 
     @property
     def miss(self) -> Loss:
         """For `certify`: one where a target is outside its calibrated interval or set."""
         known = self.calibration
-        loss = Loss(lambda prediction, y: known.sets(prediction).miss(y), known.miss_chance)
+        loss = Loss(lambda prediction, y: _miss(known.sets(prediction), y), known.miss_chance)
+        vars(loss.function)["calibrated_shared"] = self.shared
         return judging(known.predictor, loss)
 
     def __repr__(self) -> str:
@@ -98,7 +104,7 @@ def calibrate(
         checks.require_unseen(tasks, shared, "The model", "Calibrate on tasks kept out of fit")
         checks.require_distinct(tasks)
     prediction = predict_tasks(jax.random.fold_in(key, 1), learner, shared, episodes, mesh=mesh)
-    calibration = calibration_of(trial, prediction, level, delta)
+    calibration = calibration_of(trial, prediction, level, delta, _miss)
     earlier = [] if shared.seen is None else [np.asarray(shared.seen)]
     seen = jax.device_put(merged(*earlier, ledger_of(tasks)))
     is_label, x = isinstance(prediction, Classification), tasks.data.x
@@ -109,3 +115,15 @@ def calibrate(
         "num_classes": prediction.log_probs.shape[-1] if is_label else None,
     }
     return Calibrated(learner, shared._replace(seen=seen), calibration, layout)
+
+
+def _past_rounding(sets: Intervals | LabelSets) -> Intervals | LabelSets:
+    """A limit such as 0.7 is stored in float32, so a target at it could lie outside every set."""
+    if isinstance(sets, LabelSets):
+        return sets
+    below, above = (np.where(end == np.round(end), 0, abs(end) * 2.0**-24) for end in sets)
+    return Intervals(sets.lower - below, sets.upper + above)
+
+
+def _miss(sets: Intervals | LabelSets, y: AnyArray) -> np.ndarray:
+    return _past_rounding(sets).miss(y)

@@ -41,11 +41,13 @@ class Calibration(Facts):
             calibration tasks, and is no certificate.
         threshold: For numbers, the factor on each half of the model's own interval, around its
             median. For labels, minus the log of the least probability in a set.
+        shots_range: The rows in the smallest and the largest context, if those differ.
     """
 
     level: float
     delta: float | None
     threshold: float
+    shots_range: tuple[int, int] | None = None
 
     def sets(self, prediction: Any) -> Intervals | LabelSets:
         """The intervals or label sets of the calibrated model's prediction, in NumPy arrays."""
@@ -64,7 +66,7 @@ class Calibration(Facts):
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Calibration":
         """Undo `dataclasses.asdict`, after JSON has made lists of the tuples."""
-        lists: dict[str, Any] = {name: tuple(values[name]) for name in ("scope", "assumptions")}
+        lists: dict[str, Any] = {k: tuple(v) for k, v in values.items() if isinstance(v, list)}
         return cls(**values | lists)
 
     def __str__(self) -> str:
@@ -137,11 +139,13 @@ def calibration_of(
             "for impossible. Fit again on tasks that have such rows, or lower the level."
         )
     predictor = "label set" if isinstance(prediction, Classification) else "interval"
+    sizes = np.asarray(trial.episodes.data.sizes)
     return Calibration(
         **vars(trial.stating(HELD_OUT, predictor=predictor).facts),
         level=float(level),
         delta=None if delta is None else float(delta),
         threshold=_threshold(bits) * _MARGIN,
+        shots_range=(int(sizes.min()), int(sizes.max())) if trial.facts.shots is None else None,
     )
 
 

@@ -14,6 +14,7 @@ from pacjax.data import TaskSet
 from pacjax.data.fingerprints import as_numbers
 from pacjax.data.ledger import CLASSES, TASKS, entries, extended, ledger_of
 from pacjax.data.task import AnyArray
+from pacjax.losses import LossFunction, as_loss
 
 
 def require_arguments(shared: Shared, loss: object, delta: float) -> None:
@@ -66,6 +67,13 @@ def require_unseen(tasks: TaskSet, shared: Shared, who: str, cure: str) -> None:
             f"calibrated there, which would make the guarantee false. {cure}, or pass "
             "assume_unseen=True if the equal rows are a coincidence."
         )
+
+
+def require_unseen_by_loss(tasks: TaskSet, loss: LossFunction, shared: Shared) -> None:
+    """`Calibrated.miss` depends on its calibration tasks, whichever parameters it is used with."""
+    source = getattr(as_loss(loss).function, "calibrated_shared", shared)
+    if source is not shared:
+        require_unseen(tasks, source, "The model behind this loss", "Certify on other tasks")
 
 
 def require_distinct(tasks: TaskSet, cover: Cover | None = None) -> None:

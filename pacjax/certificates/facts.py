@@ -74,7 +74,7 @@ class Facts:
 
 def confidence(delta: float) -> str:
     """1 - delta as a percentage, with no rounding."""
-    return percent(1 - decimal.Decimal(repr(delta)))
+    return percent(1 - decimal.Decimal(str(delta)))
 
 
 def percent(share: float | decimal.Decimal) -> str:

@@ -59,8 +59,8 @@ def certify(
         mesh: Spreads the tasks over its devices; see `predict_tasks`.
 
     Raises:
-        ValueError: If the learner was trained or validated on one of the tasks or on their pool,
-            a task is there twice, or a loss lies outside [0, 1].
+        ValueError: If the learner was trained, validated or calibrated on one of the tasks or on
+            their pool, a task is there twice, or a loss lies outside [0, 1].
     """
     checks.require_arguments(shared, loss, delta)
     checks.require_method(method, METHODS)
@@ -71,6 +71,7 @@ def certify(
     trial = trial_of(tasks, episodes, shots, ordered=ordered, chi=chi, groups=groups)
     if not assume_unseen:
         checks.require_unseen(tasks, shared, "The model", "Certify on tasks kept out of fit")
+        checks.require_unseen_by_loss(tasks, loss, shared)
         checks.require_distinct(tasks, cover)
     return certify_trial(key, learner, shared, trial, loss, delta, method, mesh)
 

@@ -15,7 +15,7 @@ from pacjax.data.wording import counted
 
 HELD_OUT = (
     "none of these played a part in training or choosing the model, or in choosing this "
-    "guarantee's settings"
+    "guarantee's settings or how many of them to use"
 )
 
 
@@ -120,7 +120,8 @@ def _population(tasks: TaskSet, count: int, chi: float | None, grouped: bool) ->
         names = "tasks of new groups", "a task of a new group", "groups"
         drawn = (
             f"the {counted(count, 'group')} here and new ones, each with its tasks, are drawn "
-            "independently from one population, and no training task belongs to any of them"
+            "independently from one population, and the model has met no other task of them, in "
+            "training or in an earlier calibration"
         )
     elif tasks.origin is None:
         names = "new tasks", "a new task", "tasks"
