@@ -16,13 +16,18 @@ Row = dict[str, Any]
 _STARTED = time.perf_counter()
 
 
+def num_cores() -> int:
+    """That this process may use. XLA starts a thread for each."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def hardware() -> str:
     """The device, the cores that this process may use, and the versions that affect speed."""
     device = jax.devices()[0]
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     name = model[1] if model and device.platform == "cpu" else device.device_kind
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = num_cores()
     return f"{name}, CPU cores: {cores}, jax {jax.__version__}, Python {platform.python_version()}"
 
 
@@ -44,27 +49,34 @@ def write_report(
         Path(out).write_text(json.dumps(report, indent=1) + "\n")
 
 
-def update_report(module: str, rows: list[Row], out: str | None) -> None:
+def update_report(
+    module: str, rows: list[Row], out: str | None, arguments: list[str] | None = None
+) -> None:
     """`write_report` for a part of a benchmark, keeping the other settings that `out` holds."""
     if not (out and Path(out).exists()):
-        return write_report(module, rows, out)
+        return write_report(module, rows, out, arguments)
     fresh = {(row["setting"], row["method"]) for row in rows}
     earlier = json.loads(Path(out).read_text())["rows"]
     kept = [row for row in earlier if (row["setting"], row["method"]) not in fresh]
-    return write_report(module, kept + rows, out, ["--out", out])
+    return write_report(module, kept + rows, out, arguments or ["--out", out])
 
 
 def table(rows: list[Row]) -> str:
     """Markdown with a line for each setting and method, and a column for each metric."""
-    return _markdown(rows, ["setting", "method"], "metric")
+    return _pivot(rows, ["setting", "method"], "metric")
 
 
 def table_by_setting(rows: list[Row]) -> str:
     """A line for each method and a column for each setting. Later metrics stand in brackets."""
-    return _markdown(rows, ["method"], "setting")
+    return _pivot(rows, ["method"], "setting")
 
 
-def _markdown(rows: list[Row], labels: list[str], across: str) -> str:
+def markdown(header: list[str], body: list[list[str]]) -> str:
+    """A table of these cells."""
+    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *body])
+
+
+def _pivot(rows: list[Row], labels: list[str], across: str) -> str:
     columns = list(dict.fromkeys(str(row[across]) for row in rows))
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in rows:
@@ -73,7 +85,7 @@ def _markdown(rows: list[Row], labels: list[str], across: str) -> str:
         cells[column] = f"{cells[column]} ({text})" if column in cells else text
     header = [*labels, *columns]
     body = [[*key, *(cells.get(column, "") for column in columns)] for key, cells in lines.items()]
-    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *body])
+    return markdown(header, body)
 
 
 def _figure(row: Row) -> str:

@@ -60,7 +60,7 @@ class Study:
     meta_steps: int = 150
     meta_tasks: int = NUM_TASKS
     meta_rows: int = 128
-    meta_rates: Rates = Rates()
+    meta_rates: Rates = dataclasses.field(default_factory=Rates)
     init_scale: float = 1.0
     catoni_constant: float = 3.0
     inner_optimizer: Callable[..., optax.GradientTransformation] = natural_gradient

@@ -53,7 +53,7 @@ class Setting(NamedTuple):
         return jax.device_get(self.load(data / (self.file or ""), seed))
 
     def search_splits(self, data: Path) -> Splits:
-        """The first seed's tasks. Without validation tasks, the last sixth of training are those."""
+        """The first seed's tasks. If none are for validation, the last sixth of training are."""
         splits = self._replace(load=self.load_for_search or self.load).splits(data, 0)
         if splits.validation is not None:
             return splits

@@ -1,6 +1,8 @@
 """The saved model: one safetensors file, with no code in it. docs/model-format.md describes it."""
 
+import dataclasses
 import hashlib
+import importlib
 import json
 import os
 from collections.abc import Mapping
@@ -11,16 +13,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-import pacjax.auto
-import pacjax.base
-import pacjax.bounds
-import pacjax.legacy
-import pacjax.meta
-import pacjax.networks
+import pacjax
+from pacjax.auto.learner import stacked_model
+from pacjax.certificates import Calibrated, Calibration
 from pacjax.core.config import first_difference, rebuild
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import Summary, TaskSet, summarize
-from pacjax.data.naming import map_named, named_leaves
+from pacjax.data.naming import map_named, named_leaves, stored_name
 from pacjax.storage.atomic import Path, write_atomically
 from pacjax.storage.contents import Contents
 from pacjax.storage.migrations import FORMAT_VERSION, migrated
@@ -30,11 +29,18 @@ from pacjax.training import State
 _OPENING = b'{"__metadata__":{"format":"pacjax-model"'
 
 
-def save(path: Path, learner: MetaLearner, state: State) -> None:
-    """Write all that predictions and certificates need to one file, atomically."""
-    if not isinstance(state, State):
+def save(path: Path, learner: MetaLearner | Calibrated, state: State | None = None) -> None:
+    """Write all that predictions and certificates need to one file, atomically.
+
+    Pass a learner and its state, or only a model from `calibrate`.
+    """
+    if isinstance(learner, Calibrated):
+        model, learner = learner, learner.learner
+        contents = pack(learner, model.shared, model._row_layout, model.calibration)
+    elif isinstance(state, State):
+        contents = pack(learner, state.shared, row_layout(state.summary))
+    else:
         raise TypeError(f"`state` is a {type(state).__name__}. Pass the state that fit returned.")
-    contents = pack(learner, state.shared, row_layout(state.summary))
     try:
         unpack(contents, learner)
     except ValueError as error:
@@ -51,11 +57,23 @@ def load(path: Path, learner: MetaLearner | None = None) -> tuple[MetaLearner, S
     Args:
         learner: Needed only if the saved one has parts of your own, such as a network.
     """
-    contents = read(path)
-    if "table" in contents.header:
-        # Its learner works on centred and encoded values, so raw ones would give wrong predictions.
-        raise ValueError(f"{path} is a model of a table. Open it with pacjax.tables.load.")
-    return unpack(contents, learner)
+    return unpack(_read_of_arrays(path), learner)
+
+
+def load_calibrated(path: Path, learner: MetaLearner | None = None) -> Calibrated:
+    """Read a saved model from `calibrate`. `load` reads the same file without its calibration."""
+    contents = _read_of_arrays(path)
+    if (calibration := calibration_in(contents)) is None:
+        raise ValueError(
+            f"{path} is not calibrated. Open it with pacjax.load, and pass it to pacjax.calibrate."
+        )
+    return Calibrated(*unpack(contents, learner), calibration, contents.header["rows"])
+
+
+def calibration_in(contents: Contents) -> Calibration | None:
+    """A file's calibration, if it has one."""
+    values = contents.header.get("calibration")
+    return None if values is None else Calibration.from_dict(values)
 
 
 def row_layout(summary: Summary) -> dict[str, Any]:
@@ -68,17 +86,26 @@ def row_layout(summary: Summary) -> dict[str, Any]:
     }
 
 
-def pack(learner: MetaLearner, shared: Shared, rows: dict[str, Any]) -> Contents:
+def pack(
+    learner: MetaLearner,
+    shared: Shared,
+    rows: dict[str, Any],
+    calibration: Calibration | None = None,
+) -> Contents:
     """The arrays and header of a trained learner, given its `row_layout`."""
     arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(shared).items()}
-    return Contents(arrays, {"learner": learner.config, "rows": rows})
+    more = {} if calibration is None else {"calibration": dataclasses.asdict(calibration)}
+    return Contents(arrays, {"learner": learner.config, "rows": rows, **more})
 
 
 def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[MetaLearner, Shared]:
     """Undo `pack`."""
     arrays, header = contents
     if learner is None:
-        learner = rebuild(header["learner"] or {"custom": "the recipe"}, exported_parts())
+        config = header["learner"] or {"custom": "the recipe"}
+        # The default has no parts, and importing the others would add a fifth to `pacjax predict`.
+        is_default = config.get("call") == stored_name(stacked_model)
+        learner = rebuild(config, [stacked_model] if is_default else exported_parts())
     elif None not in (configs := (header["learner"], learner.config)) and (
         difference := first_difference(*configs, "learner", strict=False)
     ):
@@ -95,7 +122,7 @@ def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[Meta
                 f"The learner needs {name} of shape {wanted.shape}, but the file has "
                 f"{'none' if found is None else found.shape}. Pass the learner that was saved."
             )
-        return jax.numpy.asarray(found)
+        return jax.device_put(found)
 
     shared = map_named(fill, _template(learner, **header["rows"]))
     return learner, shared._replace(seen=jax.device_put(arrays.get("seen")))
@@ -137,9 +164,17 @@ def read(path: Path) -> Contents:
 
 def exported_parts() -> list[Any]:
     """A file can ask to have those of these called that have a stored name, and nothing else."""
-    modules = [pacjax.bounds, pacjax.networks, pacjax.base.kernels, pacjax.base]
-    modules += [pacjax.meta, pacjax.legacy, pacjax.auto]
+    names = "bounds", "networks", "base.kernels", "base", "meta", "legacy", "auto"
+    modules = [importlib.import_module(f"pacjax.{name}") for name in names]
     return [getattr(module, name) for module in modules for name in module.__all__]
+
+
+def _read_of_arrays(path: Path) -> Contents:
+    contents = read(path)
+    if "table" in contents.header:
+        # Its learner works on centred and encoded values, so raw ones would give wrong predictions.
+        raise ValueError(f"{path} is a model of a table. Open it with pacjax.tables.load.")
+    return contents
 
 
 def _sorted(content: bytes) -> bytes:

@@ -12,10 +12,11 @@ from pacjax.data import Batch, Summary, TaskSet, summarize
 from pacjax.data.batch import make_batch, sample_ids
 from pacjax.data.checks import require_count
 from pacjax.data.devices import map_arrays
-from pacjax.data.fingerprints import fingerprints
+from pacjax.data.ledger import ledger_of
 from pacjax.data.naming import stored_fields
 from pacjax.data.task_set import require_task_set
 from pacjax.training.gradients import Axes, Info, gradients
+from pacjax.xla import after
 
 # Where a device keeps the state of a batch's tasks; see `update`.
 Slots = jax.Array | slice | None
@@ -88,7 +89,7 @@ def trainer(
 
     def init(key: jax.Array, tasks: TaskSet) -> State:
         require_task_set(tasks)
-        return with_seen(begin(learner, optimizer, key, summarize(tasks)), fingerprints(tasks))
+        return with_seen(begin(learner, optimizer, key, summarize(tasks)), ledger_of(tasks))
 
     def step(state: State, batch: Batch | TaskSet) -> tuple[State, Info]:
         if isinstance(batch, TaskSet):
@@ -149,7 +150,7 @@ def update(
     shared = state.shared._replace(params=optax.apply_updates(state.shared.params, updates))
     if state.local is not None:
         updates, local_state = jax.vmap(optimizer.update)(
-            _after((gradient, info.objective), local_gradient), own.local_optimizer_state, own.local
+            after((gradient, info.objective), local_gradient), own.local_optimizer_state, own.local
         )
         new = optax.apply_updates(own.local, updates), local_state
         if not isinstance(places, slice):
@@ -179,17 +180,8 @@ def step_batch(
 
 
 def with_seen(state: State, seen: PyTree) -> State:
-    """The state with other fingerprints of seen tasks."""
+    """The state with another ledger of seen tasks."""
     return state._replace(shared=state.shared._replace(seen=seen))
-
-
-def _after(earlier: PyTree, tree: PyTree) -> PyTree:
-    """`tree` plus a zero that is known only once `earlier` is.
-
-    XLA then knows that nothing still reads the tasks' state, and updates it without a copy.
-    """
-    zero = jnp.nan_to_num(0 * sum(leaf.ravel()[:1].sum() for leaf in jax.tree.leaves(earlier)))
-    return jax.tree.map(lambda leaf: leaf + zero.astype(leaf.dtype), tree)
 
 
 def _replicate(rows: jax.Array, axis_name: Hashable) -> jax.Array:

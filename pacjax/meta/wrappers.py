@@ -1,4 +1,4 @@
-"""Settings of a base learner as continuous hyper-parameters."""
+"""Learners made from others: with more settings to sweep, or with intervals of another width."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,8 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms
+from pacjax.core.predictions import Regression
 from pacjax.data import Data, Summary, Task
+from pacjax.data.checks import require_positive
+from pacjax.data.naming import stored_as
+from pacjax.data.task import AnyArray
 
 
 def sweepable(build: Callable[..., MetaLearner], **settings: float) -> MetaLearner:
@@ -44,3 +49,29 @@ def sweepable(build: Callable[..., MetaLearner], **settings: float) -> MetaLearn
     return learner._replace(
         init=init, task_terms=task_terms, objective=objective, adapt=adapt, config=None
     )
+
+
+@stored_as("rescaled")
+@recorded
+def rescaled(learner: MetaLearner, *, factor: float) -> MetaLearner:
+    """`learner` with its predictive distributions stretched about their means by `factor`.
+
+    It takes the same `shared`. Means, training and drawn hypotheses stay as they are.
+    """
+    require_positive(factor=factor)
+
+    def predict(posterior: PyTree, x: AnyArray) -> Regression:
+        return stretched(learner.predict(posterior, x), factor)
+
+    return learner._replace(predict=predict)
+
+
+def stretched(prediction: Any, factor: float) -> Regression:
+    """A mixture of Gaussians with the same mean, and `factor` times the deviation."""
+    if type(prediction) is not Regression:
+        raise TypeError(
+            f"Only Gaussian predictions can be rescaled, and this is a {type(prediction).__name__}."
+            " Use the learner itself."
+        )
+    centre = prediction.mean[..., None]
+    return Regression(centre + factor * (prediction.means - centre), factor * prediction.stds)

@@ -1,0 +1,154 @@
+"""Training a named method, with its settings and its intervals' width from validation tasks."""
+
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import scipy.special
+
+import pacjax.training
+from pacjax.core.learner import MetaLearner
+from pacjax.core.predictions import Regression
+from pacjax.data import TaskSet, split_tasks
+from pacjax.data.sampling import host_generator
+from pacjax.data.task_set import Rows
+from pacjax.data.wording import counted
+from pacjax.evaluation.metrics import log_likelihood
+from pacjax.evaluation.predicting import predict_tasks
+from pacjax.inference.partition import FewDrawsWarning
+from pacjax.meta.wrappers import rescaled, stretched
+from pacjax.tables.methods import Method
+from pacjax.training import History, State
+from pacjax.training.validation import validation_episodes
+
+MIN_TASKS_TO_VALIDATE = 8
+MAX_VALIDATION_TASKS = 200
+MIN_ROWS_TO_NARROW = 50
+LEVEL = 0.95
+
+log = logging.getLogger(__name__)
+
+
+class Trial(NamedTuple):
+    """A trained method with one choice for new tasks, and how it did on the validation tasks."""
+
+    method: Method
+    choice: dict[str, float]
+    state: State
+    history: History
+    factor: float | None
+    loss: float
+
+
+def fit_method(
+    key: jax.Array, tasks: TaskSet, kind: str, ordered: bool, method: Method, **given: Any
+) -> tuple[MetaLearner, State, History]:
+    """Train on most of the tasks, and let the others choose. `given` replaces fields of `method`."""
+    choice_key, split_key, fit_key = jax.random.split(key, 3)
+    if ordered:
+        tasks = split_tasks(split_key, tasks, None, ordered=True)
+    training, validation = _hold_out(choice_key, tasks)
+    ways = [method, method.rival] if method.rival and kind == "regression" else [method]
+    ways = [way._replace(**given) for way in ways]
+    if validation is None:
+        learner, state, history = _train(fit_key, ways[0], kind, training, None)
+        log.info(f"Trained on {counted(len(training), 'task')}. Kept step {int(state.step):,}.")
+        return learner, state, history
+    trials = [trial for way in ways for trial in _trials(fit_key, way, kind, training, validation)]
+    if not trials:
+        raise FloatingPointError(
+            "No prediction for the validation tasks was finite. Lower --learning-rate, or try "
+            "another --method."
+        )
+    best = min(trials, key=lambda trial: trial.loss)
+    learner = best.method.learner(kind, **best.choice)
+    notes = "".join(f" and {name} {value:g}" for name, value in best.choice.items())
+    notes += f", the best on {counted(len(validation), 'validation task')}."
+    if best.factor is not None:
+        learner = rescaled(learner, factor=best.factor)
+        notes += f" They scale the intervals by {best.factor:.2f}."
+    log.info(
+        f"Trained on {counted(len(training), 'task')}. Kept step {int(best.state.step):,}{notes}"
+    )
+    return learner, best.state, best.history
+
+
+def width_factor(prediction: Regression, query: Rows) -> float:
+    """By how much to stretch the predictions so that their intervals hold further rows.
+
+    Of the errors in predicted deviations, it takes the root mean square or what their quantile at
+    `LEVEL` implies, whichever is more. Few rows may flatter a model, so Student's quantile replaces
+    the normal one. Rows of a task err together: the degrees of freedom are the geometric mean of
+    the numbers of tasks and rows. It is an estimate, and no guarantee.
+    """
+    errors = np.abs((query.y - prediction.mean) / prediction.std).astype(float)
+    tail = (1 + LEVEL) / 2
+    normal = scipy.special.ndtri(tail)
+    scale = max(math.sqrt(np.mean(errors**2)), np.quantile(errors, LEVEL) / normal)
+    degrees = math.sqrt(len(query.sizes) * len(errors))
+    factor = scale * scipy.special.stdtrit(degrees, tail) / normal
+    return float(max(factor, 1 if len(errors) < MIN_ROWS_TO_NARROW else 0.01))
+
+
+def _trials(
+    key: jax.Array, method: Method, kind: str, training: TaskSet, validation: TaskSet
+) -> Iterator[Trial]:
+    """One training, scored with each choice that gives finite predictions."""
+    learner, state, history = _train(key, method, kind, training, validation)
+    episodes = validation_episodes(jax.random.fold_in(key, 2), validation)
+    assert episodes.query is not None
+    for choice in method.choices:
+        frozen = state.shared.frozen | {name: jnp.array(v, float) for name, v in choice.items()}
+        shared, factor = state.shared._replace(frozen=frozen), None
+        try:
+            prediction = predict_tasks(key, learner, shared, episodes)
+        except FloatingPointError:
+            continue
+        if kind == "regression":
+            factor = width_factor(prediction, episodes.query)
+            prediction = stretched(prediction, factor)
+        loss = -log_likelihood(prediction, episodes.query).mean
+        if math.isfinite(loss):
+            yield Trial(method, choice, state._replace(shared=shared), history, factor, loss)
+
+
+def _train(
+    key: jax.Array, method: Method, kind: str, training: TaskSet, validation: TaskSet | None
+) -> tuple[MetaLearner, State, History]:
+    learner, rate, half = method.learner(kind), method.learning_rate, method.num_steps // 2
+    falling = optax.linear_schedule(rate, 0, method.num_steps - half, half)
+    with warnings.catch_warnings():
+        # Its cure is no flag of the command, and these settings were chosen with it in mind.
+        warnings.simplefilter("ignore", FewDrawsWarning)
+        state, history = pacjax.training.fit(
+            key,
+            learner,
+            training,
+            optax.adam(rate if method.stops_early else falling),
+            method.num_steps,
+            tasks_per_step=min(method.tasks_per_step, len(training)),
+            max_rows=math.ceil(method.max_rows / len(training.parts)),
+            validation=validation if method.stops_early else None,
+        )
+    return learner, state, history
+
+
+def _hold_out(key: jax.Array, tasks: TaskSet) -> tuple[TaskSet, TaskSet | None]:
+    """A fifth of the tasks that can be split become validation tasks."""
+    candidates = np.flatnonzero(tasks.sizes > 1)
+    if len(candidates) < MIN_TASKS_TO_VALIDATE:
+        log.warning(
+            f"Under {MIN_TASKS_TO_VALIDATE} tasks have two rows or more, so none is held out to "
+            "stop training early. Predictions may be overconfident: check with `pacjax evaluate`."
+        )
+        return tasks, None
+    count = min(round(len(candidates) / 5), MAX_VALIDATION_TASKS)
+    chosen = host_generator(key).choice(candidates, count, replace=False)
+    held = np.isin(np.arange(len(tasks)), chosen)
+    return tasks[~held], tasks[held]
