@@ -63,6 +63,7 @@ STOCK = {
     "pretraining": (pacjax.pretraining(POINT), NUMBERS),
     "bmaml": (pacjax.bmaml(POINT), NUMBERS),
     "bmaml-anil": (pacjax.bmaml(base.point(NETWORK, adapted="head")), NUMBERS),
+    "rescaled": (pacjax.rescaled(pacjax.maml(POINT), factor=2.0), NUMBERS),
     "gaussian-hyper-posterior": (_around_maml(), NUMBERS),
     "default": (
         stacked_model(

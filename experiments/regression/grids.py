@@ -24,7 +24,7 @@ def _gibbs(prior: Any, hyper_prior: Any, rate: Any, weight: Any = None, **others
     return grid if weight is None else grid | {"new_task_temperature": weight}
 
 
-# PACOH-NN differs from GOHP-NN by a tenth in one weight, so it searches only the last round.
+# PACOH-NN differs from GOHP-NN by a tenth in one weight, so it searches only late rounds.
 _GIBBS_ROUNDS = {
     "cauchy": [
         _gibbs(0.1, (1.0, 10.0), 0.15, (1.0, 4.0), steps=2000, proposal_rank=4),
@@ -122,6 +122,7 @@ CPU: dict[tuple[str, str], list[Grid]] = {
     **{(setting, "gohp-nn"): rounds for setting, rounds in _GIBBS_ROUNDS.items()},
     **{(setting, "pacoh-nn"): rounds[-1:] for setting, rounds in _GIBBS_ROUNDS.items()},
 }
+CPU["berkeley", "pacoh-nn"] += _GIBBS_ROUNDS["berkeley"][5:6]
 CPU[_GCS, "marginal-likelihood-gp"] = [*_MARGINAL, _MARGINAL[0] | {"length_scale": 3.0}]
 
 _LONG: Grid = {"steps": 20_000, "max_rows": 128, "learning_rate": (0.001, 0.003)}

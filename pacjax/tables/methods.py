@@ -79,7 +79,7 @@ def _gibbs_network(recipe: str) -> Method:
         num_steps=1500,
         rival=common._replace(
             base_settings=narrow,
-            settings={"num_particles": 3, "hyper_prior_std": 1.5},
+            settings={"num_particles": 3, "hyper_prior_std": 1.0},
             learning_rate=1e-3,
             num_steps=12_000,
         ),

@@ -16,6 +16,7 @@ import pacjax.training
 from pacjax.core.learner import MetaLearner
 from pacjax.core.predictions import Regression
 from pacjax.data import TaskSet, split_tasks
+from pacjax.data.ledger import ledger_of, merged
 from pacjax.data.sampling import host_generator
 from pacjax.data.task_set import Rows
 from pacjax.data.wording import counted
@@ -25,6 +26,7 @@ from pacjax.inference.partition import FewDrawsWarning
 from pacjax.meta.wrappers import rescaled, stretched
 from pacjax.tables.methods import Method
 from pacjax.training import History, State
+from pacjax.training.step import with_seen
 from pacjax.training.validation import validation_episodes
 
 MIN_TASKS_TO_VALIDATE = 8
@@ -49,16 +51,17 @@ class Trial(NamedTuple):
 def fit_method(
     key: jax.Array, tasks: TaskSet, kind: str, ordered: bool, method: Method, **given: Any
 ) -> tuple[MetaLearner, State, History]:
-    """Train on most of the tasks, and let the others choose. `given` replaces fields of `method`."""
+    """Train on most of the tasks, and let the others choose. `given` overrides `method`."""
     choice_key, split_key, fit_key = jax.random.split(key, 3)
     if ordered:
         tasks = split_tasks(split_key, tasks, None, ordered=True)
     training, validation = _hold_out(choice_key, tasks)
     ways = [method, method.rival] if method.rival and kind == "regression" else [method]
     ways = [way._replace(**given) for way in ways]
+    trained = f"Trained on {counted(len(training), 'task')}."
     if validation is None:
         learner, state, history = _train(fit_key, ways[0], kind, training, None)
-        log.info(f"Trained on {counted(len(training), 'task')}. Kept step {int(state.step):,}.")
+        log.info(f"{trained} Kept step {int(state.step):,}.")
         return learner, state, history
     trials = [trial for way in ways for trial in _trials(fit_key, way, kind, training, validation)]
     if not trials:
@@ -73,10 +76,11 @@ def fit_method(
     if best.factor is not None:
         learner = rescaled(learner, factor=best.factor)
         notes += f" They scale the intervals by {best.factor:.2f}."
-    log.info(
-        f"Trained on {counted(len(training), 'task')}. Kept step {int(best.state.step):,}{notes}"
-    )
-    return learner, best.state, best.history
+    log.info(f"{trained} Kept step {int(best.state.step):,}{notes}")
+    state = best.state
+    if not best.method.stops_early:
+        state = with_seen(state, jax.device_put(merged(state.shared.seen, ledger_of(validation))))
+    return learner, state, best.history
 
 
 def width_factor(prediction: Regression, query: Rows) -> float:
