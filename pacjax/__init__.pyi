@@ -32,6 +32,7 @@ from .evaluation import Estimate as Estimate
 from .evaluation import Metrics as Metrics
 from .evaluation import evaluate as evaluate
 from .evaluation import predict_tasks as predict_tasks
+from .inference.partition import FewDrawsWarning as FewDrawsWarning
 from .meta import bmaml as bmaml
 from .meta import gaussian_hyper_posterior as gaussian_hyper_posterior
 from .meta import gohp as gohp

@@ -72,6 +72,17 @@ def test_berkeley_has_its_known_baseline(real_data):
     assert rmse(test, lambda task: task.query.x[:, 9]) == pytest.approx(0.0558, abs=5e-5)
 
 
+def test_berkeleys_validation_sensors_leave_training_and_spare_the_test_sensors(real_data):
+    path = real_data / "berkeley_sensor" / "berkeley_data.mat"
+    whole, _, test = environments.berkeley(path)
+    training, validation, same = environments.berkeley(path, num_validation=6)
+    np.testing.assert_array_equal(same.query.y, test.query.y)
+    np.testing.assert_array_equal(training.data.y, whole[:30].data.y)
+    np.testing.assert_array_equal(validation[0].data.y, whole[30].data.y[144:])
+    with pytest.raises(ValueError, match="leaves none"):
+        environments.berkeley(path, num_validation=36)
+
+
 def test_swissfel_on_a_made_up_file_of_its_format(tmp_path):
     for i, name in enumerate(["line_ucb_ascent", "line_ucb", "neldermead"]):
         (folder := tmp_path / "2018_10_31" / name / "data").mkdir(parents=True)

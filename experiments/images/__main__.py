@@ -15,11 +15,12 @@ from experiments.cache import cached
 from experiments.images import grid, prototypes
 from experiments.images.data import READERS, WAYS, Pools
 from experiments.images.presets import PRESETS, Grid, Preset
+from experiments.parts import earlier_rows, merged
 from pacjax.networks import Conv4
 
 
-def run(name: str, pools: Pools, preset: Preset, cache: Path | None) -> list[Row]:
-    """All rows of one data set."""
+def run(name: str, pools: Pools, preset: Preset, cache: Path | None, whole: bool) -> list[Row]:
+    """All rows of one data set, or with `whole` just those of networks trained from scratch."""
     pools = Pools(*(pool.select(pool.names[: preset.most_classes]) for pool in pools))
     training = preset.classifiers[name]
     checkpoints = cache and cache / "checkpoints"
@@ -44,10 +45,12 @@ def run(name: str, pools: Pools, preset: Preset, cache: Path | None) -> list[Row
     def features() -> Pools:
         return prototypes.feature_pools(pools, training, trained(), blocks=3)
 
-    print(f"{name}: the certified classifier", file=sys.stderr)
-    rows = [{"setting": name, **row} for row in cached(cache, "classifier", classifier)]
+    rows = []
+    if not whole:
+        print(f"{name}: the certified classifier", file=sys.stderr)
+        rows += [{"setting": name, **row} for row in cached(cache, "classifier", classifier)]
     for spec in preset.grids:
-        if name in spec.data_sets:
+        if name in spec.data_sets and not (whole and spec.frozen):
             rows += _compare(name, spec, features if spec.frozen else lambda: pools, cache)
     return rows
 
@@ -60,6 +63,9 @@ def _compare(name: str, spec: Grid, inputs: Callable[[], Pools], cache: Path | N
     def cell(method: str, size: int, **changes: int) -> list[Row]:
         print(f"{name}, {kind}: {method} on {size} rows", file=sys.stderr)
         first, budget = spec.plan(name, method, size)
+        if spec.searches_once and size != spec.sizes[0]:
+            first = grid.Setting(**kept_cell(method, spec.sizes[0])["chosen"])
+            budget = budget._replace(trials=1)
         return grid.cell(method, size, network, inputs(), first, budget._replace(**changes))
 
     def nearest_mean() -> list[Row]:
@@ -68,13 +74,17 @@ def _compare(name: str, spec: Grid, inputs: Callable[[], Pools], cache: Path | N
     def kept(label: str, compute: Callable[[], list[Row]]) -> Row:
         return cached(cache, f"{kind}.{label}", compute)[0]
 
+    @functools.cache
+    def kept_cell(method: str, size: int) -> Row:
+        return kept(f"{method}.{size}", functools.partial(cell, method, size))
+
     baselines = {
         "nearest_mean": kept("nearest_mean", nearest_mean),
         "untrained": kept("untrained", lambda: cell("pacoh", spec.sizes[0], steps=0)),
     }
     rows = []
     for size in spec.sizes:
-        cells = {m: kept(f"{m}.{size}", functools.partial(cell, m, size)) for m in spec.methods}
+        cells = {method: kept_cell(method, size) for method in spec.methods}
         rows += [{"setting": f"{name}_{kind}_{size}", **row} for row in _column(cells | baselines)]
     return rows
 
@@ -99,24 +109,37 @@ def main() -> None:
     parser.add_argument("--out", help="the JSON file to write")
     parser.add_argument("--cache", type=Path, help="a folder that keeps each finished part")
     parser.add_argument("--only", nargs="+", choices=READERS, help="run just these data sets")
+    parser.add_argument(
+        "--whole", action="store_true", help="run just the whole networks; keep --out's other rows"
+    )
     args = parser.parse_args()
+    arguments = ["--preset", args.preset, *(["--only", *args.only] if args.only else [])]
     preset = PRESETS[args.preset]
     if not set(args.only or ()) <= set(preset.classifiers):
         parser.error(f"the {args.preset} preset has only {', '.join(preset.classifiers)}")
     if args.preset == "quick":
         # It is nearly all compilation.
         jax.config.update("jax_disable_most_optimizations", True)
+    names = list(args.only or preset.classifiers)
+    try:
+        earlier = earlier_rows(args.out, arguments) if args.whole else []
+    except ValueError as error:
+        parser.error(str(error))
+    if args.whole:
+        names = [n for n in names if any(n in g.data_sets and not g.frozen for g in preset.grids)]
+    if not names:
+        parser.error(f"the {args.preset} preset trains no whole network on these data sets")
     try:
         # All are read first, so that a missing file does not end a long run halfway.
-        data_sets = {name: READERS[name](args.data) for name in args.only or preset.classifiers}
+        data_sets = {name: READERS[name](args.data) for name in names}
     except (OSError, ValueError) as error:
         parser.error(f"{error} (docs/images.md says what --data must hold)")
     rows = []
     for name, pools in data_sets.items():
-        rows += run(name, pools, preset, args.cache and args.cache / f"images.{args.preset}.{name}")
+        cache = args.cache and args.cache / f"images.{args.preset}.{name}"
+        rows += run(name, pools, preset, cache, args.whole)
     rows = [{**row, "decimals": row.get("decimals", prototypes.DECIMALS)} for row in rows]
-    arguments = ["--preset", args.preset, *(["--only", *args.only] if args.only else [])]
-    write_report("experiments.images", rows, args.out, arguments)
+    write_report("experiments.images", merged(earlier, rows), args.out, arguments)
 
 
 if __name__ == "__main__":

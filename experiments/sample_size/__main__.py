@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.report import write_report
 from experiments.cache import cached
+from experiments.sample_size.claims import contrasts
 from experiments.sample_size.plot import plot
 from experiments.sample_size.study import Preset, cell
 
@@ -60,7 +61,9 @@ def main() -> None:
                 compute = functools.partial(cell, method, size, preset)
                 rows += cached(args.cache, f"sample_size.{args.preset}.{method}.{size}", compute)
     rows = [row | {"decimals": 3 if row["metric"] == "rmse" else 4} for row in rows]
-    write_report("experiments.sample_size", rows, args.out, ["--preset", args.preset])
+    write_report(
+        "experiments.sample_size", rows + contrasts(rows), args.out, ["--preset", args.preset]
+    )
     if args.out:
         plot(rows, Path(args.out).with_suffix(".png"))
 
