@@ -175,6 +175,12 @@ def _training_rows(tasks: TaskSet, kind: str, ordered: bool, family: str) -> Row
             f"{rows.positions[wrong[0]]}, but family={family!r} is for {FAMILIES[family].values}. "
             "Correct it, or choose another family."
         )
+    is_tied_to_zero = family in ("positive", "count", "share")
+    if is_tied_to_zero and 0 < np.std(y, dtype=float) < settings.LEAST_VARIATION * y.max():
+        raise ValueError(
+            f"The targets lie near {y.max():.3g} and vary by too small a part of that for the "
+            f"family {family}, which measures them from zero. Choose normal or student."
+        )
     return Rows(x, y, rows.offsets, rows.largest)
 
 

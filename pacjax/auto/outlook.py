@@ -52,7 +52,9 @@ class Outlook:
             own, other = (
                 np.bincount(tasks, a[rows]) / np.bincount(tasks) for a in (losses, baseline_losses)
             )
-            gains = other**power - own**power
+            # As shares, or one task of large targets would decide the standard error alone.
+            gains = (other**power - own**power) / (other**power + own**power + 1e-300)
+            gains = gains if family != "labels" else other - own
             margin = gains.mean() * np.sqrt(len(gains) - 1) / (gains.std() or np.inf)
             errors = (float(a[rows].mean() ** power) for a in (losses, baseline_losses))
             columns.append(

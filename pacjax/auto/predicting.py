@@ -62,6 +62,9 @@ def predict(
         keys = None if key is None else jax.random.split(key, len(members[kind]["weights"]))
         found.append(_each(of_member, VIEWS[kind], members[kind], adapted[kind], keys))
     stacked = xp.concatenate(found)
+    # A logarithm has nothing to say of a task below zero. The first member's view is the raw one.
+    admitted = xp.concatenate([adapted[kind].is_admitted for kind in VIEWS if kind in members])
+    stacked = xp.where(admitted[..., None], stacked, stacked[0])
     opinions = stacked.reshape(len(stacked), -1, stacked.shape[-1]).swapaxes(0, 1)
     context = Context(*(xp.broadcast_to(field, rows).ravel() for field in context))
     combined = _combined(shape, stack, opinions, context)

@@ -6,6 +6,7 @@ import numpy as np
 
 MAX_INPUTS = 2_000
 MAX_CLASSES = 50
+LEAST_VARIATION = 1e-4  # of a target over its size, that float32 resolves in a logarithm
 
 # ---- Which members there are, and what they see
 
@@ -50,6 +51,8 @@ CONTEXT_SIZES = 0, 1, 2, 3, 5, 8, 12, 20, 32, 64, 128
 SCORED_ROWS = 1_500  # for each size of context
 JUDGED_ROWS = 2_000  # in all, on which forms of distribution are compared
 EMPTY_CONTEXT_WEIGHT = 0.3
+# Errors that fewer than this share of the tasks make up count less against equal weights.
+EVEN, LEAST_TRUST = 0.76, 0.015
 TAIL_DEGREES = 8.0, 4.0, 2.5  # of freedom of heavy-tailed forms
 NUM_COMPONENTS, NUM_COUNT_COMPONENTS = 12, 4
 LEAST_PILE = 0.02, 5  # the share and number of rows at an end that make it a limit
@@ -66,6 +69,7 @@ JITTER = 1e-5
 LARGEST_GAIN = 0.2  # a larger one could stand in for the shared mean, which would shrink away
 LEAST_NOISE, LEAST_NOISE_LEVEL = 1e-7, 0.05
 LARGEST_SITE_VARIANCE, DAMPING = 1e3, 0.7
+SURPRISE = 4.0  # in standard deviations, from which a context widens its prior
 MEMORY = 0.7  # by which a change in the context counts less than the next
 LONGEST_LENGTH = 64  # contexts of more rows are combined like those of this many
 FARTHEST_OPINION = 4  # from the members' median, in their typical deviation

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pacjax.auto.member import deviation, shared
+from pacjax.auto.member import deviation, shared, surprise
 from pacjax.auto.member.frame import Arrays, inputs
 from pacjax.auto.views.interface import Fit, Sites, View
 from pacjax.core.arrays import namespace, repeat
@@ -32,12 +32,20 @@ class Prior(NamedTuple):
 
 
 class Adapted(NamedTuple):
-    """A task's context: its prior, the whitener of its sites, and their whitened residuals."""
+    """A task's context: its prior, the whitener of its sites, and their whitened residuals.
+
+    Attributes:
+        slack, swell: `[..., 1]`; see `surprise`.
+        is_admitted: `[..., 1]`, whether the view could have given all of the targets.
+    """
 
     prior: Prior
     root: AnyArray
     whitened: AnyArray
     sites: Sites
+    slack: AnyArray
+    swell: AnyArray
+    is_admitted: AnyArray
 
 
 def prior(member: Arrays, x: AnyArray) -> Prior:
@@ -50,30 +58,39 @@ def prior(member: Arrays, x: AnyArray) -> Prior:
 
 def adapt(kind: View, member: Arrays, context: Prior, y: AnyArray, mask: AnyArray) -> Adapted:
     """Condition on the rows where `mask` is true."""
-    gram = _covariance(member, context, context)
+    gram, size = _covariance(member, context, context), mask.sum(axis=-1, keepdims=True)
 
-    def solve(sites: Sites) -> tuple[AnyArray, AnyArray]:
-        root = whiten(gram, sites.scales * context.own.noise + sites.variances, mask)
+    def solve(sites: Sites, slack: AnyArray) -> tuple[AnyArray, AnyArray]:
+        root = whiten(
+            gram + slack[..., None], sites.scales * context.own.noise + sites.variances, mask
+        )
         return root, (root * (sites.values - context.mean)[..., None, :]).sum(axis=-1)
 
     def refine(sites: Sites) -> Sites:
-        root, whitened = solve(sites)
+        root, whitened = solve(sites, slack)
         pull, precision = (root * whitened[..., None]).sum(axis=-2), (root**2).sum(axis=-2)
         return kind.refine(
             member["view"], y, sites, Fit(pull, precision + ~mask, context.own.noise, mask)
         )
 
-    sites = repeat(kind.num_rounds, refine, kind.start(member["view"], y))
-    return Adapted(context, *solve(sites), sites)
+    sites = kind.start(member["view"], y)
+    root, whitened = solve(sites, 0 * sites.level)
+    slack = surprise.slack(whitened, root.sum(axis=-1), size)
+    sites = repeat(kind.num_rounds, refine, sites)
+    root, whitened = solve(sites, slack)
+    swell = surprise.swell(whitened * kind.is_observed, size)
+    is_admitted = (kind.admits(member["view"], y) | ~mask).all(axis=-1, keepdims=True)
+    return Adapted(context, root, whitened, sites, slack, swell, is_admitted)
 
 
 def predict(member: Arrays, adapted: Adapted, new: Prior) -> tuple[AnyArray, AnyArray]:
     """The mean and variance of each new row's latent value, noise included."""
-    projected = adapted.root @ _covariance(member, adapted.prior, new)
+    projected = adapted.root @ (_covariance(member, adapted.prior, new) + adapted.slack[..., None])
     variance = deviation.variance(member["params"], new.own) + (new.doubt**2).sum(axis=-1)
+    variance = variance + adapted.slack
     variance = namespace(variance).maximum(variance - (projected**2).sum(axis=-2), 1e-7 * variance)
     mean = new.mean + (adapted.whitened[..., None] * projected).sum(axis=-2)
-    return mean, variance + adapted.sites.level * new.own.noise
+    return mean, adapted.swell * (variance + adapted.sites.level * new.own.noise)
 
 
 def read(kind: View, member: Arrays, adapted: Adapted, new: Prior) -> AnyArray:
@@ -89,11 +106,17 @@ def read_draw(key: jax.Array, kind: View, member: Arrays, adapted: Adapted, new:
 
 
 def kl(member: Arrays, adapted: Adapted) -> jax.Array:
-    """Of the task's function: the KL of its posterior from its prior."""
-    context, root, _, sites = adapted
+    """Of the task's function and intercept: the KL of their posterior from the fixed prior."""
+    context, root, whitened, sites, slack, *_ = adapted
     units = jax.lax.rsqrt(sites.scales * context.own.noise + sites.variances)
-    gram = _covariance(member, context, context) * units[:, None] * units
-    return condition(gram, (sites.values - context.mean) * units, jnp.diagonal(root) > 0, 1.0).kl
+    gram = (_covariance(member, context, context) + slack) * units[:, None] * units
+    residuals = (sites.values - context.mean) * units
+    from_widened = condition(gram, residuals, jnp.diagonal(root) > 0, 1.0).kl
+    # The slack depends on the context, so a certificate must pay for it.
+    usual, ones = jnp.exp(member["params"]["trends"][0]), root.sum(axis=-1)
+    widened = usual + slack[0]
+    square = widened + widened**2 * ((ones @ whitened) ** 2 - ones @ ones)
+    return from_widened + (square * slack[0] / (usual * widened) - jnp.log1p(slack[0] / usual)) / 2
 
 
 def whiten(gram: AnyArray, noise: AnyArray, mask: AnyArray) -> AnyArray:

@@ -97,8 +97,10 @@ def blank(num_members: int, ordered: bool) -> Arrays:
 
 
 def fit(opinions: Opinions, scored: Scored, ordered: bool) -> Arrays:
-    """The members are weighed by squared error. The last value is judged task by task."""
-    params: Arrays = {"members": _fit(among_members(opinions, scored.context), scored, 1.0)}
+    """The members are weighed by the episodes' RMSE, and the last value by a lower power of it."""
+    choice = among_members(opinions, scored.context)
+    trust = np.clip((_evenness(choice, scored) / settings.EVEN) ** 4, settings.LEAST_TRUST, 1)
+    params: Arrays = {"members": _fit(choice, scored, 0.5, trust * scored.worth)}
     if ordered:
         found = mean(params, opinions, scored.context)
         # The cues get their say in as far as tasks do rest. Otherwise they only fit noise.
@@ -109,11 +111,25 @@ def fit(opinions: Opinions, scored: Scored, ordered: bool) -> Arrays:
             "freedom": 0.15 + 2.5 * resting,
         }
         choice = or_last_value(params, found, opinions.width, scored.context)
-        params["last_value"] = _fit(choice, scored, 0.35)
+        params["last_value"] = _fit(choice, scored, 0.35, scored.worth)
     return params
 
 
-def _fit(choice: Choice, scored: Scored, power: float) -> np.ndarray:
+def _evenness(choice: Choice, scored: Scored) -> float:
+    """The share of the tasks that, in effect, make up the squared error.
+
+    Where a few large tasks make up most of it, the weights would follow those tasks' luck. The very
+    largest are capped, so that a wild target does not discredit all the others.
+    """
+    squares = scored.weights * (choice.mean(np.zeros(choice.cues.shape[-1])) - scored.y) ** 2
+    totals = np.sort(np.bincount(scored.task, squares * (scored.context.size > 0)))
+    if len(totals := totals[totals > 0]) < 2:
+        return 1.0
+    totals = np.minimum(totals / totals[-2 - len(totals) // 50], 1)
+    return float(totals.mean() ** 2 / np.mean(totals**2))
+
+
+def _fit(choice: Choice, scored: Scored, power: float, worth: float) -> np.ndarray:
     """Minimises the log of a power mean of the episodes' squared errors, by size of context."""
     counts = np.bincount(scored.episode)
     sizes = np.bincount(scored.episode, scored.context.size) / counts
@@ -134,4 +150,4 @@ def _fit(choice: Choice, scored: Scored, power: float) -> np.ndarray:
         gradient = (slopes[:, None] * weights * (choice.options - found[:, None])).ravel() @ cues
         return float(shares @ np.log(totals)) / (2 * power), gradient
 
-    return likeliest(loss, cues.shape[1], scored.worth)
+    return likeliest(loss, cues.shape[1], worth)

@@ -51,6 +51,8 @@ class View(NamedTuple):
         num_rounds: How often a new task's sites are refined.
         read: `(view, mean, variance) ->` what a normal latent value implies about the target.
         learn: `(view, [(sites, fit), ...]) -> view`, from all training tasks.
+        admits: `(view, y) ->` whether some latent value could have given each target.
+        is_observed: Whether a site's value is the latent value itself, and no stand-in.
     """
 
     blank: Callable[[Summary], Arrays]
@@ -59,6 +61,8 @@ class View(NamedTuple):
     num_rounds: int
     read: Callable[[Arrays, AnyArray, AnyArray], AnyArray]
     learn: Callable[[Arrays, list[tuple[Sites, Fit]]], Arrays] = lambda view, fits: view
+    admits: Callable[[Arrays, AnyArray], AnyArray] = lambda view, y: y >= 0
+    is_observed: bool = False
 
 
 # `(view, y, mean, variance) ->` the mean and variance of a normal latent value, once y is known.

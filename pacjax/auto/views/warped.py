@@ -55,6 +55,10 @@ def _chosen(view: Arrays, *options: AnyArray) -> AnyArray:
     return jnp.select([view["warp"] == i for i in range(len(WARPS))], options)
 
 
+def _admits(view: Arrays, y: AnyArray) -> AnyArray:
+    return _chosen(view, y > -np.inf, y >= 0, y >= 0, (y >= 0) & (y <= 1))
+
+
 def _start(view: Arrays, y: AnyArray) -> Sites:
     values = (_warp(view, y) - view["centre"]) / view["unit"]
     ones = namespace(values).ones_like(values)
@@ -133,4 +137,4 @@ def _read(view: Arrays, mean: AnyArray, variance: AnyArray) -> AnyArray:
     return xp.stack([centre, unit * xp.sqrt(spread + 1e-12)], axis=-1)
 
 
-VIEW = View(_blank, _start, _refine, 3, _read, _learn)
+VIEW = View(_blank, _start, _refine, 3, _read, _learn, _admits, is_observed=True)
