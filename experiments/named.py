@@ -27,7 +27,7 @@ PRESETS: dict[str, list[Cell]] = {
     "quick": [("sleepstudy", "maml", 1)],
     "cpu": [
         *((setting, method, 1) for setting, method in _REAL),
-        *(("sleepstudy", method, 5) for method in ("maml", "reptile", "plain-bnn")),
+        *(("sleepstudy", method, 5) for method in ("maml", "plain-bnn")),
     ],
     "paper": [
         (setting, method, 5)

@@ -94,7 +94,7 @@ PRESETS = {
             Grid(
                 ("omniglot",),
                 frozen=False,
-                budget=Budget(1000, 3, seeds=1, validation_tasks=100, test_tasks=600, queries=5),
+                budget=Budget(500, 3, seeds=1, validation_tasks=60, test_tasks=400, queries=5),
                 width=16,
                 outer_rate=3e-3,
                 searches_once=True,

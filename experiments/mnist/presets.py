@@ -122,10 +122,16 @@ def _random_start() -> list[Cell]:
         init_scale=0.5,
         catoni_constant=12.0,
     )
-    return [
-        Cell("random_start", dataclasses.replace(study, meta_steps=steps), method, swaps, count)
-        for swaps, steps, count in [(200, 6000, 10), (100, 800, 5), (300, 800, 5)]
+    short, long = (dataclasses.replace(study, meta_steps=steps) for steps in (400, 6000))
+    cells = [
+        Cell("random_start", short, method, swaps, 3)
+        for swaps in SWAPS
         for method in ("Catoni", "kl", "Amit & Meir")
+    ]
+    # Two cores allow one long run.
+    return [
+        cell._replace(study=long, new_tasks=10) if cell[2:4] == ("Catoni", 200) else cell
+        for cell in cells
     ]
 
 

@@ -122,9 +122,11 @@ def rows_of(preset: Preset, args: argparse.Namespace, name: str, method: str) ->
     choice, kept = {}, f"regression.{args.preset}.{name}.{method}"
     if method in published.METHODS:
         find = functools.partial(searched, preset, args.data, args.cache, name, method)
+        choice, *others = search.candidates(preset.grids[name, method])
         if args.search:
-            return [find()]
-        choice = search.committed(name, method) if preset.is_committed else find()["chosen"]
+            return [find()] if others else []
+        if others:
+            choice = search.committed(name, method) if preset.is_committed else find()["chosen"]
         kept += f".{search.digest(choice)}"
     return cached(
         args.cache, kept, functools.partial(cell, preset, args.data, name, method, choice)

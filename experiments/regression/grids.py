@@ -116,13 +116,34 @@ _OF_BERKELEY = {
     "pacoh-gp": [{"steps": 3000, "hyper_prior_std": (1.0, 3.0, 10.0)}],
 }
 
+# With one candidate there is nothing to search.
+_OF_CAUCHY: dict[str, Grid] = {
+    "plain-bnn": {"steps": 1, "temperature": 10.0},
+    "marginal-likelihood-gp": {},
+    "mlap": {},
+    "maml": {"inner_rate": 0.03},
+    "bmaml": {},
+    "pacoh-gp": {"hyper_prior_std": 3.0},
+}
+
 CPU: dict[tuple[str, str], list[Grid]] = {
-    **{(s, m): grids for s in ("cauchy", _GCS, _HCT) for m, grids in _OF_SMALL_TASKS.items()},
+    **{("cauchy", method): [grid] for method, grid in _OF_CAUCHY.items()},
+    **{(s, m): grids for s in (_GCS, _HCT) for m, grids in _OF_SMALL_TASKS.items()},
     **{("berkeley", method): grids for method, grids in _OF_BERKELEY.items()},
     **{(setting, "gohp-nn"): rounds for setting, rounds in _GIBBS_ROUNDS.items()},
     **{(setting, "pacoh-nn"): rounds[-1:] for setting, rounds in _GIBBS_ROUNDS.items()},
 }
 CPU["berkeley", "pacoh-nn"] += _GIBBS_ROUNDS["berkeley"][5:6]
+CPU["berkeley", "plain-bnn"] += [
+    _SMOOTH
+    | _PLAIN
+    | {
+        "inner_steps": 3000,
+        "prior_std": 0.15,
+        "inner_rate": (0.02, 0.05),
+        "temperature": (100.0, 1000.0),
+    }
+]
 CPU[_GCS, "marginal-likelihood-gp"] = [*_MARGINAL, _MARGINAL[0] | {"length_scale": 3.0}]
 
 _LONG: Grid = {"steps": 20_000, "max_rows": 128, "learning_rate": (0.001, 0.003)}

@@ -35,7 +35,7 @@ PRESETS = {
         steps=2000,
         ratios=(0.1, 0.4),
         inner_rates=(0.01, 0.03),
-        strengths=(0.3, 1.5),
+        strengths=(1,),
         reptile_optimizer=optax.sgd,
         reptile_rate=0.02,
     ),
