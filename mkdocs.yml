@@ -25,6 +25,7 @@ nav:
       - docs/sweeps.md
   - Results:
       - Real tables: docs/grouped.md
+      - The papers' claims: docs/papers.md
       - Regression: docs/results.md
       - Task size: docs/task-size.md
       - MNIST: docs/mnist.md

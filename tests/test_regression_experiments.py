@@ -13,10 +13,11 @@ import pacjax
 from benchmarks.docs_tables import ROOT
 from benchmarks.report import table, table_by_setting
 from experiments.cache import cached
-from experiments.regression import baselines
+from experiments.regression import baselines, grids, search
 from experiments.regression.settings import SETTINGS
 from experiments.sample_size import study
 from experiments.sample_size.__main__ import PRESETS
+from experiments.sample_size.claims import contrasts
 
 
 def run(module, *arguments):
@@ -136,3 +137,33 @@ def test_tables_show_spreads_and_published_values():
     ]
     assert table(rows).endswith("| cauchy | gp | 0.200 ± 0.004 | 0.209 |")
     assert table_by_setting(rows).endswith("| gp | 0.200 ± 0.004 (0.209) |")
+
+
+def test_every_searched_cell_has_a_committed_choice_from_its_grids():
+    searched = {cell for cell, own in grids.CPU.items() if len(search.candidates(own)) > 1}
+    rows = json.loads(search.CHOSEN.read_text())["rows"]
+    assert {(row["setting"], row["method"]) for row in rows} == searched
+    results = json.loads(search.CHOSEN.with_name("regression.json").read_text())["rows"]
+    used = {(r["setting"], r["method"]): r["chosen"] for r in results if "chosen" in r}
+    for row in rows:
+        choices = search.candidates(grids.CPU[row["setting"], row["method"]])
+        errors = [np.inf if error is None else error for error in row["candidates"]]
+        assert len(errors) == len(choices)
+        assert row["chosen"] == choices[np.argmin(errors)] == used[row["setting"], row["method"]]
+
+
+def test_contrasts_are_paired_by_draw():
+    def row(method, size, draws):
+        return {"setting": size, "method": method, "metric": "rmse", "draws": draws}
+
+    rows = [row("maml", 5, [1, 5]), row("maml", 10, [0, 2]), row("pacmaml", 5, [0.5, 4.5])]
+    found = {(r["setting"], r["metric"]): (r["value"], r["spread"]) for r in contrasts(rows)}
+    assert found == {("5 to 10", "change"): (-2, 1), (5, "excess"): (0.5, 0)}
+
+
+def test_named_quick(real_data, tmp_path):
+    result = run("named", "--preset", "quick", "--data", real_data, "--out", tmp_path / "out.json")
+    assert result.returncode == 0, result.stderr
+    found = values(tmp_path / "out.json")
+    assert found["sleepstudy", "maml", "rmse"] < 60
+    assert found["sleepstudy", "maml", "coverage"] > 0.8
