@@ -8,7 +8,7 @@ import scipy.stats
 import pacjax
 from pacjax.auto.families import FAMILIES, UNLIMITED, student
 from pacjax.auto.stack.forms import distribution, options
-from pacjax.tables import methods
+from pacjax.tables.model import methods
 from tests.support import KEY, assert_trees_close
 
 # The shape, its limits and shift, and three means. The widths are those below.

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pacjax.tables.inferring import infer_schema
-from pacjax.tables.reading import read_table
-from pacjax.tables.seen import Seen
+from pacjax.tables.columns.inferring import infer_schema
+from pacjax.tables.files.reading import read_table
+from pacjax.tables.model.seen import Seen
 
 SLEEP = "sleepstudy/sleepstudy.csv", "Subject", "Reaction", None
 RADON = "radon/radon.csv", "county", "log.radon", ["basement"]

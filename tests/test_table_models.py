@@ -9,8 +9,8 @@ import pytest
 
 import pacjax
 from pacjax.data import summarize
-from pacjax.tables import episodes
-from pacjax.tables.methods import KINDS, METHODS
+from pacjax.tables.model import episodes
+from pacjax.tables.model.methods import KINDS, METHODS
 from tests.support import KEY, toy_tasks
 from tests.tables import clinics, run, succeed
 

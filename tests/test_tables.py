@@ -9,13 +9,13 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from pacjax.tables import excel, reading
-from pacjax.tables import table as limits
-from pacjax.tables.inferring import infer_schema
-from pacjax.tables.predictions import joined
-from pacjax.tables.reading import read_table
-from pacjax.tables.suspects import without_totals
-from pacjax.tables.writing import write_table
+from pacjax.tables.columns.inferring import infer_schema
+from pacjax.tables.columns.suspects import without_totals
+from pacjax.tables.files import excel, reading
+from pacjax.tables.files import table as limits
+from pacjax.tables.files.reading import read_table
+from pacjax.tables.files.writing import write_table
+from pacjax.tables.model.predictions import joined
 
 CLEAN = """site,day,dose,group,response
 007,2024-01-15,1.5,café,10.25

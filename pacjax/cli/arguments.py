@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 import pacjax
-from pacjax.tables.methods import FAMILIES, KINDS, METHODS
+from pacjax.tables.model.methods import FAMILIES, KINDS, METHODS
 
 _TABLE = "a CSV, TSV, Parquet or Excel file; BOOK.xlsx#NAME picks a sheet"
 

@@ -10,9 +10,9 @@ from pacjax import plots, tables
 from pacjax.cli.demo import demo
 from pacjax.data.wording import counted
 from pacjax.storage.atomic import require_output
-from pacjax.tables.fitting import TableDivergenceError
-from pacjax.tables.pictures import plotting, require_plot
-from pacjax.tables.reading import file_of
+from pacjax.tables.files.reading import file_of
+from pacjax.tables.model.fitting import TableDivergenceError
+from pacjax.tables.model.pictures import plotting, require_plot
 
 
 def fit(args: Namespace) -> None:

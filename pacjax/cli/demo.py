@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 import pacjax
-from pacjax.tables.pictures import plotting, require_plot
+from pacjax.tables.model.pictures import plotting, require_plot
 
 SHOTS = 5
 TRAINING_TASKS = 100

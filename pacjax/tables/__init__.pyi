@@ -1,3 +1,3 @@
-from .fitting import fit as fit
-from .model import TableModel as TableModel
-from .model import load as load
+from .model.fitting import fit as fit
+from .model.table_model import TableModel as TableModel
+from .model.table_model import load as load

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from pacjax.data.wording import counted, listed
-from pacjax.tables.dates import from_days, to_days
-from pacjax.tables.table import Table, fold, matches
-from pacjax.tables.values import BOOLEAN, NUMBER, is_missing, to_numbers
+from pacjax.tables.columns.dates import from_days, to_days
+from pacjax.tables.columns.values import BOOLEAN, NUMBER, is_missing, to_numbers
+from pacjax.tables.files.table import Table, fold, matches
 
 MAX_CATEGORIES = 1_000
 UNSEEN, MISSING = -1, -2

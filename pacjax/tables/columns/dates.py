@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pacjax.tables.table import TEXT, CellError, Table, matches
-from pacjax.tables.values import COMPACT_DATE, LIKE_A_DATE, OR_CATEGORICAL, is_missing
+from pacjax.tables.columns.values import COMPACT_DATE, LIKE_A_DATE, OR_CATEGORICAL, is_missing
+from pacjax.tables.files.table import TEXT, CellError, Table, matches
 
 _MICROSECONDS_PER_DAY = 86_400e6
 _PLAIN = [

@@ -7,12 +7,12 @@ import numpy as np
 
 from pacjax.auto.settings import MAX_CLASSES
 from pacjax.data.wording import listed
-from pacjax.tables import suspects
-from pacjax.tables.columns import Column
-from pacjax.tables.methods import KINDS
-from pacjax.tables.schema import Schema, locating
-from pacjax.tables.table import Table, fold, matches
-from pacjax.tables.values import COMPACT_DATE, guess_kind
+from pacjax.tables.columns import suspects
+from pacjax.tables.columns.column import Column
+from pacjax.tables.columns.schema import Schema, locating
+from pacjax.tables.columns.values import COMPACT_DATE, guess_kind
+from pacjax.tables.files.table import Table, fold, matches
+from pacjax.tables.model.methods import KINDS
 
 log = logging.getLogger(__name__)
 

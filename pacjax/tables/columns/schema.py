@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from pacjax.auto.settings import MAX_INPUTS
-from pacjax.tables.columns import Column, missing_cells
-from pacjax.tables.table import CellError, Table, fold
-from pacjax.tables.target_range import TargetRange
-from pacjax.tables.values import guess_kind
+from pacjax.tables.columns.column import Column, missing_cells
+from pacjax.tables.columns.target_range import TargetRange
+from pacjax.tables.columns.values import guess_kind
+from pacjax.tables.files.table import CellError, Table, fold
 
 MAX_VALUES = 250_000_000
 

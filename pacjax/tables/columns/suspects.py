@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from pacjax.data.wording import counted, listed
-from pacjax.tables.columns import Column
-from pacjax.tables.schema import Schema
-from pacjax.tables.table import TEXT, Table, fold, matches
-from pacjax.tables.values import LIKE_A_DATE, LIKE_A_NUMBER, is_banded, is_missing
+from pacjax.tables.columns.column import Column
+from pacjax.tables.columns.schema import Schema
+from pacjax.tables.columns.values import LIKE_A_DATE, LIKE_A_NUMBER, is_banded, is_missing
+from pacjax.tables.files.table import TEXT, Table, fold, matches
 
 _ID_NAME = r"(?i:^|[\W_])(?i:id|idx|index|row|rownames?|uuid|serial)$|[a-z]I[dD]$|^Unnamed: \d+$"
 _TIME_NAME = r"(?i)time|date|day|week|month|year|hour|minute|second|step|visit|trial|period|^t$"

@@ -7,8 +7,8 @@ import numpy as np
 
 from pacjax.auto.families import FAMILIES
 from pacjax.data.wording import counted
-from pacjax.tables.columns import Column
-from pacjax.tables.table import CellError, Table
+from pacjax.tables.columns.column import Column
+from pacjax.tables.files.table import CellError, Table
 
 # A target this many times its spread from zero is centred, to keep its digits in float32.
 _FAR = 10

@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pacjax.tables.table import TEXT, CellError, Table, as_text, is_float32, matches, tidy
+from pacjax.tables.files.table import TEXT, CellError, Table, as_text, is_float32, matches, tidy
 
 # How programs and people mark a gap, with the errors that formulas leave in a spreadsheet.
 _MISSING = (

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pacjax.data.wording import counted
-from pacjax.tables.table import MAX_TITLE_ROWS, TEXT, Table, header_score, require_size
+from pacjax.tables.files.table import MAX_TITLE_ROWS, TEXT, Table, header_score, require_size
 
 SEPARATORS = ",;\t|"
 # Python's strings are large, so only this many cells are held as such at a time.

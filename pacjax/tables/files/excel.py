@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from pacjax.data.wording import listed
-from pacjax.tables.table import (
+from pacjax.tables.files.table import (
     MAX_TITLE_ROWS,
     Table,
     fold,

@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from pacjax.tables import excel
-from pacjax.tables.delimited import read_delimited
-from pacjax.tables.table import Table, as_text, require_size, spell, visible
+from pacjax.tables.files import excel
+from pacjax.tables.files.delimited import read_delimited
+from pacjax.tables.files.table import Table, as_text, require_size, spell, visible
 
 MAX_BYTES = 10**9
 PARQUET_SUFFIXES = ".parquet", ".pq"

@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from pacjax.data.wording import listed
 from pacjax.storage.atomic import Path, require_output, write_atomically
-from pacjax.tables.reading import PARQUET_SUFFIXES, file_of, suffix_of
-from pacjax.tables.table import TEXT, as_text, matches, spell
-from pacjax.tables.values import NUMBER
+from pacjax.tables.columns.values import NUMBER
+from pacjax.tables.files.reading import PARQUET_SUFFIXES, file_of, suffix_of
+from pacjax.tables.files.table import TEXT, as_text, matches, spell
 
 MAX_EXCEL_ROWS = 1_048_575
 MAX_EXCEL_TEXT = 32_767

@@ -10,9 +10,9 @@ from pacjax.data.sampling import host_generator
 from pacjax.data.task_set import Rows
 from pacjax.data.thinning import MAX_CONTEXT_ROWS
 from pacjax.data.wording import counted, listed
-from pacjax.tables.columns import UNSEEN, loosely
-from pacjax.tables.schema import Grouped, Schema
-from pacjax.tables.table import Table
+from pacjax.tables.columns.column import UNSEEN, loosely
+from pacjax.tables.columns.schema import Grouped, Schema
+from pacjax.tables.files.table import Table
 
 log = logging.getLogger(__name__)
 

@@ -20,16 +20,16 @@ from pacjax.data.checks import require_count, require_positive
 from pacjax.data.sampling import host_generator
 from pacjax.data.wording import counted
 from pacjax.storage.model_file import row_layout
-from pacjax.tables.episodes import rows_of
-from pacjax.tables.inferring import infer_schema
-from pacjax.tables.methods import METHODS, Method
-from pacjax.tables.model import TableModel
-from pacjax.tables.reading import Source, file_of, read_table
-from pacjax.tables.schema import Schema, locating
-from pacjax.tables.seen import Seen
-from pacjax.tables.suspects import without_totals
-from pacjax.tables.table import suggestion
-from pacjax.tables.target_range import TargetRange
+from pacjax.tables.columns.inferring import infer_schema
+from pacjax.tables.columns.schema import Schema, locating
+from pacjax.tables.columns.suspects import without_totals
+from pacjax.tables.columns.target_range import TargetRange
+from pacjax.tables.files.reading import Source, file_of, read_table
+from pacjax.tables.files.table import suggestion
+from pacjax.tables.model.episodes import rows_of
+from pacjax.tables.model.methods import METHODS, Method
+from pacjax.tables.model.seen import Seen
+from pacjax.tables.model.table_model import TableModel
 from pacjax.training import DivergenceError, History, State
 
 MIN_TASKS_TO_VALIDATE = 8

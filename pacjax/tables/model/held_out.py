@@ -12,12 +12,12 @@ from pacjax.certificates.trial import Trial, trial_of
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_count
 from pacjax.data.wording import counted, listed
-from pacjax.tables import episodes
-from pacjax.tables.columns import loosely
-from pacjax.tables.reading import Source, read_table
-from pacjax.tables.schema import Grouped, Schema
-from pacjax.tables.suspects import without_totals
-from pacjax.tables.table import Table, fold
+from pacjax.tables.columns.column import loosely
+from pacjax.tables.columns.schema import Grouped, Schema
+from pacjax.tables.columns.suspects import without_totals
+from pacjax.tables.files.reading import Source, read_table
+from pacjax.tables.files.table import Table, fold
+from pacjax.tables.model import episodes
 
 _TIME = re.compile(r"\b(date|datetime|time|timestamp|year|month|week|day|hour|visit|wave)s?\b")
 

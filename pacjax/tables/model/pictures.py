@@ -13,10 +13,10 @@ from pacjax import plots
 from pacjax.certificates import Calibration
 from pacjax.data import Data, TaskSet
 from pacjax.storage.atomic import Path, require_output, write_atomically
-from pacjax.tables.columns import Column
-from pacjax.tables.dates import from_days
-from pacjax.tables.reading import suffix_of
-from pacjax.tables.schema import Schema
+from pacjax.tables.columns.column import Column
+from pacjax.tables.columns.dates import from_days
+from pacjax.tables.columns.schema import Schema
+from pacjax.tables.files.reading import suffix_of
 
 _FORMATS = ".png", ".pdf", ".svg", ".jpg"
 _MAX_TASKS = 4

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from pacjax.certificates import Calibration, Intervals, LabelSets
-from pacjax.tables.dates import from_days
-from pacjax.tables.schema import Schema
-from pacjax.tables.table import Table
+from pacjax.tables.columns.dates import from_days
+from pacjax.tables.columns.schema import Schema
+from pacjax.tables.files.table import Table
 
 # Of the intervals of a model that is not calibrated.
 LEVEL = 0.95

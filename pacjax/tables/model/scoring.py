@@ -8,8 +8,8 @@ import numpy as np
 from pacjax import losses
 from pacjax.certificates import Calibration, Intervals, LabelSets
 from pacjax.core.predictions import Regression
-from pacjax.tables import predictions
-from pacjax.tables.schema import Schema
+from pacjax.tables.columns.schema import Schema
+from pacjax.tables.model import predictions
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from pacjax.certificates.seen import Hashes
 from pacjax.data.wording import listed
-from pacjax.tables.columns import loosely
-from pacjax.tables.schema import Grouped
+from pacjax.tables.columns.column import loosely
+from pacjax.tables.columns.schema import Grouped
 
 
 class Seen(Hashes):

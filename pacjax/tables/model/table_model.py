@@ -23,11 +23,12 @@ from pacjax.data.wording import counted
 from pacjax.evaluation import Metrics, evaluate, predict_tasks
 from pacjax.storage import model_file
 from pacjax.storage.atomic import Path, require_output
-from pacjax.tables import episodes, pictures, predictions, scoring, writing
-from pacjax.tables.held_out import HeldOut
-from pacjax.tables.reading import Source, file_of, read_table
-from pacjax.tables.schema import Schema
-from pacjax.tables.seen import Seen, require_fresh
+from pacjax.tables.columns.schema import Schema
+from pacjax.tables.files import writing
+from pacjax.tables.files.reading import Source, file_of, read_table
+from pacjax.tables.model import episodes, pictures, predictions, scoring
+from pacjax.tables.model.held_out import HeldOut
+from pacjax.tables.model.seen import Seen, require_fresh
 from pacjax.training import History
 
 _FITTED = "trained or validated"

@@ -1,0 +1,1 @@
+"""Columns to arrays: what each column holds, and the numbers that it becomes."""

@@ -1,0 +1,1 @@
+"""Files in and out: from whatever holds a table to named columns of cells, and back."""

@@ -1,0 +1,1 @@
+"""The model of a table: fitting it, predicting, and judging and explaining it."""
