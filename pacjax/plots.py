@@ -24,12 +24,15 @@ if TYPE_CHECKING:
 __all__ = [
     "plot_calibration",
     "plot_certificate",
+    "plot_effect",
     "plot_history",
+    "plot_importance",
     "plot_outlook",
     "plot_prediction",
+    "plot_validation",
 ]
 
-_MAX_POINTS = 100
+_MAX_POINTS, _MAX_BARS, _LONGEST_NAME = 100, 15, 24
 
 
 def plot_prediction(
@@ -67,7 +70,9 @@ def plot_prediction(
         lower, upper = (np.ravel(end)[order] for end in prediction.interval(level))
         band = f"{100 * level:g}% interval"
         axes.fill_between(x[order], lower, upper, alpha=0.25, linewidth=0, label=band)
-        axes.plot(x[order], mean, label="prediction")
+        axes.plot(x[order], mean, label="prediction", marker="" if x.min() < x.max() else "o")
+        if x.min() == x.max():
+            axes.vlines(x[order], lower, upper, alpha=0.35, linewidth=4)
     marks = (context, "rows seen", 36, "black", 1.1), (query, "rows not seen", 6, "grey", 1.05)
     for rows, name, size, color, height in marks:
         if rows is not None:
@@ -80,9 +85,15 @@ def plot_prediction(
                 y = np.full(len(y), height)
             axes.scatter(at, y, s=size, zorder=3 if rows is context else 1, label=name, **style)
     if x.dtype.kind == "M":
-        from matplotlib.dates import ConciseDateFormatter
+        label_dates(axes)
 
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+
+def label_dates(axes: Axes) -> None:
+    """Give a horizontal axis of dates few and short labels."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def plot_calibration(axes: Axes, metrics: Metrics) -> None:
@@ -140,6 +151,78 @@ def plot_outlook(axes: Axes, outlook: Any) -> None:
     axes.set(xlabel="rows of context", ylabel=f"{error} (estimate)", ylim=(0, None))
     axes.set_title(f"{counted(outlook.num_tasks[0], 'training task')}, predicted as new ones")
     axes.legend()
+
+
+def plot_validation(axes: Axes, validation: Any) -> None:
+    """The model's and the baselines' errors against the size of the context, with standard errors.
+
+    Args:
+        validation: From `pacjax.tables.validate`.
+    """
+    frame = validation.to_frame()
+    for method, rows in frame[frame["metric"] == validation.metric].groupby("method", sort=False):
+        places, values, errors = np.arange(len(rows)), rows["value"], rows["error"]
+        style: dict[str, Any] = (
+            {"linewidth": 2.2, "zorder": 3} if method == "model" else {"linestyle": "--"}
+        )
+        (line,) = axes.plot(places, values, marker="o", label=method.replace("_", " "), **style)
+        axes.vlines(places, values - errors, values + errors, line.get_color(), alpha=0.5)
+    axes.set_xticks(places, list(map(str, validation.num_tasks)))
+    name = "RMSE" if validation.metric == "rmse" else "log loss"
+    axes.set(title="On new tasks", xlabel="rows of context", ylabel=f"{name} (estimate)")
+    axes.set_ylim(0, None)
+    axes.legend()
+
+
+def plot_importance(axes: Axes, explanation: Any) -> None:
+    """The most important columns, with standard errors.
+
+    Args:
+        explanation: From `TableModel.explain`.
+    """
+    values, errors = (
+        s.iloc[:_MAX_BARS] for s in (explanation.importance, explanation.importance_error)
+    )
+    axes.barh(np.arange(len(values)), values, xerr=errors)
+    axes.set_yticks(np.arange(len(values)), [name[:_LONGEST_NAME] for name in values.index])
+    error = "log loss" if explanation.classes else "RMSE"
+    axes.set(title="Importance", xlabel=f"rise in {error} when shuffled")
+    axes.set_ylim(max(len(values), 3) - 0.5, -0.5)
+
+
+def plot_effect(axes: Axes, explanation: Any, column: str) -> None:
+    """One column's effect, as a curve or by level, with its 95% interval.
+
+    Args:
+        explanation: From `TableModel.explain`.
+    """
+    frame = explanation.effects[column]
+    parts = list(frame.groupby("label", sort=False)) if "label" in frame else [("", frame)]
+    for i, (label, rows) in enumerate(parts):
+        x, ends = rows["value"].to_numpy(), (rows["lower"], rows["upper"])
+        style: dict[str, Any] = {"color": f"C{i}", "label": f" {label}", "markersize": 4}
+        if x.dtype.kind == "O":
+            places = np.arange(len(x)) + 0.5 * ((i + 0.5) / len(parts) - 0.5)
+            axes.vlines(places, *ends, f"C{i}", alpha=0.35, linewidth=4)
+            axes.plot(places, rows["effect"], "o", **style)
+            slant = (
+                {"rotation": 90, "fontsize": min(200 / len(x), 10)} if len("".join(x)) > 30 else {}
+            )
+            axes.set_xticks(np.arange(len(x)), [level[:_LONGEST_NAME] for level in x], **slant)
+            axes.set_xlim(-0.5, len(x) - 0.5)
+        else:
+            axes.fill_between(x, *ends, color=f"C{i}", alpha=0.25, linewidth=0)
+            axes.plot(x, rows["effect"], marker="o", **style)
+    if x.dtype.kind == "M":
+        label_dates(axes)
+    axes.axhline(0, color="grey", linewidth=0.8, zorder=0)
+    outcome = "probability" if explanation.classes else explanation.target
+    outcome += f" of {explanation.classes[1]}" if len(explanation.classes) == 2 else ""
+    axes.set(
+        title=f"Effect of {column[:_LONGEST_NAME]}", xlabel=column, ylabel=f"change in {outcome}"
+    )
+    if len(parts) > 1:
+        axes.legend()
 
 
 def plot_certificate(axes: Axes, certificate: Certificate) -> None:

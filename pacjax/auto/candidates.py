@@ -124,7 +124,7 @@ def _fit(problem: Problem, generator: np.random.Generator, plan: Plan) -> Candid
         for trial in _until(problem, trials):
             block = blocks[trial.group].of(trial.tasks)
             opinions += held_out.predict(kind, stranger, block, trial.episodes)
-    return Candidate(plan, member, np.concatenate(opinions))
+    return Candidate(plan, member, np.concatenate(opinions or [np.zeros(0)]))
 
 
 def _until(problem: Problem, items: Iterator[Item]) -> Iterator[Item]:

@@ -103,13 +103,13 @@ def fit_default(
         offset: What was subtracted from each column.
     """
     require_count(0, num_steps=num_steps)
-    rows = _training_rows(tasks, kind, ordered, family)
+    rows = training_rows(tasks, kind, ordered, family)
     generator, y = host_generator(key), rows.y.astype(float)
     with one_blas_thread():
         drawn = samples.draw(generator, rows)
         places = np.sort(np.concatenate([group.places[group.mask] for group in drawn.fitted]))
         x, owners = rows.x[places].astype(float), rows.owners[places]
-        time = _rising_column(x, owners) if ordered and time is None else time
+        time = rising_column(x, owners) if ordered and time is None else time
         layout = find_layout(x, y[places], time)
         trials = held_out.draw(generator, drawn, ordered)
         offset = np.zeros(x.shape[1]) if offset is None else offset
@@ -150,7 +150,7 @@ def require_family(family: str, kind: str) -> None:
         )
 
 
-def _training_rows(tasks: TaskSet, kind: str, ordered: bool, family: str) -> Rows:
+def training_rows(tasks: TaskSet, kind: str, ordered: bool, family: str) -> Rows:
     """Each task's rows, query included, on the host, with one number for a target."""
     if kind not in KINDS:
         raise ValueError(f"kind={kind!r}, but it must be {' or '.join(map(repr, KINDS))}.")
@@ -194,7 +194,7 @@ def _require_classes(num_classes: int | None) -> None:
         )
 
 
-def _rising_column(x: np.ndarray, owners: np.ndarray) -> int | None:
+def rising_column(x: np.ndarray, owners: np.ndarray) -> int | None:
     """Of the columns that never fall within a task, the one that rises most often."""
     changes = np.diff(x, axis=0)[np.diff(owners) == 0]
     rises = np.sum(changes > 0, axis=0) * (changes >= 0).all(axis=0)

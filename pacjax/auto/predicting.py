@@ -64,8 +64,8 @@ def predict(
     stacked = xp.concatenate(found)
     opinions = stacked.reshape(len(stacked), -1, stacked.shape[-1]).swapaxes(0, 1)
     context = Context(*(xp.broadcast_to(field, rows).ravel() for field in context))
-    combined = _combined(shape, stack, opinions, context)
-    return jax.tree.map(lambda leaf: leaf.reshape(*rows, leaf.shape[-1]), combined)
+    together = combined(shape, stack, opinions, context)
+    return jax.tree.map(lambda leaf: leaf.reshape(*rows, leaf.shape[-1]), together)
 
 
 def kl(posterior: Posterior) -> jax.Array:
@@ -76,7 +76,8 @@ def kl(posterior: Posterior) -> jax.Array:
     )
 
 
-def _combined(shape: str, stack: Arrays, found: AnyArray, context: Context) -> Prediction:
+def combined(shape: str, stack: Arrays, found: AnyArray, context: Context) -> Prediction:
+    """The prediction of rows, from `[rows, members, ...]` of what the members read."""
     if shape == "labels":
         return Classification(labels.log_probs(stack, found, context))
     opinions = means.Opinions.of(found)

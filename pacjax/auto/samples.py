@@ -47,7 +47,9 @@ class Samples(NamedTuple):
     num_folds: int
 
 
-def draw(generator: np.random.Generator, rows: Rows) -> Samples:
+def draw(
+    generator: np.random.Generator, rows: Rows, most_fitted: int = settings.FITTED_ROWS
+) -> Samples:
     """Random tasks, and random rows of the long ones. A task's rows keep their order."""
     order = generator.permutation(np.flatnonzero(rows.sizes))
     starts, sizes, everyone = rows.offsets[order], rows.sizes[order], np.arange(len(order))
@@ -67,7 +69,7 @@ def draw(generator: np.random.Generator, rows: Rows) -> Samples:
         most = max(int(np.sqrt(_SCORED_VALUES / len(tasks))), settings.FITTED_TASK_ROWS)
         return sample(tasks, min(most, settings.POOLED_TASK_ROWS))
 
-    first = affordable(everyone, settings.FITTED_ROWS, settings.FITTED_TASK_ROWS)
+    first = affordable(everyone, most_fitted, settings.FITTED_TASK_ROWS)
     fitted, others = sample(first, settings.FITTED_TASK_ROWS), everyone[len(first) :]
     if len(others) < max(len(first) / 2, settings.LEAST_SAMPLED_TASKS):
         is_whole = sum(group.mask.sum() for group in fitted) == len(rows.y)

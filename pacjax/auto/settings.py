@@ -39,6 +39,7 @@ NUM_STEPS = 40
 STEPS_PER_LESSON = 8  # after which a view learns its degrees of freedom
 FIRST_STEP, LONGEST_STEP, GROWTH, SHRINKAGE = 0.12, 0.4, 1.25, 0.5  # Rprop's
 FITTED_ROWS, FITTED_TASK_ROWS = 4_000, 100  # the sample that decides the parameters
+FOLD_FITTED_ROWS = 2_000  # the same, in each fold of a cross-validation
 POOLED_ROWS, POOLED_TASK_ROWS = 150_000, 500  # the one that decides the shared weights
 LEAST_SAMPLED_TASKS = 40
 MOST_THREADS = 8

@@ -7,7 +7,10 @@ from collections.abc import Callable
 import pacjax
 from pacjax.tables.model.methods import FAMILIES, KINDS, METHODS
 
-_TABLE = "a CSV, TSV, Parquet or Excel file; BOOK.xlsx#NAME picks a sheet"
+_TABLE = (
+    "a CSV, TSV, Parquet or Excel file, also as .gz or .zip; a folder of Parquet files; or - for "
+    "standard input. BOOK.xlsx#NAME picks a sheet"
+)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -24,25 +27,28 @@ def parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> Callable[..., argparse.Action]:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         sub.add_argument("--seed", type=_count, default=0, metavar="N", help="default: 0")
+        if name != "demo":
+            add = sub.add_argument_group("how tables are written").add_argument
+            add("--encoding", metavar="NAME", help="of a text file, such as cp1252; default: UTF-8")
+            add("--separator", type=_separator, metavar="C", help="between cells, such as ; or tab")
+            add("--decimal", choices=(".", ","), metavar="C", help="the decimal mark: . or ,")
+            add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
         return sub.add_argument
 
     add = command("demo", "meta-train on sinusoids, then score, certify and plot the result")
     add("--plot", default="pacjax-demo.png", metavar="FILE", help="default: %(default)s")
 
+    add = command("validate", "estimate from one table how well new tasks can be predicted")
+    add("table", metavar="TABLE.csv", help=_TABLE)
+    _add_training_flags(add)
+    add("--shots", type=_list_of(_count), metavar="1,3,5", help="the sizes of context to try")
+    add("--folds", type=_count, default=5, metavar="N", help="of tasks; default: %(default)s")
+    add("--report", metavar="FILE.html", help="save the results as one page, with plots")
+    add("--json", action="store_true", help="print one JSON object")
+
     add = command("fit", "learn a prior from a table of tasks")
     add("table", metavar="TRAIN.csv", help=_TABLE)
-    add("--task", required=True, metavar="COL", help="the column that names each row's task")
-    add("--target", required=True, metavar="COL", help="the column to predict")
-    add("--kind", choices=KINDS, help="default: classification for text or boolean targets")
-    add("--features", type=_names, metavar="A,B", help="default: all other columns")
-    add("--exclude", type=_names, default=(), metavar="A,B", help="no features, such as row ids")
-    add("--categorical", type=_names, default=(), metavar="A,B", help="read these as categories")
-    add("--order-by", metavar="COL", help="the time column, if later rows follow from earlier ones")
-    methods = ["auto", *METHODS]
-    add("--method", choices=methods, default="auto", metavar="NAME", help=", ".join(methods))
-    add("--family", choices=FAMILIES, default="auto", help="what kind of number the target is")
-    add("--steps", type=_count, metavar="N", help="the most training steps")
-    add("--learning-rate", type=_positive, metavar="R", help="Adam's rate, for a named --method")
+    _add_training_flags(add)
     add(
         "--plot",
         metavar="FILE",
@@ -54,8 +60,23 @@ def parser() -> argparse.ArgumentParser:
     add("model", metavar="MODEL")
     add("--context", metavar="SEEN.csv", help="rows with targets, which each task adapts to")
     add("--query", required=True, metavar="NEW.csv", help="the rows to predict")
-    add("--out", required=True, metavar="PREDICTIONS.csv", help="or .tsv, .xlsx or .parquet")
+    add(
+        "--out",
+        required=True,
+        metavar="PREDICTIONS.csv",
+        help="or .tsv, .xlsx, .parquet, or - for standard output",
+    )
+    add("--level", type=float, metavar="P", help="the probability of the interval (0.95)")
+    add("--quantiles", type=_list_of(float), default=(), metavar="0.1,0.9", help="add these")
+    add("--above", type=float, metavar="T", help="add the probability of a target above T")
     add("--plot", metavar="FILE", help="save a plot of the first tasks' predictions")
+
+    add = command("explain", "show which columns matter and how, and how the tasks differ")
+    add("model", metavar="MODEL")
+    add("table", metavar="TABLE.csv", help=_TABLE)
+    add("--shots", type=_count, required=True, metavar="K", help="rows to adapt on, per task")
+    add("--plot", metavar="FILE", help="save a plot of the importances and effects")
+    add("--json", action="store_true", help="print one JSON object")
 
     evaluate = command("evaluate", "estimate the error and calibration on new tasks")
     certify = command("certify", "guarantee how often a prediction on a new task is wrong")
@@ -102,6 +123,33 @@ def parser() -> argparse.ArgumentParser:
                 help=f"state that tasks with the {what} of training tasks are different tasks",
             )
     return root
+
+
+def _add_training_flags(add: Callable[..., argparse.Action]) -> None:
+    add("--task", required=True, metavar="COL", help="the column that names each row's task")
+    add("--target", required=True, metavar="COL", help="the column to predict")
+    add("--kind", choices=KINDS, help="default: classification for text or boolean targets")
+    add("--features", type=_names, metavar="A,B", help="default: all other columns")
+    add("--exclude", type=_names, default=(), metavar="A,B", help="no features, such as row ids")
+    add("--categorical", type=_names, default=(), metavar="A,B", help="read these as categories")
+    add("--order-by", metavar="COL", help="the time column, if later rows follow from earlier ones")
+    methods = ["auto", *METHODS]
+    add("--method", choices=methods, default="auto", metavar="NAME", help=", ".join(methods))
+    add("--family", choices=FAMILIES, default="auto", help="what kind of number the target is")
+    add("--steps", type=_count, metavar="N", help="the most training steps")
+    add("--learning-rate", type=_positive, metavar="R", help="Adam's rate, for a named --method")
+
+
+def _list_of(parse: Callable[[str], float]) -> Callable[[str], list[float]]:
+    def numbers(text: str) -> list[float]:
+        return [parse(part.strip()) for part in text.split(",")]
+
+    return numbers
+
+
+def _separator(text: str) -> str:
+    """A tab is hard to type in a shell."""
+    return "\t" if text in ("tab", r"\t") else text
 
 
 def _names(text: str) -> list[str]:

@@ -1,6 +1,6 @@
 """Names and counts in messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -18,3 +18,9 @@ def listed(names: Iterable[str], most: int = 5, *, quoted: bool = True) -> str:
 def counted(count: int | np.integer, noun: str) -> str:
     """Such as "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Rows of cells as indented lines, in columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(f"  {'   '.join(map(str.ljust, row, widths))}".rstrip() for row in rows)

@@ -13,15 +13,31 @@ from pacjax.core.predictions import Classification, outlyingness, ranks, share_b
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.checks import require_probability
 from pacjax.data.task_set import Rows
+from pacjax.data.wording import aligned
+from pacjax.evaluation.baselines import DESCRIPTIONS, from_context
+from pacjax.evaluation.pooling import pooled_auc, pooled_mean, root
 from pacjax.evaluation.predicting import predict_tasks
 
 CALIBRATION_LEVELS = np.linspace(0.05, 0.95, 20)
 CONFIDENCE_BINS = 10
+_LABELS = {
+    "rmse": "RMSE, mean of the tasks' own",
+    "overall_rmse": "RMSE over all rows",
+    "mae": "MAE",
+    "accuracy": "accuracy",
+    "auc": "AUC over all rows",
+    "log_likelihood": "log-likelihood",
+    "coverage": "{level:g}% interval coverage",
+    "calibration_error": "calibration error",
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Estimate:
-    """One score for each task. `float(estimate)` is their mean, with every task counted once."""
+    """One score for each task. `float(estimate)` is their mean, with every task counted once.
+
+    Where a score pools the tasks, each entry is that score plus the task's influence on it.
+    """
 
     per_task: np.ndarray
 
@@ -59,11 +75,17 @@ class Metrics:
         log_likelihood: The mean log density, or log probability, of a target value.
         calibration_error: For numbers, the root mean square gap between 20 levels from 0.05 to
             0.95 and the share of targets below those quantiles. For labels, the expected gap
-            between confidence and accuracy, in 10 bins. Both are taken within each task, so with
-            few query rows they stay above zero even for perfect calibration.
-        rmse: Of the predictive mean, in the targets' units, pooled over outputs.
+            between confidence and accuracy, in 10 bins. The tasks are pooled, with equal weights.
+        task_calibration_error: The same within each task, as the papers report it. With few query
+            rows it stays far above zero even for perfect calibration.
+        rmse: The mean of the tasks' own, in the targets' units, pooled over outputs.
+        overall_rmse: Over all rows together. Large tasks and large errors weigh more in it.
+        mae: The mean absolute error.
         coverage: The share of targets inside their central interval.
         accuracy: The share of correct labels.
+        auc: For two classes, the area under the ROC curve of all rows together.
+        baselines: The scores of simple predictors on the same rows: "context_mean", "last_value"
+            for a forecast, and "pooled_model" for a model of a table.
     """
 
     num_tasks: int
@@ -75,31 +97,41 @@ class Metrics:
     rmse: Estimate | None = None
     coverage: Estimate | None = None
     accuracy: Estimate | None = None
+    overall_rmse: Estimate | None = None
+    mae: Estimate | None = None
+    auc: Estimate | None = None
+    task_calibration_error: Estimate | None = None
+    baselines: dict[str, dict[str, Estimate]] = dataclasses.field(default_factory=dict)
 
     @property
     def scores(self) -> dict[str, Estimate]:
         """The scores that apply, by name."""
-        names = "rmse", "accuracy", "log_likelihood", "coverage", "calibration_error"
+        names = *_LABELS, "task_calibration_error"
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values: each score's mean by name, and its `<name>_standard_error`."""
-        result: dict[str, Any] = {name: score.mean for name, score in self.scores.items()}
-        result |= {f"{name}_standard_error": s.standard_error for name, s in self.scores.items()}
+        """Plain values: each score's mean by name, and its `<name>_standard_error`.
+
+        A baseline's have its name in front, as in `context_mean_rmse`.
+        """
+        scores = self.scores | {
+            f"{baseline}_{name}": score
+            for baseline, own in self.baselines.items()
+            for name, score in own.items()
+        }
+        result: dict[str, Any] = {name: score.mean for name, score in scores.items()}
+        result |= {f"{name}_standard_error": s.standard_error for name, s in scores.items()}
         return result | {k: getattr(self, k) for k in ("level", "num_tasks", "num_left_out")}
 
     def __str__(self) -> str:
-        labels = {
-            "rmse": "RMSE",
-            "log_likelihood": "log-likelihood",
-            "coverage": f"{100 * self.level:g}% interval coverage",
-            "calibration_error": "calibration error",
-        }
         left_out = f" ({self.num_left_out} left out as too small)" if self.num_left_out else ""
-        lines = [f"  {labels.get(name, name):<23}{score}" for name, score in self.scores.items()]
-        return "\n".join(
-            [f"Mean +/- standard error over {self.num_tasks} tasks{left_out}:", *lines]
+        rows = [["", "the model", *map(DESCRIPTIONS.__getitem__, self.baselines)]] * bool(
+            self.baselines
         )
+        for name in filter(self.scores.__contains__, _LABELS):
+            scores = (str(own.get(name, "")) for own in (self.scores, *self.baselines.values()))
+            rows.append([_LABELS[name].format(level=100 * self.level), *scores])
+        return f"Mean +/- standard error over {self.num_tasks} tasks{left_out}:\n{aligned(rows)}"
 
 
 def evaluate(
@@ -124,16 +156,42 @@ def evaluate(
     assert episodes.query is not None
     prediction = predict_tasks(jax.random.fold_in(key, 1), learner, shared, episodes, mesh=mesh)
     if isinstance(prediction, Classification):
-        scores = _label_scores(prediction, episodes.query)
+        scores, num_classes = (
+            _label_scores(prediction, episodes.query),
+            prediction.log_probs.shape[-1],
+        )
     else:
-        scores = _number_scores(prediction, episodes.query, level)
+        scores, num_classes = _number_scores(prediction, episodes.query, level), None
+    guesses = from_context(episodes.data, episodes.query.owners, num_classes, ordered)
     return Metrics(
         num_tasks=len(episodes),
         num_left_out=len(tasks) - len(episodes),
         level=level,
-        log_likelihood=log_likelihood(prediction, episodes.query),
-        **scores,
+        baselines={
+            name: scores_of(guess, episodes.query, num_classes) for name, guess in guesses.items()
+        },
+        **scores | {"log_likelihood": log_likelihood(prediction, episodes.query)},
     )
+
+
+def scores_of(guess: np.ndarray, query: Rows, num_classes: int | None) -> dict[str, Estimate]:
+    """Of a number for each target, or else of `[rows, classes]` probabilities."""
+    y = np.asarray(query.y)
+    if not num_classes:
+        errors = (guess - y).reshape(len(y), -1)
+        return {
+            "rmse": Estimate(np.sqrt(per_task(errors**2, query))),
+            "overall_rmse": Estimate(root(pooled_mean(np.mean(errors**2, axis=1), query.owners))),
+            "mae": Estimate(per_task(np.abs(errors), query)),
+        }
+    with np.errstate(divide="ignore"):
+        prediction = Classification(np.log(guess))  # type: ignore[arg-type]
+    scores = {
+        "accuracy": Estimate(per_task(prediction.label == y, query)),
+        "log_likelihood": log_likelihood(prediction, query),
+    }
+    auc = pooled_auc(guess[:, 1], y == 1, query.owners) if num_classes == 2 else None
+    return scores if auc is None else scores | {"auc": Estimate(auc)}
 
 
 def per_task(values: Any, query: Rows) -> np.ndarray:
@@ -148,14 +206,15 @@ def log_likelihood(prediction: Any, query: Rows) -> Estimate:
 
 
 def _number_scores(prediction: Any, query: Rows, level: float) -> dict[str, Any]:
-    errors = np.asarray(prediction.mean, np.float64) - query.y
     under, at_most = as_float64(ranks(prediction, np.asarray(query.y)))
     shares = (share_below(under, at_most, level) for level in CALIBRATION_LEVELS)
     below = np.stack([per_task(share, query) for share in shares], axis=1)
-    return {
-        "rmse": Estimate(np.sqrt(per_task(errors**2, query))),
+    gaps = below - CALIBRATION_LEVELS
+    pooled = gaps.mean(axis=0)
+    return scores_of(np.asarray(prediction.mean, np.float64), query, None) | {
         "coverage": Estimate(per_task(outlyingness(under, at_most) <= level / 2, query)),
-        "calibration_error": Estimate(np.sqrt(np.mean((below - CALIBRATION_LEVELS) ** 2, axis=1))),
+        "calibration_error": Estimate(root(np.mean(pooled * (2 * gaps - pooled), axis=1))),
+        "task_calibration_error": Estimate(np.sqrt(np.mean(gaps**2, axis=1))),
         "calibration_curve": np.stack([CALIBRATION_LEVELS, below.mean(axis=0)], axis=1),
     }
 
@@ -165,9 +224,10 @@ def _label_scores(prediction: Classification, query: Rows) -> dict[str, Any]:
     confidence = np.exp(np.asarray(prediction.log_probs).max(axis=-1))
     bins = np.minimum((confidence * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
     members = [bins == b for b in np.unique(bins)]
-    gaps = [np.abs(per_task((correct - confidence) * inside, query)) for inside in members]
-    return {
-        "accuracy": Estimate(per_task(correct, query)),
-        "calibration_error": Estimate(np.sum(gaps, axis=0)),
+    gaps = np.array([per_task((correct - confidence) * inside, query) for inside in members])
+    probs = np.exp(np.asarray(prediction.log_probs, np.float64))
+    return scores_of(probs, query, probs.shape[-1]) | {
+        "calibration_error": Estimate(np.sign(gaps.mean(axis=1)) @ gaps),
+        "task_calibration_error": Estimate(np.abs(gaps).sum(axis=0)),
         "calibration_curve": np.array([(confidence[m].mean(), correct[m].mean()) for m in members]),
     }

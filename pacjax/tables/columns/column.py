@@ -2,21 +2,23 @@
 
 import collections
 import dataclasses
+import functools
 import logging
 import re
 
 import numpy as np
-import pandas as pd
 
 from pacjax.data.wording import counted, listed
 from pacjax.tables.columns.dates import from_days, to_days
-from pacjax.tables.columns.values import BOOLEAN, NUMBER, is_missing, to_numbers
-from pacjax.tables.files.table import Table, fold, matches
+from pacjax.tables.columns.notation import GAPS, Parsed
+from pacjax.tables.columns.numbers import BOOLEAN, NUMBER, to_numbers
+from pacjax.tables.files.cells import fold, matches
+from pacjax.tables.files.table import Table
 
 MAX_CATEGORIES = 1_000
 UNSEEN, MISSING = -1, -2
 # One gap in a column of codes makes pandas write the others as 1.0, 2.0 and so on.
-_WHOLE = r"^(-?\d+)[.,]0$"
+_WHOLE = re.compile(r"^(-?\d+)[.,]0$")
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +31,11 @@ class Column:
         kind: "number", "date" or "text".
         centre: The median, subtracted in float64 so that a large offset costs no precision.
         spread: The range of the training values, or zero if they differ by rounding alone.
-        notation: The decimal mark or date order in training, which settles a later ambiguity.
+        notation: The decimal mark, or the dates' order or format, in training. It settles a later
+            ambiguity.
         categories: For text, each category's share of the filled cells.
         has_gaps: Whether cells were missing in training. If so, one more input marks them.
+        sign: The per cent or currency sign of its numbers in training.
     """
 
     name: str
@@ -41,41 +45,46 @@ class Column:
     notation: str = ""
     categories: dict[str, float] = dataclasses.field(default_factory=dict)
     has_gaps: bool = False
+    sign: str = ""
 
     @classmethod
     def learn(cls, table: Table, name: str, kind: str) -> "Column":
         """The encoding of a training table's column."""
         if kind == "text":
             return cls._learn_text(table, name)
-        values, notation = (to_days if kind == "date" else to_numbers)(table, name, "")
-        table.parsed[name, kind, notation] = values
+        values, notation, sign = found = cls(name, kind).parse(table)
+        table.remember((name, kind, notation), lambda: found)
         filled = values[~np.isnan(values)]
         if not len(filled):
             return cls(name, kind)
         centre, spread = float(np.median(filled)), float(np.ptp(filled))
         spread *= spread > 1e-12 * abs(centre)
-        return cls(name, kind, centre, spread, notation, has_gaps=len(filled) < len(values))
+        return cls(name, kind, centre, spread, notation, {}, len(filled) < len(values), sign)
 
     @classmethod
     def _learn_text(cls, table: Table, name: str) -> "Column":
-        cells = table.text(name)
-        filled = cells[~is_missing(cells)]
-        if len(filled) and matches(filled, BOOLEAN).all():
-            filled = filled.str.capitalize()
-        elif len(filled) and matches(filled, NUMBER).all():
-            filled = filled.str.replace(_WHOLE, r"\1", regex=True)
+        codes, texts = table.levels(name)
+        counts = dict(zip(texts, np.bincount(codes).tolist(), strict=True))
+        filled = [text for text in texts if text.lower() not in GAPS]
+        if filled and matches(filled, BOOLEAN).all():
+            spellings = {text: text.capitalize() for text in filled}
+        elif filled and matches(filled, NUMBER).all():
+            spellings = {text: _WHOLE.sub(r"\1", text) for text in filled}
         else:
             # Among words, "NA" and "none" are words too.
-            filled = cells[cells != ""]
-        shares = filled.value_counts(normalize=True)
-        if len(shares) > MAX_CATEGORIES:
+            spellings = {text: text for text in texts if text}
+        sizes = collections.Counter[str]()
+        for text, category in spellings.items():
+            sizes[category] += counts[text]
+        if len(sizes) > MAX_CATEGORIES:
             raise ValueError(
-                f"Column {name!r} has {len(shares):,} different texts, over the limit of "
+                f"Column {name!r} has {len(sizes):,} different texts, over the limit of "
                 f"{MAX_CATEGORIES:,} categories. If it is a row id or free text, leave it out with "
-                "--exclude."
+                "`exclude`."
             )
-        categories = {text: float(shares[text]) for text in sorted(shares.index, key=_sort_key)}
-        return cls(name, "text", categories=categories, has_gaps=0 < len(filled) < len(cells))
+        total = sizes.total()
+        categories = {text: sizes[text] / total for text in sorted(sizes, key=_sort_key)}
+        return cls(name, "text", categories=categories, has_gaps=0 < total < len(table))
 
     @property
     def width(self) -> int:
@@ -87,37 +96,49 @@ class Column:
         """Whether training saw a single value, or none."""
         return not (self.spread or self.width > 1)
 
+    def parse(self, table: Table) -> Parsed:
+        """A column of numbers or dates, with the notation that it turned out to have."""
+        parse = to_days if self.kind == "date" else to_numbers
+        key = self.name, self.kind, self.notation
+        return table.remember(key, lambda: parse(table, self.name, self.notation))
+
     def values(self, table: Table) -> np.ndarray:
         """The numbers, or the dates as days, with NaN where they are missing."""
-        if (key := (self.name, self.kind, self.notation)) not in table.parsed:
-            parse = to_days if self.kind == "date" else to_numbers
-            table.parsed[key] = parse(table, self.name, self.notation)[0]
-        return table.parsed[key]
+        values, _, sign = self.parse(table)
+        # An amount is the same without its currency, but 12 could be 12% or 1200%.
+        clash = sign != self.sign and ("%" in (sign, self.sign) or (sign and self.sign))
+        if clash and (filled := ~np.isnan(values)).any():
+            before = f"had the sign {self.sign}" if self.sign else f"had no sign {sign}"
+            problem = f"may be in another unit: in training, the column {before}. Write it alike."
+            raise table.fault(self.name, filled, problem)
+        return values
 
     def codes(self, table: Table) -> np.ndarray:
         """Each text's place among the categories, or `UNSEEN` or `MISSING`."""
+        (exact, folded), (index, texts) = self._places, table.levels(self.name)
+
+        def nearest(text: str) -> int:
+            return folded.get(loosely(text), MISSING if text.lower() in GAPS else UNSEEN)
+
+        return np.array([exact[t] if t in exact else nearest(t) for t in texts], np.int32)[index]
+
+    @functools.cached_property
+    def _places(self) -> tuple[dict[str, int], dict[str, int]]:
+        """Of the categories, by their exact and by their loose spellings."""
         exact = {name: i for i, name in enumerate(self.categories)}
+        if list(exact) in (["False", "True"], ["0", "1"]):
+            return exact, {"false": 0, "0": 0, "true": 1, "1": 1}
         # Where training tells "AA" from "Aa", "aa" is neither.
         alike = collections.Counter(map(loosely, exact))
-        folded = {loosely(name): i for name, i in exact.items() if alike[loosely(name)] == 1}
-        if list(exact) in (["False", "True"], ["0", "1"]):
-            folded = {"false": 0, "0": 0, "true": 1, "1": 1}
-        index, texts = pd.factorize(table.text(self.name))
-        otherwise = np.where(is_missing(pd.Series(texts)), MISSING, UNSEEN)
-        pairs = zip(texts, otherwise, strict=True)
-        codes = [exact.get(text, folded.get(loosely(text), code)) for text, code in pairs]
-        return np.array(codes, np.int32)[index]
+        return exact, {loosely(name): i for name, i in exact.items() if alike[loosely(name)] == 1}
 
     def missing(self, table: Table) -> np.ndarray:
         """Which cells are missing."""
         return self.codes(table) == MISSING if self.kind == "text" else np.isnan(self.values(table))
 
-    def note_far(self, table: Table) -> None:
+    def note_far(self, table: Table, centred: np.ndarray) -> None:
         """Warn of values far from any in training."""
-        if (
-            self.spread
-            and (far := np.abs(self.values(table) - self.centre) > 10 * self.spread).any()
-        ):
+        if self.spread and (far := np.abs(centred) > 10 * self.spread).any():
             log.warning(
                 f"{table.source}: {counted(far.sum(), 'row')} with a {self.name!r} far outside its "
                 f"range in training, first at {table.first(far)}. Check the units."
@@ -128,12 +149,12 @@ class Column:
         if self.kind == "text":
             codes = self.codes(table)
             self._count_unseen(table, codes == UNSEEN)
-            average = list(self.categories.values()) or [0.0]
-            vectors = np.vstack([np.eye(len(average)), average]).astype(np.float32)
-            x, missing = vectors[np.maximum(codes, -1)], codes == MISSING
+            x = np.zeros((len(codes), len(self.categories) or 1), np.float32)
+            x[np.arange(len(codes)), np.maximum(codes, 0)] = 1
+            x[codes < 0], missing = list(self.categories.values()) or 0, codes == MISSING
         else:
-            self.note_far(table)
             values = self.values(table) - self.centre
+            self.note_far(table, values)
             missing = np.isnan(values)
             x = np.where(missing | (not self.spread), 0, values)[:, None]
         self._count_missing(table, missing)
@@ -149,7 +170,7 @@ class Column:
         if unseen.any():
             log.warning(
                 f"{table.source}: {counted(unseen.sum(), 'row')} with a {self.name!r} unseen in "
-                f"training ({listed(table.text(self.name)[unseen].unique())}), treated as the "
+                f"training ({listed(table.keep(unseen).levels(self.name).texts)}), treated as the "
                 "average category."
             )
 
@@ -169,18 +190,24 @@ class Column:
         else:
             detail = f"median {self.describe(self.centre)}"
         notation = {",": "decimal comma", ".": ""}.get(self.notation, self.notation)
-        notes = [notation, "gaps marked" * self.has_gaps, "constant, so ignored" * self.is_constant]
+        sign = {"": "", "%": "per cent, so 12% is 0.12"}.get(self.sign, f"in {self.sign}")
+        notes = [
+            notation,
+            sign,
+            "gaps marked" * self.has_gaps,
+            "constant, so ignored" * self.is_constant,
+        ]
         return f"{self.name}: {', '.join(filter(None, [self.kind, detail, *notes]))}"
 
 
 def loosely(text: str) -> str:
     """A name without differences of case or spacing, or a whole number without its ".0"."""
-    return re.sub(_WHOLE, r"\1", fold(text))
+    return _WHOLE.sub(r"\1", fold(text))
 
 
 def missing_cells(table: Table, name: str, missing: np.ndarray) -> str:
     """How many cells of a column are missing, how they were written, and where the first is."""
-    words = [word for word in table.keep(missing).text(name).unique() if word]
+    words = [word for word in table.keep(missing).levels(name).texts if word]
     written = f"; some read {listed(words, 4)}" if words else ""
     where = f"first at {table.first(missing)}{written}"
     return f"{counted(missing.sum(), 'row')} with {name!r} missing ({where})"

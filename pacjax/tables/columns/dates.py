@@ -1,16 +1,33 @@
 """Dates in their many spellings, as days. Day and month are never told apart by a guess."""
 
 import datetime
+import functools
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pacjax.tables.columns.values import COMPACT_DATE, LIKE_A_DATE, OR_CATEGORICAL, is_missing
-from pacjax.tables.files.table import TEXT, CellError, Table, matches
+from pacjax.tables.columns.notation import OR_CATEGORICAL, Parsed, is_missing, settle
+from pacjax.tables.files.cells import as_numpy, matches, stored_as
+from pacjax.tables.files.table import Table
 
+COMPACT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+_MONTH = (
+    r"(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?"
+    r"|september|oct(?:ober)?|(?:nov|dec)(?:ember)?)\.?"
+)
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+LIKE_A_DATE = (
+    r"(?:[A-Za-z]{3,9},? )?(?:"
+    + "|".join(rf"\d{{1,4}}{mark}\d\d?{mark}\d{{1,4}}" for mark in ("-", "/", r"\. ?"))
+    + rf"|{_DAY}\.?[-/ ]?{_MONTH},?[-/ ]?\d{{2,4}}|{_MONTH}[- ](?:{_DAY},? )?\d{{4}}"
+    # A spreadsheet's "Mar-24" or "24-Mar" is a month or a day, so it is taken in to be refused.
+    + rf"|{_MONTH}-\d\d|\d\d?-{_MONTH}|(?:0?[1-9]|1[0-2])/(?:19|20)\d\d"
+    + rf"|\d{{4}}-{_MONTH}-\d\d?|(?:19|20)\d\d-(?:0[1-9]|1[0-2]))(?:(?:,? |T)\d.*)?"
+)
 _MICROSECONDS_PER_DAY = 86_400e6
 _PLAIN = [
     *("%Y %m %d", "%Y %b %d", "%Y %m", "%Y%m%d", "%b %Y", "%m %Y"),
@@ -27,40 +44,29 @@ _SIMPLER = [
     (r"(:[\d. ]+)-", r"\1~"),
     (r"[-/., \x{a0}\x{202f}]+", " "),
 ]
+_AMBIGUOUS = (
+    "could be day first or month first. State which, as in `date_format='%d/%m/%Y'`, or write "
+    "2024-12-31."
+)
 
 
-def to_days(table: Table, name: str, usual: str) -> tuple[np.ndarray, str]:
-    """Read a column of dates, with or without times.
+def to_days(table: Table, name: str, usual: str) -> Parsed:
+    """Read a column of dates, with or without times, as days since 1970 in UTC.
 
-    Returns:
-        Days since 1970 in UTC, NaN where missing, and "day first" or "month first" if that
-        mattered. `usual` is the order in training.
+    Args:
+        usual: The notation in training: "day first", "month first", a stated format or none.
     """
-    if (column := table.column(name)).dtype.kind == "M":
-        return _days(pd.to_datetime(column, utc=True)), ""
-    cells = table.text(name)
-    codes, distinct = pd.factorize(cells)
-    texts = pd.Series(distinct)
-    filled = ~is_missing(texts)
-    days, iso = np.full(len(texts), np.nan), matches(texts, r"\d{4}-\d\d-\d\d.*")
-    stamps = texts[iso].str.removesuffix(" UTC")
-    days[iso] = _days(pd.to_datetime(stamps, format="ISO8601", errors="coerce", utc=True))
-    readings = {order: _complete(days, texts, forms) for order, forms in _ORDERS.items()}
-    faults = {order: np.isnan(read) & filled for order, read in readings.items()}
-    whole = [order for order in _ORDERS if not faults[order].any()]
-    if not whole:
-        bad = min((fault[codes] for fault in faults.values()), key=np.sum)
-        what = "like the column's others" if (filled[codes] & ~bad).any() else "of a known form"
-        cure = "Write 2024-12-31, or with a time and zone 2024-12-31 23:59+01:00."
-        raise CellError(cells, bad, f"is not a date {what}. {cure} {OR_CATEGORICAL}")
-    if len(whole) == 1 or usual:
-        order = usual if usual in whole else whole[0]
-        return readings[order][codes], order
-    if (differ := (readings[whole[0]] != readings[whole[1]]) & filled).any():
-        raise CellError(
-            cells, differ[codes], "could be day first or month first. Write 2024-12-31."
-        )
-    return readings[whole[0]][codes], ""
+    if stored_as(cells := table.all_cells(name)) == "times":
+        return Parsed(table.kept(_days(as_numpy(cells))))
+    form = table.dialect.date_format or usual * ("%" in usual)
+    readings, filled = table.remember(
+        ("dates", table.position(name), form),
+        lambda: _readings(table.all_text(name), form),
+        whole=True,
+    )
+    presumed = usual if usual in _ORDERS else ""
+    problems = functools.partial(_unreadable, form if form in readings else ""), _AMBIGUOUS
+    return settle(table, name, readings, filled, presumed=presumed, problems=problems)
 
 
 def from_days(days: np.ndarray) -> np.ndarray:
@@ -68,26 +74,64 @@ def from_days(days: np.ndarray) -> np.ndarray:
     return np.round(days * _MICROSECONDS_PER_DAY / 1e3).astype("datetime64[ms]")
 
 
-def _complete(days: np.ndarray, texts: pd.Series, order: list[str]) -> np.ndarray:
-    """`days`, with those of the texts not yet read that are dates in this order."""
-    days, rest = days.copy(), texts[np.isnan(days)]
-    rest = rest[matches(rest, f"{LIKE_A_DATE}|{COMPACT_DATE}")]
-    simple = pa.array(rest)
+def in_format(texts: pa.Array, form: str) -> np.ndarray:
+    """The days of the texts that have this format of strftime, or "ISO8601", and else NaN."""
+    moments = pd.to_datetime(texts.to_pylist(), format=form, errors="coerce", utc=True)
+    days = _days(moments.tz_localize(None).to_numpy())
+    # pandas takes these for dates, in any format.
+    return np.where(as_numpy(pc.is_in(texts, pa.array(["now", "today"]))), np.nan, days)
+
+
+def _readings(cells: pa.Array, form: str) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """In the stated format if some cell has it, and else in both orders. Also the filled cells."""
+    coded = cells.dictionary_encode()
+    codes, texts = as_numpy(coded.indices), coded.dictionary
+    filled = ~is_missing(texts)
+    if form and not np.isnan(days := in_format(texts, form)).all():
+        return {form: days[codes]}, filled[codes]
+    days, iso = np.full(len(texts), np.nan), matches(texts, r"\d{4}-\d\d-\d\d.*")
+    stamps = pc.replace_substring_regex(texts.filter(iso), " UTC$", "")
+    days[iso] = in_format(stamps, "ISO8601")
+    readings = {order: days.copy() for order in _ORDERS}
+    if len(rest := np.flatnonzero(np.isnan(days) & filled)):
+        rest = rest[matches(texts.take(rest), f"{LIKE_A_DATE}|{COMPACT_DATE}")]
+        for places, alike in _by_shape(texts.take(rest)):
+            for order, forms in _ORDERS.items():
+                readings[order][rest[places]] = _in_some_format(alike, forms + _PLAIN)
+    return {order: read[codes] for order, read in readings.items()}, filled[codes]
+
+
+def _by_shape(texts: pa.Array) -> Iterator[tuple[np.ndarray, pa.Array]]:
+    """Simplified texts that differ in their digits and letters alone, and so share a format."""
     for pattern, replacement in _SIMPLER:
-        simple = pc.replace_substring_regex(simple, pattern, replacement)
-    rest = pd.Series(pd.array(simple, TEXT), rest.index)
-    # Texts that differ in their digits and letters alone share a format, so a few stand for all.
-    shapes = rest.str.replace(r"\d", "0", regex=True).str.replace("[a-zA-Z]", "a", regex=True)
-    for _, alike in rest.groupby(shapes):
-        few = alike.iloc[:: len(alike) // 5 + 1]
-        forms = (day + time for day, time in itertools.product(order + _PLAIN, _TIMES))
-        if form := next((form for form in forms if any(_parses(t, form) for t in few)), None):
-            days[alike.index] = _days(pd.to_datetime(alike, format=form, errors="coerce", utc=True))
-    return days
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    shapes = pc.replace_substring_regex(texts, r"\d", "0")
+    codes = as_numpy(
+        pc.replace_substring_regex(shapes, "[a-zA-Z]", "a").dictionary_encode().indices
+    )
+    for code in np.unique(codes):
+        places = np.flatnonzero(codes == code)
+        yield places, texts.take(places)
 
 
-def _days(moments: pd.Series) -> np.ndarray:
-    microseconds = moments.dt.tz_localize(None).to_numpy("datetime64[us]")
+def _in_some_format(alike: pa.Array, days: list[str]) -> np.ndarray:
+    few = alike[:: len(alike) // 5 + 1].to_pylist()
+    forms = (day + time for day, time in itertools.product(days, _TIMES))
+    form = next((form for form in forms if any(_parses(text, form) for text in few)), None)
+    return in_format(alike, form) if form else np.full(len(alike), np.nan)
+
+
+def _unreadable(form: str, others_fit: bool) -> str:
+    what = "like the column's others" if others_fit else "of a known form"
+    what = f"of the form {form}" if form else what
+    return (
+        f"is not a date {what}. Pass `date_format`, or write 2024-12-31, or with a time and zone "
+        f"2024-12-31 23:59+01:00. {OR_CATEGORICAL}"
+    )
+
+
+def _days(moments: np.ndarray) -> np.ndarray:
+    microseconds = moments.astype("datetime64[us]")
     return np.where(np.isnat(microseconds), np.nan, microseconds.view(int) / _MICROSECONDS_PER_DAY)
 
 

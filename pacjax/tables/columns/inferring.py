@@ -9,10 +9,11 @@ from pacjax.auto.settings import MAX_CLASSES
 from pacjax.data.wording import listed
 from pacjax.tables.columns import suspects
 from pacjax.tables.columns.column import Column
-from pacjax.tables.columns.schema import Schema, locating
-from pacjax.tables.columns.values import COMPACT_DATE, guess_kind
-from pacjax.tables.files.table import Table, fold, matches
-from pacjax.tables.model.methods import KINDS
+from pacjax.tables.columns.dates import COMPACT_DATE
+from pacjax.tables.columns.kinds import guess_kind
+from pacjax.tables.columns.schema import Schema
+from pacjax.tables.files.cells import fold, matches
+from pacjax.tables.files.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +41,12 @@ def infer_schema(
     if not names:
         raise ValueError(f"{table.source} has no feature columns. Add at least one.")
     target_kind = _target_kind(table, target, kind, target in as_text)
-    with locating(table, task):
-        schema = Schema(task, _learn_target(table, target, target_kind), ())
-        schema = schema if order_by is None else schema.ordered_by(table, order_by)
-        table = table.keep(~np.any(list(schema.gaps(table).values()), axis=0))
-        kinds = ("text" if name in as_text else guess_kind(table, name) for name in names)
-        columns = tuple(Column.learn(table, *pair) for pair in zip(names, kinds, strict=True))
-        schema = Schema(task, _learn_target(table, target, target_kind), columns, schema.order_by)
+    schema = Schema(task, _learn_target(table, target, target_kind), ())
+    schema = schema if order_by is None else schema.ordered_by(table, order_by)
+    table = table.keep(~np.any(list(schema.gaps(table).values()), axis=0))
+    kinds = ("text" if name in as_text else guess_kind(table, name) for name in names)
+    columns = tuple(Column.learn(table, *pair) for pair in zip(names, kinds, strict=True))
+    schema = Schema(task, _learn_target(table, target, target_kind), columns, schema.order_by)
     declared = as_text | ({target} if kind else set())
     for warning in suspects.in_table(table, schema, declared):
         log.warning(warning)
@@ -57,8 +57,8 @@ def _feature_names(
     table: Table, features: Sequence[str] | None, excluded: set[str], task: str, target: str
 ) -> list[str]:
     if features is None:
-        features = [name for name in table.cells.columns if name not in (task, target, "")]
-        if "" in table.cells.columns:
+        features = [name for name in table.whole.header if name not in (task, target, "")]
+        if "" in table.whole.header:
             log.warning(f"{table.source}: a column without a name, such as a row id, is left out.")
     # Sorted, so that the order of a file's columns does not matter.
     names = {table.find(name) for name in features} - excluded
@@ -67,25 +67,23 @@ def _feature_names(
 
 def _target_kind(table: Table, target: str, kind: str | None, as_text: bool) -> str:
     if kind is not None:
-        if kind not in KINDS:
-            raise ValueError(f"kind={kind!r}; choose from {', '.join(KINDS)}.")
         return "text" if kind == "classification" else "number"
     guess = "text" if as_text else guess_kind(table, target)
     if guess == "date" and not matches(table.text(target), COMPACT_DATE).any():
         raise ValueError(
             f"The target {target!r} holds dates. Make it a number, such as the days from a start, "
-            "or pass --kind classification."
+            "or pass `kind='classification'`."
         )
     return "text" if guess == "text" else "number"
 
 
 def _learn_target(table: Table, name: str, kind: str) -> Column:
     if kind == "text":
-        labels = table.text(name).drop_duplicates()
-        if (count := np.sum(labels != "")) > MAX_CLASSES:
+        labels = [label for label in table.levels(name).texts if label]
+        if (count := len(labels)) > MAX_CLASSES:
             raise ValueError(
                 f"The target {name!r} has {count:,} different labels ({listed(labels, 3)}), over "
-                f"the limit of {MAX_CLASSES} classes. Merge some, or check --target and --kind."
+                f"the limit of {MAX_CLASSES} classes. Merge some, or check `target` and `kind`."
             )
     column = Column.learn(table, name, kind)
     if column.missing(table).all():
@@ -93,6 +91,6 @@ def _learn_target(table: Table, name: str, kind: str) -> Column:
     if len(column.categories) == 1:
         raise ValueError(
             f"The target {name!r} is {listed(column.categories)} in every row, and a classifier "
-            "needs two classes or more. Check --target."
+            "needs two classes or more. Check `target`."
         )
     return column

@@ -1,19 +1,17 @@
 """How a table becomes a learner's tasks. A saved model remembers it."""
 
-import contextlib
 import dataclasses
+import itertools
 import logging
-from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from pacjax.auto.settings import MAX_INPUTS
 from pacjax.tables.columns.column import Column, missing_cells
+from pacjax.tables.columns.kinds import guess_kind
 from pacjax.tables.columns.target_range import TargetRange
-from pacjax.tables.columns.values import guess_kind
-from pacjax.tables.files.table import CellError, Table, fold
+from pacjax.tables.files.table import Table
 
 MAX_VALUES = 250_000_000
 
@@ -66,23 +64,36 @@ class Schema:
         """With this time column, read as in training if it was there, and else as in the table."""
         name = table.find(name)
         if name in (table.find(self.task), table.find(self.target.name)):
-            raise ValueError(f"--order-by {name!r} is the task or the target. Name a time column.")
+            raise ValueError(f"`order_by={name!r}` is the task or the target. Name a time column.")
         for column in filter(None, (self.order_by, *self.features)):
-            if fold(column.name) == fold(name) and column.kind != "text":
+            if column.kind != "text" and table.has(column.name) and table.find(column.name) == name:
                 return dataclasses.replace(self, order_by=column)
-        with locating(table, self.task):
-            table = table.keep(~self.target.missing(table))
-            if (kind := guess_kind(table, name)) == "text":
-                raise ValueError(
-                    f"{table.source}: --order-by {name!r} must hold numbers or dates, not text or "
-                    "empty cells."
-                )
-            return dataclasses.replace(self, order_by=Column.learn(table, name, kind))
+        table = table.keep(~self.target.missing(table))
+        if (kind := guess_kind(table, name)) == "text":
+            raise ValueError(
+                f"{table.source}: `order_by={name!r}` must hold numbers or dates, not text or "
+                "empty cells."
+            )
+        return dataclasses.replace(self, order_by=Column.learn(table, name, kind))
+
+    def beside(self, context: Table) -> "Schema":
+        """For a query. Where its context has dates in another order than training, none is usual."""
+
+        def checked(column: Column) -> Column:
+            if column.kind != "date" or not column.notation:
+                return column
+            shown = column.parse(context.keep(np.zeros(len(context), bool))).notation
+            disputed = shown.endswith(" first") and shown != column.notation
+            return dataclasses.replace(column, notation="") if disputed else column
+
+        features = tuple(map(checked, self.features))
+        return self if features == self.features else dataclasses.replace(self, features=features)
 
     @property
-    def inputs(self) -> list[str]:
-        """The names of the columns that a query needs."""
-        return [self.task, *(column.name for column in self.features)]
+    def names(self) -> list[str]:
+        """Of all the columns that it reads, the task's first."""
+        columns = self.target, *self.features, *filter(None, [self.order_by])
+        return [self.task, *(column.name for column in columns)]
 
     def is_time(self, column: Column) -> bool:
         """Whether rows are ordered by this feature."""
@@ -119,16 +130,15 @@ class Schema:
 
     def group(self, table: Table) -> Grouped:
         """Encode the rows that have a target, each task's in the order of time if there is one."""
-        with locating(table, self.task):
-            gaps = self.gaps(table)
-            for name, missing in gaps.items():
-                if missing.any():
-                    log.warning(f"{table.source}: {missing_cells(table, name, missing)}, left out.")
-            kept = table.keep(~np.any(list(gaps.values()), axis=0))
-            y = self.target.codes(kept) if self.num_classes else self._numbers(kept)
-            times = self.order_by.values(kept) if self.order_by else np.zeros(len(kept))
-            grouped = self._group(kept, y, times)
-        num_tasks = len(set(table.text(self.task).unique()) - {""})
+        gaps = self.gaps(table)
+        for name, missing in gaps.items():
+            if missing.any():
+                log.warning(f"{table.source}: {missing_cells(table, name, missing)}, left out.")
+        kept = table.keep(~np.any(list(gaps.values()), axis=0))
+        y = self.target.codes(kept) if self.num_classes else self._numbers(kept)
+        times = self.order_by.values(kept) if self.order_by else np.zeros(len(kept))
+        grouped = self._group(kept, y, times)
+        num_tasks = sum(map(bool, table.levels(self.task).texts))
         return grouped._replace(
             rows_left_out=len(table) - len(kept), tasks_left_out=num_tasks - len(grouped.names)
         )
@@ -136,17 +146,17 @@ class Schema:
     def group_query(self, table: Table) -> Grouped:
         """Encode every row, with targets of zero."""
         zeros = np.zeros(len(table), np.int32 if self.num_classes else float)
-        with locating(table, self.task):
-            return self._group(table, zeros, zeros)
+        return self._group(table, zeros, zeros)
 
     def _numbers(self, table: Table) -> np.ndarray:
-        self.target.note_far(table)
+        values = self.target.values(table)
+        self.target.note_far(table, values - self.target.centre)
         if self.range:
             self.range.note_strays(table, self.target)
-        return self.target.values(table) - self.origin
+        return values - self.origin
 
     def _group(self, table: Table, y: np.ndarray, times: np.ndarray) -> Grouped:
-        ends = np.cumsum([column.width for column in self.features])
+        ends = [*itertools.accumulate(column.width for column in self.features)]
         if ends[-1] > MAX_INPUTS or ends[-1] * len(table) > MAX_VALUES:
             widest = max(self.features, key=lambda column: column.width)
             raise ValueError(
@@ -155,29 +165,19 @@ class Schema:
                 f"of {MAX_INPUTS:,} inputs or {MAX_VALUES:,} values in all. Use fewer rows or "
                 "features."
             )
-        tasks = table.text(self.task)
-        if (nameless := (tasks == "").to_numpy(bool)).any():
+        codes, names = table.levels(self.task)
+        if "" in names:
             problem = "is missing. Every row needs its task's name: fill it in, or drop the row."
-            raise CellError(tasks, nameless, problem)
-        codes, names = pd.factorize(tasks, sort=True)
+            raise table.fault(self.task, codes == names.index(""), problem)
+        order = np.array(sorted(range(len(names)), key=names.__getitem__), int)
+        codes = order.argsort()[codes]
         places = np.lexsort((times, codes))
         x = np.empty((len(table), ends[-1]), np.float32)
         for column, end in zip(self.features, ends, strict=True):
             x[:, end - column.width : end] = column.encode(table)[places]
-        return Grouped(np.asarray(names), x, y[places], np.bincount(codes), places)
+        return Grouped(np.array(names, object)[order], x, y[places], np.bincount(codes), places)
 
     def __str__(self) -> str:
         lines = [f"task {self.task}", f"target {self.target} -> {self.kind}"]
         lines += [f"ordered by {self.order_by.name}"] if self.order_by else []
         return "\n".join(f"  {line}" for line in [*lines, *(f"feature {c}" for c in self.features)])
-
-
-@contextlib.contextmanager
-def locating(table: Table, task: str) -> Iterator[None]:
-    """Add the file, line and task to a cell's fault."""
-    try:
-        yield
-    except CellError as error:
-        name = table.text(task)[error.place]
-        where = f"{table.unit} {error.place}" + (f" (task {name[:40]!r})" if name else "")
-        raise ValueError(f"{table.source}, {where}, {error}") from None

@@ -1,18 +1,21 @@
 """Rows and training columns that can be read, but may not mean what was intended."""
 
 import collections
+import itertools
 import logging
 import re
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from pacjax.data.wording import counted, listed
 from pacjax.tables.columns.column import Column
+from pacjax.tables.columns.dates import LIKE_A_DATE
+from pacjax.tables.columns.kinds import LIKE_A_NUMBER, is_banded
+from pacjax.tables.columns.notation import GAPS
 from pacjax.tables.columns.schema import Schema
-from pacjax.tables.columns.values import LIKE_A_DATE, LIKE_A_NUMBER, is_banded, is_missing
-from pacjax.tables.files.table import TEXT, Table, fold, matches
+from pacjax.tables.files.cells import fold, matches, stored_as
+from pacjax.tables.files.table import Table
 
 _ID_NAME = r"(?i:^|[\W_])(?i:id|idx|index|row|rownames?|uuid|serial)$|[a-z]I[dD]$|^Unnamed: \d+$"
 _TIME_NAME = r"(?i)time|date|day|week|month|year|hour|minute|second|step|visit|trial|period|^t$"
@@ -27,12 +30,15 @@ log = logging.getLogger(__name__)
 
 def without_totals(table: Table, task: str) -> Table:
     """Leave out a spreadsheet's sums: single rows of a task like "Total", or "A Total" after A."""
-    tasks = table.text(task)
-    sizes = tasks.value_counts()
-    single = pd.Series(sizes.index[sizes == 1], dtype=TEXT)
-    is_subtotal = single.str.replace("(?i) total$", "", regex=True).isin(sizes.index[sizes > 1])
-    totals = single[matches(single, f"(?i)(?:{'|'.join(_TOTALS)}):?") | is_subtotal]
-    if (marked := tasks.isin(totals).to_numpy(bool)).any():
+    codes, names = table.levels(task)
+    sizes = dict(zip(names, np.bincount(codes).tolist(), strict=True))
+
+    def is_total(name: str) -> bool:
+        is_subtotal = name.lower().endswith(" total") and sizes.get(name[: -len(" total")], 0) > 1
+        return sizes[name] == 1 and (is_subtotal or name.lower().removesuffix(":") in _TOTALS)
+
+    marked = np.array([*map(is_total, names)], bool)[codes]
+    if totals := [names[code] for code in codes[marked]]:
         log.warning(
             f"{table.source}: {counted(len(totals), 'row')} taken for a sum of others and left out "
             f"({listed(totals)}; first at {table.first(marked)}). If it is a task, rename it."
@@ -42,14 +48,13 @@ def without_totals(table: Table, task: str) -> Table:
 
 def in_table(table: Table, schema: Schema, declared: set[str]) -> Iterator[str]:
     """The warnings. `declared` are the columns whose kind the user has stated."""
-    tasks = table.text(schema.task)
-    owners, names = pd.factorize(tasks)
+    owners, names = table.levels(schema.task)
     if totals := [name for name in names if fold(name) in _TOTALS]:
         yield (
             f"{table.source} has a task named {listed(totals)}, at "
-            f"{table.first((tasks == totals[0]).to_numpy(bool))}. If it sums up others, remove it."
+            f"{table.first(owners == names.index(totals[0]))}. If it sums up others, remove it."
         )
-    yield from _near_twins(schema.task, list(names))
+    yield from _near_twins(schema.task, names)
     for column in (schema.target, *schema.features):
         if column.kind == "text":
             values = np.where((codes := column.codes(table)) < 0, np.nan, codes)
@@ -65,19 +70,24 @@ def in_table(table: Table, schema: Schema, declared: set[str]) -> Iterator[str]:
 
 
 def _in_text(table: Table, column: Column, declared: bool) -> Iterator[str]:
-    name, texts = column.name, pd.Series(list(column.categories), dtype=TEXT)
-    yield from _near_twins(name, list(texts))
-    if len(gaps := texts[is_missing(texts)]):
+    name, texts = column.name, list(column.categories)
+    yield from _near_twins(name, texts)
+    if gaps := [text for text in texts if text.lower() in GAPS]:
         yield f"Column {name!r} has {listed(gaps)} as a category. If it marks gaps, empty them."
-    if declared or isinstance(table.column(name).dtype, pd.CategoricalDtype):
+    if (
+        declared
+        or stored_as(table.all_cells(name)) == "categories"
+        or not re.search(r"\d", "".join(texts))
+    ):
         return
     with_unit = matches(texts, _WITH_UNIT)
     numeric = matches(texts, f"{LIKE_A_NUMBER}|{LIKE_A_DATE}") | with_unit & (with_unit.sum() > 8)
     if numeric.any() and not is_banded(table, name):
-        words = f" among words such as {listed(texts[~numeric], 3)}" if not numeric.all() else ""
+        numbers, others = ([*itertools.compress(texts, marks)] for marks in (numeric, ~numeric))
+        words = f" among words such as {listed(others, 3)}" if others else ""
         yield (
             f"Column {name!r} is read as categories, but has numbers or dates "
-            f"({listed(texts[numeric], 3)}){words}. If it should be numeric, remove the words."
+            f"({listed(numbers, 3)}){words}. If it should be numeric, remove the words."
         )
 
 
@@ -93,11 +103,11 @@ def _near_twins(name: str, texts: list[str]) -> Iterator[str]:
 def _extremes(table: Table, column: Column, values: np.ndarray) -> Iterator[str]:
     if not column.spread:
         return
-    low, high = np.nanquantile(values, [0.05, 0.95])
+    low, high = np.quantile(values[~np.isnan(values)], [0.05, 0.95])
     if low < high and (far := np.abs(values - column.centre) > 20 * (high - low)).any():
         yield (
             f"Column {column.name!r} has {counted(far.sum(), 'extreme value')}, first "
-            f"{table.keep(far).text(column.name).iloc[0]!r} at {table.first(far)}. They are used "
+            f"{table.keep(far).text(column.name)[0].as_py()!r} at {table.first(far)}. They are used "
             "as they are: if they mark gaps, empty them."
         )
 
@@ -107,16 +117,16 @@ def _classes_as_numbers(target: Column, values: np.ndarray) -> Iterator[str]:
         shown = ", ".join(map(target.describe, distinct))
         yield (
             f"The target {target.name!r} takes only the values {shown}. It is predicted as a "
-            "number: if these are classes, pass --kind classification."
+            "number: if these are classes, pass `kind='classification'`."
         )
 
 
 def _ids(column: Column, values: np.ndarray, owners: np.ndarray) -> Iterator[str]:
     if (values != np.round(values)).any() or re.search(_TIME_NAME, column.name):
         return
-    distinct, counts = np.unique(values, return_counts=True)
+    distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     sizes = np.bincount(owners)
-    num_pairs = len(pd.DataFrame({"task": owners, "value": values}).drop_duplicates())
+    num_pairs = len(np.unique(owners.astype(int) * len(distinct) + codes))
     is_run = len(distinct) >= _RUN and np.ptp(distinct) < 4 * len(distinct)
     is_named = bool(re.search(_ID_NAME, column.name))
     is_sorted = len(distinct) >= _RUN and bool((np.diff(values) > 0).all())
@@ -135,5 +145,5 @@ def _ids(column: Column, values: np.ndarray, owners: np.ndarray) -> Iterator[str
         return
     yield (
         f"Column {column.name!r} looks like {what}. If it says nothing about new rows, leave it "
-        "out with --exclude."
+        "out with `exclude`."
     )

@@ -8,7 +8,7 @@ import numpy as np
 from pacjax.auto.families import FAMILIES
 from pacjax.data.wording import counted
 from pacjax.tables.columns.column import Column
-from pacjax.tables.files.table import CellError, Table
+from pacjax.tables.files.table import Table
 
 # A target this many times its spread from zero is centred, to keep its digits in float32.
 _FAR = 10
@@ -39,10 +39,8 @@ class TargetRange:
             family != "auto"
             and (wrong := ~FAMILIES[family].admits(values) & ~np.isnan(values)).any()
         ):
-            problem = f"is outside --family {family}, which is for {FAMILIES[family].values}."
-            raise CellError(
-                table.column(target.name), wrong, f"{problem} Correct it, or choose another."
-            )
+            problem = f"is outside `{family=}`, which is for {FAMILIES[family].values}."
+            raise table.fault(target.name, wrong, f"{problem} Correct it, or choose another.")
         is_far = abs(target.centre) > _FAR * target.spread and family in (
             "auto",
             "normal",
@@ -67,7 +65,7 @@ class TargetRange:
                 f"model takes for impossible, first {values[strays][0]:g} at "
                 f"{table.first(strays)}. Its family, {self.family}, is for {family.values}"
                 f"{unless}. No interval reaches such a value: if it is right, fit again with "
-                "--family student."
+                "`family='student'`."
             )
 
     def exact(self, ends: np.ndarray) -> np.ndarray:

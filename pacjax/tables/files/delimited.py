@@ -1,4 +1,4 @@
-"""From a delimited text file, as people save it, to a table of text cells."""
+"""From a delimited text file, as people save it, to columns of text."""
 
 import contextlib
 import csv
@@ -6,13 +6,20 @@ import io
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
 
 from pacjax.data.wording import counted
-from pacjax.tables.files.table import MAX_TITLE_ROWS, TEXT, Table, header_score, require_size
+from pacjax.tables.files.cells import TEXT, fold
+from pacjax.tables.files.dialect import Dialect
+from pacjax.tables.files.table import (
+    MAX_TITLE_ROWS,
+    Sheet,
+    header_score,
+    require_size,
+    without_padding,
+)
 
 SEPARATORS = ",;\t|"
 # Python's strings are large, so only this many cells are held as such at a time.
@@ -21,60 +28,62 @@ _CELLS_PER_BLOCK = 100_000
 log = logging.getLogger(__name__)
 
 
-def read_delimited(source: str, expected: Sequence[str]) -> Table:
-    """Read UTF-8 text. Its header is the line that best holds the `expected` column names."""
-    content = Path(source).read_bytes()
+def read_delimited(content: bytes, name: str, expected: Sequence[str], dialect: Dialect) -> Sheet:
+    """Its header is the line that best holds the `expected` column names, which are folded."""
     num_lines = max(content.count(b"\n"), content.count(b"\r"))
     try:
-        with io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="") as file:
-            return _parse(file, source, expected, num_lines)
-    except UnicodeDecodeError:
+        with io.TextIOWrapper(io.BytesIO(content), dialect.encoding or "utf-8", newline="") as file:
+            return _parse(file, name, expected, dialect.separator or SEPARATORS, num_lines)
+    except UnicodeError:
         raise ValueError(
-            f'{source} is not UTF-8 text. Save it as "CSV UTF-8" or, if it is an Excel or Parquet '
-            "file, end its name in .xlsx or .parquet."
+            f"{name} is not {dialect.encoding or 'UTF-8'} text. Pass its `encoding`, such as "
+            'cp1252 or utf-16, or save it as "CSV UTF-8". If it is an Excel, Parquet or compressed '
+            "file, end its name in .xlsx, .parquet, .gz or .zip."
         ) from None
 
 
-def _parse(file: Iterator[str], source: str, expected: Sequence[str], num_lines: int) -> Table:
-    top = list(itertools.islice(file, MAX_TITLE_ROWS))
+def _parse(
+    file: Iterator[str], name: str, expected: Sequence[str], separators: str, num_lines: int
+) -> Sheet:
+    top = [line.removeprefix("\ufeff") for line in itertools.islice(file, 1)]
+    top += itertools.islice(file, MAX_TITLE_ROWS - 1)
     if not "".join(top).strip():
-        raise ValueError(f"{source} is empty. It needs a header and at least one row.")
-    skipped, separator = _find_header(top, expected)
-    records = _records(itertools.chain(top[skipped:], file), separator, source, skipped)
+        raise ValueError(f"{name} is empty. It needs a header and at least one row.")
+    skipped, separator = _find_header(top, expected, separators)
+    records = _records(itertools.chain(top[skipped:], file), separator, name, skipped)
     _, header = next(records)
-    width = len(header)
-    require_size(source, num_lines - skipped - 1, width)
-    named = max((i + 1 for i, name in enumerate(header) if name.strip()), default=0)
+    width, used = len(header), without_padding(header)
+    require_size(name, num_lines - skipped - 1, len(used))
+    named = max((i + 1 for i, label in enumerate(header) if label.strip()), default=0)
     blocks, cells, lines, short = [], list[str](), [], []
     for line, row in records:
-        if not "".join(row).strip():
+        if not any(map(str.strip, row)):
             continue
         if len(row) != width:
             if "".join(row[width:]).strip():
                 raise ValueError(
-                    f"{source}, line {line}: {len(row)} cells under a header of {width}. "
-                    f"Put quotes around any cell that contains {separator!r}."
+                    f"{name}, line {line}: {len(row)} cells under a header of {width}. Put quotes "
+                    f"around any cell that contains {separator!r}, or pass another `separator`."
                 )
             short += [line] if len(row) < named else []
             row = row[:width] + [""] * (width - len(row))
-        cells += row
+        cells += row if len(used) == width else [row[i] for i in used]
         lines.append(line)
         if len(cells) >= _CELLS_PER_BLOCK:
-            blocks.append(_columns(cells, width))
+            blocks.append(_columns(cells, len(used)))
             cells = []
-    blocks.append(_columns(cells, width))
+    blocks.append(_columns(cells, len(used)))
     if short:
         log.warning(
-            f"{source}: {counted(len(short), 'row')} with fewer cells than the header, first on "
+            f"{name}: {counted(len(short), 'row')} with fewer cells than the header, first on "
             f"line {short[0]}. The last cells count as empty, so check that no others are lost."
         )
-    columns = (pd.array(pa.chunked_array(parts), TEXT) for parts in zip(*blocks, strict=True))
-    frame = pd.DataFrame(dict(enumerate(columns)), index=pd.Index(lines, dtype=int))
-    return Table(source, frame.set_axis(header, axis=1), "line", separator)
+    columns = [pa.concat_arrays(parts) for parts in zip(*blocks, strict=True)]
+    return Sheet(name, [header[i] for i in used], columns, np.array(lines), "line", separator)
 
 
 def _records(
-    lines: Iterator[str], separator: str, source: str, skipped: int
+    lines: Iterator[str], separator: str, name: str, skipped: int
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row's cells, with the line on which it starts."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -84,18 +93,26 @@ def _records(
             yield line, row
             line = skipped + reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(f"{source}, line {line}: {error}. Check its quotation marks.") from None
+        raise ValueError(f"{name}, line {line}: {error}. Check its quotation marks.") from None
 
 
 def _columns(cells: list[str], width: int) -> list[pa.Array]:
-    return [pa.array(cells[i::width], pa.large_string()) for i in range(width)]
+    height = len(cells) // max(width, 1)
+    by_column = pa.array(cells, TEXT).take(np.arange(len(cells)).reshape(height, width).T.ravel())
+    return [by_column.slice(i * height, height) for i in range(width)]
 
 
-def _find_header(lines: list[str], expected: Sequence[str]) -> tuple[int, str]:
-    def score(choice: tuple[int, str]) -> tuple[int, int, int]:
-        reader, row = csv.reader(lines[choice[0] :], delimiter=choice[1], skipinitialspace=True), []
+def _find_header(lines: list[str], expected: Sequence[str], separators: str) -> tuple[int, str]:
+    """The number of lines above it, and the separator."""
+
+    def row(skipped: int, separator: str) -> list[str]:
         with contextlib.suppress(csv.Error):
-            row = next(reader)
-        return header_score(row, expected)
+            return next(csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True))
+        return []
 
-    return max(itertools.product(range(len(lines)), SEPARATORS), key=score)
+    # Scoring every line of a wide table would take longer than reading it.
+    for separator in separators:
+        if expected and set(expected) <= set(map(fold, row(0, separator))):
+            return 0, separator
+    choices = itertools.product(range(len(lines)), separators)
+    return max(choices, key=lambda choice: header_score(row(*choice), expected))

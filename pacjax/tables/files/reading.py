@@ -1,51 +1,82 @@
-"""From a file or a DataFrame to a `Table`."""
+"""From a file, a folder or a frame to a `Table`."""
 
-import dataclasses
+import gzip
+import io
 import os
+import sys
+import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet
+import pyarrow.compute as pc
 
-from pacjax.tables.files import excel
+from pacjax.data.wording import listed
+from pacjax.tables.files import excel, frames
+from pacjax.tables.files.cells import Cells, as_numpy, as_text, fold, stored_as, tidy, visible
 from pacjax.tables.files.delimited import read_delimited
-from pacjax.tables.files.table import Table, as_text, require_size, spell, visible
+from pacjax.tables.files.dialect import Dialect
+from pacjax.tables.files.table import Sheet, Table
 
 MAX_BYTES = 10**9
-PARQUET_SUFFIXES = ".parquet", ".pq"
+# As a file's name, it stands for standard input or output.
+STREAM = "-"
 
-Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+
+class ArrowStream(Protocol):
+    """An Arrow table, a Polars frame, or anything else that Arrow can read."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+Source: TypeAlias = pd.DataFrame | ArrowStream | str | os.PathLike[str]
 
 
 def read_table(
-    source: Source, expected: Sequence[str], *, role: str = "table", may_be_empty: bool = False
+    source: Source,
+    expected: Sequence[str],
+    dialect: Dialect = Dialect(),
+    *,
+    role: str = "table",
 ) -> Table:
     """Read a frame, or a file in the format that its name ends in.
 
     Args:
-        expected: Names of columns, by which the header, and the sheet, are recognised.
-        role: What messages call a frame.
+        expected: Names of columns, the task's first, by which the header and the sheet are found.
+        role: What messages call a frame. A "context" may be empty. For a "query", see `Table`.
     """
+    expected = [str(name) for name in expected]
     if isinstance(source, pd.DataFrame):
-        table = _of_frame(source, f"The {role}")
+        sheet = frames.of_frame(source, f"The {role}")
     elif isinstance(source, str | os.PathLike):
-        table = _of_file(os.fspath(source), [str(name) for name in expected])
+        sheet = _of_file(source, [*map(fold, expected)], dialect)
+    elif hasattr(source, "__arrow_c_stream__"):
+        sheet = frames.of_arrow(source, f"The {role}")
     else:
-        raise TypeError(f"The {role} is a {type(source).__name__}. Pass a DataFrame or a path.")
-    require_size(table.source, *table.cells.shape)
-    table = _without_blanks(table)
-    if not (len(table) or may_be_empty):
+        raise TypeError(
+            f"The {role} is a {type(source).__name__}. Pass a path, an Arrow table, or a DataFrame "
+            "of pandas or Polars."
+        )
+    sheet = _without_blank_columns(sheet)
+    table = Table(sheet, _filled_rows(sheet), expected, dialect, is_query=role == "query")
+    if not len(table) and role != "context":
         raise ValueError(f"{table.source} has no rows under its header. Add at least one.")
     return table
 
 
+def is_stream(source: object) -> bool:
+    """Whether it stands for standard input or output."""
+    return isinstance(source, str) and source == STREAM
+
+
 def file_of(source: Source | None) -> str | None:
     """The file that a table is read from, if any."""
-    return _split_sheet(os.fspath(source))[0] if isinstance(source, str | os.PathLike) else None
+    if isinstance(source, str | os.PathLike) and not is_stream(source):
+        return _split_sheet(os.fspath(source))[0]
+    return None
 
 
 def suffix_of(path: str | os.PathLike[str]) -> str:
@@ -60,51 +91,87 @@ def _split_sheet(name: str) -> tuple[str, str | None]:
     return name, None
 
 
-def _of_file(name: str, expected: Sequence[str]) -> Table:
-    path, sheet = _split_sheet(name)
+def _of_file(source: str | os.PathLike[str], expected: Sequence[str], dialect: Dialect) -> Sheet:
+    if is_stream(source):
+        name = "Standard input"
+        return read_delimited(_limited(sys.stdin.buffer, name), name, expected, dialect)
+    path, sheet = _split_sheet(os.fspath(source))
+    if os.path.isdir(path):
+        return frames.of_parquet_folder(path)
     if os.path.getsize(path) > MAX_BYTES:
         raise ValueError(f"{path} is over the limit of 1 GB. Keep fewer rows or columns.")
-    if suffix_of(path) in excel.SUFFIXES:
-        return excel.read_excel(path, sheet, expected)
-    if suffix_of(path) in PARQUET_SUFFIXES:
-        return _of_parquet(path)
-    return read_delimited(path, expected)
-
-
-def _of_parquet(path: str) -> Table:
     with open(path, "rb") as file:
-        try:
-            metadata = pyarrow.parquet.read_metadata(file)
-            require_size(path, metadata.num_rows, metadata.num_columns)
-            # Nullable types, or else one gap would turn a column of long ids into rounded floats.
-            frame = pd.read_parquet(file, dtype_backend="numpy_nullable")
-        except (pa.ArrowException, OSError) as error:
-            cause = " ".join(str(error).split())
+        suffix, content = _unpacked(_limited(file, path), path)
+    if suffix in excel.SUFFIXES:
+        return excel.read_excel(content, path, sheet, expected)
+    if suffix in frames.PARQUET_SUFFIXES:
+        return frames.of_parquet(content, path)
+    return read_delimited(content, path, expected, dialect)
+
+
+def _unpacked(content: bytes, path: str) -> tuple[str, bytes]:
+    """The suffix and the bytes of the table in a file that may be compressed."""
+    try:
+        if suffix_of(path) == ".gz":
+            return suffix_of(Path(path).stem), _limited(gzip.open(io.BytesIO(content)), path)
+        if suffix_of(path) == ".zip":
+            archive = zipfile.ZipFile(io.BytesIO(content))
+            name = _only_member(archive, path)
+            return suffix_of(name), _limited(archive.open(name), path)
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(
+            f"{path} cannot be unpacked ({error}). Copy it again, or unpack it yourself."
+        ) from None
+    return suffix_of(path), content
+
+
+def _only_member(archive: zipfile.ZipFile, path: str) -> str:
+    # macOS adds hidden files to an archive.
+    names = [n for n in archive.namelist() if n.rpartition("/")[2][:1] not in ("", ".")]
+    if len(names) != 1:
+        held = f"several files ({listed(names)})" if names else "no file"
+        raise ValueError(f"{path} holds {held}. Pass the table itself, or an archive of it alone.")
+    return names[0]
+
+
+def _limited(file: IO[bytes] | gzip.GzipFile, name: str) -> bytes:
+    content = io.BytesIO()
+    while block := file.read(2**22):
+        content.write(block)
+        if content.tell() > MAX_BYTES:
             raise ValueError(
-                f"{path} cannot be read as Parquet ({cause}). Copy it again."
-            ) from None
-    return _of_frame(frame, path)
+                f"{name} is over the limit of 1 GB when unpacked. Keep fewer rows or columns."
+            )
+    return content.getvalue()
 
 
-def _of_frame(frame: pd.DataFrame, source: str) -> Table:
-    """A named index counts as columns."""
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    cells = (frame.reset_index(named) if named else frame).reset_index(drop=True)
-    return Table(source, cells.set_axis([*map(spell, cells.columns)], axis=1), "position")
+def _without_blank_columns(sheet: Sheet) -> Sheet:
+    """Spreadsheets leave empty columns without a name behind."""
+    header = [visible(name) for name in sheet.header]
+    used = [i for i, name in enumerate(header) if name or not _blank(sheet.columns[i]).all()]
+    if len(used) == len(header):
+        return sheet._replace(header=header)
+    return sheet._replace(
+        header=[header[i] for i in used],
+        columns=[sheet.columns[i] for i in used],
+        frame=None if sheet.frame is None else sheet.frame.iloc[:, used],
+        uncomputed={
+            new: sheet.uncomputed[i] for new, i in enumerate(used) if i in sheet.uncomputed
+        },
+    )
 
 
-def _without_blanks(table: Table) -> Table:
-    """Spreadsheets leave empty rows, and empty columns without a name, behind."""
-    header = [visible(name) for name in table.cells.columns]
-    columns = [column for _, column in table.cells.items()]
-    used = [bool(name) or not _blank(c).all() for name, c in zip(header, columns, strict=True)]
-    empty = np.ones(len(table), bool)
-    for column in columns:
-        empty[empty] = _blank(column[empty])
-    cells = table.cells.set_axis(header, axis=1).loc[:, used]
-    return dataclasses.replace(table, cells=cells).keep(~empty)
+def _filled_rows(sheet: Sheet) -> np.ndarray:
+    everyone = empty = np.arange(len(sheet.places))
+    if any(stored_as(cells) == "numbers" and not cells.null_count for cells in sheet.columns):
+        return everyone
+    for cells in sheet.columns:
+        if not len(empty := empty[_blank(cells if empty is everyone else cells.take(empty))]):
+            return everyone
+    return np.delete(everyone, empty)
 
 
-def _blank(cells: pd.Series) -> np.ndarray:
-    blank = cells.isna() if cells.dtype.kind != "O" else as_text(cells).str.strip() == ""
-    return blank.to_numpy(bool)
+def _blank(cells: Cells) -> np.ndarray:
+    if stored_as(cells) in ("text", "categories", "objects"):
+        return as_numpy(pc.binary_length(tidy(as_text(cells)))) == 0
+    return as_numpy(cells.is_null())

@@ -1,86 +1,178 @@
 """A user's table, whatever it came from, and the words for pointing at a place in it."""
 
 import dataclasses
-import datetime
 import difflib
-import math
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pacjax.data.wording import listed
+from pacjax.tables.files.cells import Cells, as_numpy, as_text, fold, tidy
+from pacjax.tables.files.dialect import Dialect
 
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 100_000_000
 MAX_TITLE_ROWS = 50
-TEXT = pd.StringDtype("pyarrow")
+# Further right, a column without a name is padding.
+_NAMELESS_COLUMNS = 100
+
+Found = TypeVar("Found")
+
+
+class Sheet(NamedTuple):
+    """All of a file's or a frame's cells.
+
+    Attributes:
+        name: The file's name, or what the frame is for.
+        places: Where each row stands, counted in the `unit` "line", "row" or "position".
+        separator: What stood between the cells of a text file, all of which are text.
+        frame: The same cells in their own types, unless they come from a text file.
+        uncomputed: By column, the first place of a formula that has no stored value.
+    """
+
+    name: str
+    header: Sequence[str]
+    columns: Sequence[Cells]
+    places: np.ndarray
+    unit: str
+    separator: str = ""
+    frame: pd.DataFrame | None = None
+    uncomputed: Mapping[int, int] = {}
+
+
+class Levels(NamedTuple):
+    """A column's distinct texts in the order of their first rows, and each row's place in them."""
+
+    codes: np.ndarray
+    texts: list[str]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Table:
-    """Cells under a header.
+    """Some rows of a source.
+
+    A column is always parsed whole, so how a cell is read does not depend on which rows are kept.
 
     Attributes:
-        source: The file's name, or what the frame is for.
-        cells: Labelled by the header's names, and indexed by place in the source.
-        unit: What that index counts: "line", "row" or "position".
-        separator: What stood between the cells of a text file, all of which are text.
-        parsed: The values of columns read so far, since parsing takes most of the time.
+        rows: Their positions in the source, in order.
+        expected: The names that the columns will be asked for by. The first is the task's.
+        is_query: If so, no row may change how another is read.
     """
 
-    source: str
-    cells: pd.DataFrame
-    unit: str
-    separator: str = ""
-    parsed: dict[tuple[str, ...], np.ndarray] = dataclasses.field(default_factory=dict, init=False)
+    whole: Sheet
+    rows: np.ndarray
+    expected: Sequence[str] = ()
+    dialect: Dialect = dataclasses.field(default_factory=Dialect)
+    is_query: bool = False
+    _of_whole: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+    _of_rows: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
-        return len(self.cells)
+        return len(self.rows)
+
+    @property
+    def source(self) -> str:
+        """What messages call it."""
+        return self.whole.name
+
+    def remember(self, key: Hashable, find: Callable[[], Found], *, whole: bool = False) -> Found:
+        """`find()`, worked out once for these rows, or else once for the `whole` source."""
+        known = self._of_whole if whole else self._of_rows
+        if key not in known:
+            known[key] = find()
+        return known[key]
+
+    def has(self, name: str) -> bool:
+        """Whether exactly one column goes by this name."""
+        return len(self._candidates(name)) == 1
+
+    def position(self, name: str) -> int:
+        """Of a column, whatever the case and spacing of its name."""
+        if len(found := self._candidates(name := str(name))) == 1:
+            return found[0]
+        if found:
+            raise ValueError(f"{self.source} has {len(found)} columns named {name!r}. Rename one.")
+        if twins := self._twins(name):
+            cure = f"It differs from {listed(twins)}, so each needs a column of exactly its name."
+        else:
+            cure = suggestion(name, self.whole.header)
+            if len(self.whole.header) == 1 and self.whole.separator:
+                cure += " It has only that one, so pass `separator`: what stands between its cells."
+        raise ValueError(f"{self.source} has no column {name!r}. {cure}")
 
     def find(self, name: str) -> str:
-        """The header's spelling of a column's name, whatever its case and spacing."""
-        header, name = list(self.cells.columns), str(name)
-        same = [h for h in header if h == name] or [h for h in header if fold(h) == fold(name)]
-        if len(same) == 1:
-            return same[0]
-        if same:
-            raise ValueError(f"{self.source} has {len(same)} columns named {name!r}. Rename one.")
-        raise ValueError(f"{self.source} has no column {name!r}. {suggestion(name, header)}")
+        """The header's spelling of a column's name."""
+        return self.whole.header[self.position(name)]
 
-    def column(self, name: str) -> pd.Series:
-        """A column's cells as they are."""
-        return self.cells[self.find(name)]
+    def all_cells(self, name: str) -> Cells:
+        """A column's cells in all of the source's rows."""
+        if (i := self.position(name)) in self.whole.uncomputed:
+            raise ValueError(
+                f"{self.source}, row {self.whole.uncomputed[i]}, column {name!r}: a formula has no "
+                "stored value. Open the workbook in a spreadsheet, recalculate it and save it."
+            )
+        return self.whole.columns[i]
 
-    def text(self, name: str) -> pd.Series:
-        """A column's cells as text without spaces around it. An empty cell is ""."""
-        return tidy(as_text(self.column(name)))
+    def all_text(self, name: str) -> pa.Array:
+        """`all_cells` as text without spaces around it. An empty cell is ""."""
+        key = "text", self.position(name)
+        return self.remember(key, lambda: tidy(as_text(self.all_cells(name))), whole=True)
+
+    def kept(self, values: Any) -> Any:
+        """Of an array with an entry for each of the source's rows, those of these rows."""
+        return values if len(values) == len(self.rows) else values.take(self.rows)
+
+    def text(self, name: str) -> pa.Array:
+        """`all_text` in these rows."""
+        return self.kept(self.all_text(name))
+
+    def levels(self, name: str) -> Levels:
+        """Of a column's `text`."""
+
+        def encode() -> Levels:
+            coded = self.text(name).dictionary_encode()
+            return Levels(as_numpy(coded.indices), coded.dictionary.to_pylist())
+
+        return self.remember(("levels", name), encode)
 
     def keep(self, wanted: np.ndarray) -> "Table":
         """Only the rows where `wanted` is true."""
-        return self if wanted.all() else dataclasses.replace(self, cells=self.cells[wanted])
+        return self if wanted.all() else dataclasses.replace(self, rows=self.rows[wanted])
 
     def first(self, marked: np.ndarray) -> str:
         """The place of the first marked row, such as "line 7"."""
-        return f"{self.unit} {self.cells.index[np.argmax(marked)]}"
+        return f"{self.whole.unit} {self.whole.places[self.rows[np.argmax(marked)]]}"
 
-
-class CellError(ValueError):
-    """A fault in the first of the marked cells. Whoever knows the file and task adds them."""
-
-    def __init__(self, cells: pd.Series, marked: np.ndarray, problem: str) -> None:
-        self.place = cells.index[np.argmax(marked)]
-        others = int(np.sum(marked)) - 1
-        more = f" (and {others:,} more)" if others else ""
-        super().__init__(
-            f"column {cells.name!r}: {spell(cells[self.place])[:60]!r}{more} {problem}"
+    def fault(self, name: str, marked: np.ndarray, problem: str) -> ValueError:
+        """An error that quotes a column's first marked cell, and names its place and its task."""
+        row, others = int(self.rows[np.argmax(marked)]), int(np.sum(marked)) - 1
+        tasks = [self.all_text(task)[row].as_py() for task in self.expected[:1] if self.has(task)]
+        where = self.first(marked) + "".join(f" (task {task[:40]!r})" for task in tasks if task)
+        cell, more = self.all_text(name)[row].as_py(), f" (and {others:,} more)" if others else ""
+        return ValueError(
+            f"{self.source}, {where}, column {self.find(name)!r}: {cell[:60]!r}{more} {problem}"
         )
+
+    def _candidates(self, name: str) -> list[int]:
+        if exact := self._positions(str).get(name):
+            return exact
+        return [] if self._twins(name) else self._positions(fold).get(fold(name), [])
+
+    def _positions(self, spelling: Callable[[str], str]) -> dict[str, list[int]]:
+        find = functools.partial(_places_by, spelling, self.whole.header)
+        return self.remember(("header", spelling), find, whole=True)
+
+    def _twins(self, name: str) -> list[str]:
+        """Expected names that differ from this one in case or spacing alone, if it is one too."""
+        find = functools.partial(_places_by, fold, self.expected)
+        places = self.remember("expected", find, whole=True).get(fold(name), [])
+        alike = {self.expected[i] for i in places}
+        return sorted(alike - {name}) if name in alike else []
 
 
 def require_size(source: str, num_rows: int, num_columns: int) -> None:
@@ -96,71 +188,16 @@ def require_size(source: str, num_rows: int, num_columns: int) -> None:
             )
 
 
+def without_padding(header: Sequence[str]) -> list[int]:
+    """The positions of the columns that are worth reading."""
+    return [i for i, name in enumerate(header) if i < _NAMELESS_COLUMNS or name.strip()]
+
+
 def header_score(row: Sequence[str], expected: Sequence[str]) -> tuple[int, int, int]:
-    """How much a row is like a header with these names: exact ones, near ones, and its width."""
-    names = {fold(cell) for cell in row[:MAX_COLUMNS]} - {""}
-    near = sum(bool(difflib.get_close_matches(fold(name), names, 1, 0.8)) for name in expected[:2])
-    return len(names & {fold(name) for name in expected}), near, len(names)
-
-
-def as_text(cells: pd.Series, *, for_numbers: bool = False) -> pd.Series:
-    """Cells of any type as text.
-
-    Args:
-        for_numbers: Spell the number 1.234 as 1.2340, which cannot be taken for thousands.
-    """
-    if isinstance(cells.dtype, pd.StringDtype):
-        return cells.astype(TEXT).fillna("")
-    if cells.dtype == object:
-        codes, values = np.arange(len(cells)), cells.tolist()
-    else:
-        codes, values = pd.factorize(cells)
-        # Through NumPy, a float32 keeps its own short spelling.
-        values = values.to_numpy() if is_float32(values) else values.tolist()
-    texts = [_spell_number(v) if for_numbers else spell(v) for v in values]
-    return pd.Series(pd.array([*texts, ""], TEXT)[codes], cells.index, name=cells.name)
-
-
-def spell(value: Any) -> str:
-    """One cell as text. A whole number has no decimals, so the id 7.0 in a sheet is "7"."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, float | np.floating) and not math.isnan(value):
-        return str(value).removesuffix(".0")
-    if pd.isna(value) is True:
-        return ""
-    if isinstance(value, datetime.datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-
-
-def is_float32(cells: pd.Series | pd.Index) -> bool:
-    """Whether the type is float32, in any of pandas' forms."""
-    return getattr(cells.dtype, "numpy_dtype", cells.dtype) == np.float32
-
-
-def tidy(cells: pd.Series) -> pd.Series:
-    """Text without the differences that cannot be seen."""
-    if pc.all(pc.string_is_ascii(pa.array(cells)), min_count=0).as_py():
-        return cells.str.strip()
-    codes, texts = pd.factorize(cells)
-    return pd.Series(pd.array([*map(visible, texts)], TEXT)[codes], cells.index, name=cells.name)
-
-
-def visible(text: str) -> str:
-    """Text without spaces around it, and with accents in one of their two encodings."""
-    return unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "").strip()
-
-
-def matches(cells: pd.Series, pattern: str) -> np.ndarray:
-    """Which text cells match a pattern of RE2 as a whole."""
-    return np.asarray(pc.match_substring_regex(pa.array(cells), f"^(?:{pattern})$"), bool)
-
-
-def fold(name: str) -> str:
-    """A name without differences of case, spacing or the width of letters."""
-    plain = unicodedata.normalize("NFKC", visible(name))
-    return " ".join(plain.replace("_", " ").casefold().split())
+    """How much a row is like a header with these folded names: exact and near ones, and width."""
+    names = {fold(cell) for cell in [*filter(None, row)][:MAX_COLUMNS]} - {""}
+    near = sum(bool(difflib.get_close_matches(name, names, 1, 0.8)) for name in expected[:2])
+    return len(names.intersection(expected)), near, len(names)
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:
@@ -171,7 +208,8 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     return f"The choices are {listed(by_fold.values(), 20)}."
 
 
-def _spell_number(value: Any) -> str:
-    text = spell(value)
-    padded = not isinstance(value, str) and re.fullmatch(r"-?\d+\.\d{3}", text)
-    return f"{text}0" if padded else text
+def _places_by(spelling: Callable[[str], str], names: Sequence[str]) -> dict[str, list[int]]:
+    places: dict[str, list[int]] = {}
+    for i, name in enumerate(names):
+        places.setdefault(spelling(name), []).append(i)
+    return places

@@ -3,76 +3,107 @@
 import csv
 import datetime
 import decimal
+import gzip
 import io
 import math
 import os
+import pathlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pacjax.data.wording import listed
 from pacjax.storage.atomic import Path, require_output, write_atomically
-from pacjax.tables.columns.values import NUMBER
-from pacjax.tables.files.reading import PARQUET_SUFFIXES, file_of, suffix_of
-from pacjax.tables.files.table import TEXT, as_text, matches, spell
+from pacjax.tables.files.cells import as_numpy, as_text, cells_of, matches, spell
+from pacjax.tables.files.frames import PARQUET_SUFFIXES
+from pacjax.tables.files.reading import file_of, is_stream, suffix_of
 
 MAX_EXCEL_ROWS = 1_048_575
 MAX_EXCEL_TEXT = 32_767
 # Writing CSV under these names would mislead.
-_OTHER_FORMATS = ".xls .xlsm .xlsb .ods .json .jsonl .feather .arrow .gz .zip".split()  # noqa: SIM905
+_OTHER_FORMATS = ".xls .xlsm .xlsb .ods .json .jsonl .feather .arrow .zip .bz2 .xz .zst".split()  # noqa: SIM905
 _ROWS_PER_BLOCK = 20_000
+# A signed number or amount, or a dash for a gap. It has no letter that could name a function.
+_HARMLESS = r" *(?:[-+]\p{Sc}? ?[\d.,][\d.,'\x{2019}\pZ]*(?:[eE][-+]?\d+)?[%\p{Sc}]?|-+) *"
 
 
 def require_table_output(path: Path, *inputs: Path | None) -> None:
     """`require_output` for a table."""
+    if is_stream(path):
+        return
     require_output(path, *inputs)
     if file_of(path) != os.fspath(path):
         raise ValueError(f"{path} names a sheet, but pacjax writes whole files. Name a new file.")
-    if suffix_of(path) in _OTHER_FORMATS:
+    if (suffix := _format(path)) in _OTHER_FORMATS:
         raise ValueError(
-            f"pacjax writes no {suffix_of(path)} files. End the name {path} in .csv, .tsv, .xlsx "
+            f"pacjax writes no {suffix} files. End the name {path} in .csv, .csv.gz, .tsv, .xlsx "
             "or .parquet."
         )
 
 
 def is_text(path: Path) -> bool:
     """Whether a table of this name is written as delimited text."""
-    return suffix_of(path) not in (".xlsx", *PARQUET_SUFFIXES)
+    return _format(path) not in (".xlsx", *PARQUET_SUFFIXES)
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
     """Write atomically, in the format that the name ends in. The default is CSV."""
     if is_text(path):
-        content = _delimited(frame, "\t" if suffix_of(path) in (".tsv", ".tab") else ",")
+        content = _delimited(frame, "\t" if _format(path) in (".tsv", ".tab") else ",")
     else:
-        content = _excel(frame) if suffix_of(path) == ".xlsx" else _parquet(frame)
-    write_atomically(path, content)
+        content = _excel(frame) if _format(path) == ".xlsx" else _parquet(frame)
+    if not is_stream(path):
+        packs = suffix_of(path) == ".gz"
+        write_atomically(path, gzip.compress(content, 6, mtime=0) if packs else content)
+    elif hasattr(sys.stdout, "buffer"):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.flush()
+    else:
+        # A notebook's output takes only text.
+        sys.stdout.write(content.decode())
+
+
+def _format(path: Path) -> str:
+    return suffix_of(pathlib.Path(path).stem if suffix_of(path) == ".gz" else path)
 
 
 def _delimited(frame: pd.DataFrame, separator: str) -> bytes:
     text = io.TextIOWrapper(content := io.BytesIO(), "utf-8", newline="", write_through=True)
     writer = csv.writer(text, delimiter=separator)
-    writer.writerow(_inert(pd.Series(frame.columns, dtype=TEXT)))
+    writer.writerow(_inert(frame.columns.to_series()))
     for block in _blocks(frame):
-        writer.writerows(zip(*(_inert(as_text(cells)) for _, cells in block.items()), strict=True))
+        writer.writerows(zip(*(_inert(column) for _, column in block.items()), strict=True))
     return content.getvalue()
 
 
-def _inert(cells: pd.Series) -> list[str]:
-    """Put an apostrophe before what a spreadsheet would run as a formula."""
-    runs = matches(cells, r"(?s)[\s\pZ]*[-+=@].*")
-    runs[runs] = ~matches(cells[runs], rf" *(?:{NUMBER}|-+) *")
-    return cells.mask(runs, "'" + cells).tolist()
+def _inert(column: pd.Series) -> list[str]:
+    """As text, with an apostrophe before what a spreadsheet would run as a formula."""
+    if column.dtype == float:
+        return [*map(spell, column.tolist())]
+    texts = as_text(cells_of(column))
+    found, runs = texts.to_pylist(), np.flatnonzero(matches(texts, r"(?s)[\s\pZ]*[-+=@].*"))
+    for i in runs[~matches(texts.take(runs), _HARMLESS)]:
+        found[i] = f"'{found[i]}"
+    return found
 
 
 def _parquet(frame: pd.DataFrame) -> bytes:
     if len(twice := frame.columns[frame.columns.duplicated()]):
         raise ValueError(f"Parquet cannot hold two columns named {listed(twice)}. Rename one.")
-    others = [name for name, cells in frame.items() if not _fits_parquet(cells)]
-    texts = {name: as_text(frame[name]).mask(frame[name].isna()) for name in others}
-    return frame.assign(**texts).to_parquet(index=False)
+    columns = {
+        name: cells if _fits_parquet(cells) else _texts(cells) for name, cells in frame.items()
+    }
+    return pd.DataFrame(columns).to_parquet(index=False)
+
+
+def _texts(column: pd.Series) -> pd.Series:
+    return pd.Series(as_text(cells_of(column)).to_pylist(), column.index).mask(column.isna())
 
 
 def _fits_parquet(cells: pd.Series) -> bool:
@@ -126,12 +157,12 @@ def _require_fits_a_sheet(frame: pd.DataFrame) -> None:
         raise ValueError(f"A sheet holds {MAX_EXCEL_ROWS:,} rows at most. Write CSV or Parquet.")
     header = pd.Series(frame.columns, dtype=object, name="header")
     for cells in (header, *(cells for _, cells in frame.items() if cells.dtype.kind == "O")):
-        texts = as_text(cells)
-        too_long = (texts.str.len() > MAX_EXCEL_TEXT).to_numpy(bool)
+        texts = as_text(cells_of(cells))
+        too_long = as_numpy(pc.utf8_length(texts)) > MAX_EXCEL_TEXT
         if (bad := matches(texts, r"(?s).*[\x00-\x08\x0b\x0c\x0e-\x1f].*") | too_long).any():
             raise ValueError(
-                f"A sheet cannot hold {texts[bad].iloc[0][:40]!r} in column {cells.name!r}: it has "
-                "a control character or is too long. Write CSV or Parquet."
+                f"A sheet cannot hold {texts[bad.argmax()].as_py()[:40]!r} in column "
+                f"{cells.name!r}: it has a control character or is too long. Write CSV or Parquet."
             )
 
 

@@ -1,18 +1,19 @@
 """From encoded tables to the rows that each task adapts on, and the rows that it predicts."""
 
 import logging
+import zlib
 
 import jax
 import numpy as np
 
 from pacjax.data import TaskSet, split_tasks
-from pacjax.data.sampling import host_generator
 from pacjax.data.task_set import Rows
 from pacjax.data.thinning import MAX_CONTEXT_ROWS
 from pacjax.data.wording import counted, listed
 from pacjax.tables.columns.column import UNSEEN, loosely
 from pacjax.tables.columns.schema import Grouped, Schema
 from pacjax.tables.files.table import Table
+from pacjax.tables.model.seen import Seen
 
 log = logging.getLogger(__name__)
 
@@ -23,28 +24,35 @@ def rows_of(grouped: Grouped) -> Rows:
 
 
 def with_context(
-    key: jax.Array,
+    seed: int,
     schema: Schema,
     query: Grouped,
     context: Table | None,
     calibrated_shots: int | None,
+    trained: Seen,
 ) -> TaskSet:
     """The query's tasks, each with its rows in the context to adapt on."""
-    new, sizes = rows_of(query), np.zeros(len(query.names), int)
-    known = new.keep(np.zeros(len(new.y), bool))
+    sizes = np.zeros(len(query.names), int)
+    known = Rows.from_sizes(query.x[:0], query.y[:0], sizes)
     if context is not None:
         context = _relevant(context, schema.task, query.names)
         grouped = schema.group(context)
         sizes[np.searchsorted(query.names, grouped.names)] = grouped.sizes
         _count_unseen(schema, context, "left out")
         known = _with_known_labels(schema, Rows.from_sizes(grouped.x, grouped.y, sizes))
-        known = _capped(key, known, query.names, latest=schema.order_by is not None)
+        known = _capped(seed, known, query.names, latest=schema.order_by is not None)
     if (unknown := known.sizes == 0).any():
         log.log(
             logging.INFO if context is None else logging.WARNING,
             f"{unknown.sum():,} of {len(unknown):,} tasks have no context rows, and get the "
             f"prior's prediction: {listed(query.names[unknown])}.",
         )
+        if len(forgotten := query.names[unknown][trained.has_names(query.names[unknown])]):
+            log.warning(
+                f"The model was trained on {counted(len(forgotten), 'task')} of these names "
+                f"({listed(forgotten)}), but keeps no task's rows, so it treats them as strangers. "
+                "To predict them as known, pass the training table as `context`."
+            )
     if calibrated_shots is not None and (other := sizes != calibrated_shots).any():
         log.warning(
             f"The model was calibrated for contexts of {counted(calibrated_shots, 'row')}, and "
@@ -52,7 +60,12 @@ def with_context(
             f"({listed(query.names[other])}). The guarantee does not hold for them: give them "
             "that many rows, or calibrate for their number."
         )
-    return TaskSet(known, new, schema.num_classes)
+    return TaskSet(known, rows_of(query), schema.num_classes)
+
+
+def task_ids(names: np.ndarray) -> np.ndarray:
+    """What a task's random draws follow from, in place of its position among other tasks."""
+    return np.array([zlib.crc32(name.encode()) for name in names], np.uint32)
 
 
 def split(key: jax.Array, schema: Schema, table: Table, grouped: Grouped, shots: int) -> TaskSet:
@@ -68,8 +81,9 @@ def split(key: jax.Array, schema: Schema, table: Table, grouped: Grouped, shots:
 
 def _relevant(context: Table, task: str, names: np.ndarray) -> Table:
     """The context's rows of the named tasks."""
-    tasks, wanted = context.text(task), set(names)
-    present = set(tasks.unique())
+    (codes, tasks), wanted = context.levels(task), set(names)
+    if (present := set(tasks)) <= wanted:
+        return context
     unused = {loosely(name): name for name in present - wanted}
     for name in sorted(wanted - present):
         if loosely(name) in unused:
@@ -84,12 +98,12 @@ def _relevant(context: Table, task: str, names: np.ndarray) -> Table:
             "spreadsheet dropped leading zeros, restore them."
         )
     # A row that names no task stays, to be refused.
-    return context.keep(tasks.isin([*wanted, ""]).to_numpy(bool))
+    return context.keep(np.array([name in wanted or not name for name in tasks])[codes])
 
 
 def _count_unseen(schema: Schema, table: Table, treatment: str) -> None:
     if schema.num_classes and (unseen := schema.target.codes(table) == UNSEEN).any():
-        labels = table.keep(unseen).text(schema.target.name).unique()
+        labels = table.keep(unseen).levels(schema.target.name).texts
         log.warning(
             f"{table.source}: {counted(unseen.sum(), 'row')} with a label unseen in training "
             f"({listed(labels)}; first at {table.first(unseen)}), {treatment}."
@@ -100,7 +114,7 @@ def _with_known_labels(schema: Schema, rows: Rows) -> Rows:
     return rows.keep(rows.y != UNSEEN) if schema.num_classes else rows
 
 
-def _capped(key: jax.Array, rows: Rows, names: np.ndarray, *, latest: bool) -> Rows:
+def _capped(seed: int, rows: Rows, names: np.ndarray, *, latest: bool) -> Rows:
     """At most `MAX_CONTEXT_ROWS` of each task."""
     if rows.largest <= MAX_CONTEXT_ROWS:
         return rows
@@ -110,4 +124,8 @@ def _capped(key: jax.Array, rows: Rows, names: np.ndarray, *, latest: bool) -> R
     )
     if latest:
         return rows.keep(rows.positions >= rows.sizes[rows.owners] - MAX_CONTEXT_ROWS)
-    return rows.keep(rows.thin(host_generator(key), MAX_CONTEXT_ROWS))
+    ranks = (
+        np.random.default_rng([seed, task]).permutation(size)
+        for task, size in zip(task_ids(names), rows.sizes, strict=True)
+    )
+    return rows.keep(np.concatenate([*ranks]) < MAX_CONTEXT_ROWS)

@@ -15,8 +15,10 @@ from pacjax.data.wording import counted, listed
 from pacjax.tables.columns.column import loosely
 from pacjax.tables.columns.schema import Grouped, Schema
 from pacjax.tables.columns.suspects import without_totals
+from pacjax.tables.files.cells import fold, stored_as
+from pacjax.tables.files.dialect import Dialect
 from pacjax.tables.files.reading import Source, read_table
-from pacjax.tables.files.table import Table, fold
+from pacjax.tables.files.table import Table
 from pacjax.tables.model import episodes
 
 _TIME = re.compile(r"\b(date|datetime|time|timestamp|year|month|week|day|hour|visit|wave)s?\b")
@@ -39,17 +41,23 @@ class HeldOut(NamedTuple):
 
     @classmethod
     def read(
-        cls, key: jax.Array, schema: Schema, source: Source, shots: int, order_by: str | None
+        cls,
+        key: jax.Array,
+        schema: Schema,
+        source: Source,
+        shots: int,
+        order_by: str | None,
+        dialect: Dialect,
     ) -> "HeldOut":
         """Read and split a table."""
         if shots is None:
-            raise ValueError("Pass shots: the number of each task's rows to adapt on.")
+            raise ValueError("Pass `shots`: the number of each task's rows to adapt on.")
         require_count(0, shots=shots)
         if shots > episodes.MAX_CONTEXT_ROWS:
             raise ValueError(
-                f"--shots {shots} is over the limit of {episodes.MAX_CONTEXT_ROWS:,}. Lower it."
+                f"`{shots=}` is over the limit of {episodes.MAX_CONTEXT_ROWS:,}. Lower it."
             )
-        table = read_table(source, [*schema.inputs, schema.target.name])
+        table = read_table(source, schema.names, dialect)
         table = without_totals(table, schema.task)
         schema = schema if order_by is None else schema.ordered_by(table, order_by)
         grouped = schema.group(table)
@@ -83,38 +91,43 @@ class HeldOut(NamedTuple):
         return trial.stating(scope=tuple(scope), num_left_out=self.num_left_out)
 
     def _note_unused_time(self) -> None:
-        schema, cells = self.schema, self.table.cells
+        schema, sheet = self.schema, self.table.whole
         dates = {fold(column.name) for column in schema.features if column.kind == "date"}
         times = [
             name
-            for name, dtype in cells.dtypes.items()
+            for name, cells in zip(sheet.header, sheet.columns, strict=True)
             if fold(name) not in (fold(schema.task), fold(schema.target.name))
-            and (fold(name) in dates or dtype.kind == "M" or _TIME.search(fold(name)))
+            and (fold(name) in dates or stored_as(cells) == "times" or _TIME.search(fold(name)))
         ]
         if times:
             log.warning(
                 f"{self.table.source} seems to have a time column ({listed(times)}), but each "
                 "task's context is picked at random, later rows included. The guarantee does not "
-                f"hold for predicting later rows from the first: for that, pass --order-by "
-                f"{times[0]!r}."
+                f"hold for predicting later rows from the first: for that, pass "
+                f"`order_by={times[0]!r}`."
             )
 
     def _groups(self, column: str) -> np.ndarray:
         """Each task's group."""
         table = self.table
-        cells = pd.DataFrame({"task": table.text(self.schema.task), "group": table.text(column)})
+        cells = pd.DataFrame(
+            {
+                "task": table.text(self.schema.task).to_pandas(),
+                "group": table.text(column).to_pandas(),
+            }
+        )
         pairs = cells[cells["group"] != ""].drop_duplicates()
         pairs = pairs.assign(group=[*map(loosely, pairs["group"])]).drop_duplicates()
         counts = pairs["task"].value_counts().reindex(self.grouped.names, fill_value=0)
         if len(wrong := counts.index[counts != 1]):
             raise ValueError(
-                f"{table.source}: --group {column!r} is empty, or has several values, for "
+                f"{table.source}: `group={column!r}` is empty, or has several values, for "
                 f"{counted(len(wrong), 'task')} ({listed(wrong)}). Give each task one group."
             )
         named = pairs[pairs["task"].isin(counts.index)]
         groups = named.set_index("task")["group"][self.grouped.names].to_numpy(str)
         # Only a feature's categories tell which groups training saw.
-        same = [c for c in self.schema.features if fold(c.name) == fold(table.find(column))]
+        same = [c for c in self.schema.features if table.find(c.name) == table.find(column)]
         if known := sorted({loosely(name) for c in same for name in c.categories} & {*groups}):
             raise ValueError(
                 f"{table.source}: the model was trained on tasks of {column!r} {listed(known)}, "

@@ -3,34 +3,31 @@
 import contextlib
 import io
 import os
+import threading
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator
 
 from pacjax import plots
-from pacjax.certificates import Calibration
-from pacjax.data import Data, TaskSet
+from pacjax.data import Task, TaskSet
+from pacjax.data.wording import counted
 from pacjax.storage.atomic import Path, require_output, write_atomically
-from pacjax.tables.columns.column import Column
 from pacjax.tables.columns.dates import from_days
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.files.reading import suffix_of
 
+if TYPE_CHECKING:
+    from pacjax.tables.model.explanation import Explanation
+
 _FORMATS = ".png", ".pdf", ".svg", ".jpg"
-_MAX_TASKS = 4
-
-
-class _Band(NamedTuple):
-    """Calibrated intervals, drawn in place of a prediction's own."""
-
-    mean: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-
-    def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
-        return self.lower, self.upper
+_MOST_PANELS, _MOST_BARS = 6, 60
+# Matplotlib's fonts are not safe from several threads.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def require_plot(path: Path, *others: Path | None) -> None:
@@ -42,18 +39,42 @@ def require_plot(path: Path, *others: Path | None) -> None:
         raise ValueError(f"{path} is named for two outputs. Choose another name for the plot.")
 
 
-@contextlib.contextmanager
-def plotting(path: Path, rows: int = 1, columns: int = 1) -> Iterator[Any]:
-    """Give one axes or a grid of them, and save the figure afterwards."""
-    import matplotlib.figure
+def new_figure(rows: int, columns: int, *, sharey: bool = False) -> tuple[Figure, Any]:
+    """With one axes or a grid of them."""
+    figure = Figure(figsize=(2 + 3.6 * columns, 1 + 3 * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns, sharey=sharey)
 
-    # A dollar sign in a user's name starts no formula.
-    with matplotlib.rc_context({"text.parse_math": False}):
-        size = 2 + 3.3 * columns, 1 + 3 * rows
-        figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
-        yield figure.subplots(rows, columns, sharey=True)
-        figure.savefig(picture := io.BytesIO(), format=suffix_of(path)[1:], dpi=120)
-    write_atomically(path, picture.getvalue())
+
+def as_bytes(figure: Figure, kind: str, dpi: int = 120) -> bytes:
+    """The picture in a format such as "png"."""
+    with _ONE_AT_A_TIME:
+        # A dollar sign in a user's name starts no formula.
+        for text in figure.findobj(Text):
+            text.set_parse_math(False)
+        figure.savefig(picture := io.BytesIO(), format=kind, dpi=dpi)
+    return picture.getvalue()
+
+
+@contextlib.contextmanager
+def plotting(path: Path, rows: int = 1, columns: int = 1, *, sharey: bool = True) -> Iterator[Any]:
+    """Give one axes or a grid of them, and save the figure afterwards."""
+    figure, panels = new_figure(rows, columns, sharey=sharey)
+    yield panels
+    write_atomically(path, as_bytes(figure, suffix_of(path)[1:]))
+
+
+def plot_explanation(path: Path, explanation: "Explanation") -> None:
+    """The importances, the parts of the variance, and the largest effects."""
+    names = list(explanation.effects)[: _MOST_PANELS + 1]
+    with _panels(path, 2 + len(names)) as (first, second, *others):
+        plots.plot_importance(first, explanation)
+        shares = explanation.variance / (explanation.variance.sum() or 1)
+        bars = second.barh(shares.index, shares, color=["C0", "C1", "grey"])
+        second.bar_label(bars, [f"{share:.0%}" for share in shares], padding=3)
+        second.set(title="How the variance divides", xlim=(0, 1.15), xticks=[])
+        second.yaxis.set_inverted(True)
+        for axes, name in zip(others, names, strict=True):
+            plots.plot_effect(axes, explanation, name)
 
 
 def plot_tasks(
@@ -61,62 +82,98 @@ def plot_tasks(
     schema: Schema,
     names: np.ndarray,
     tasks: TaskSet,
-    prediction: Any,
-    calibration: Calibration | None,
+    added: dict[str, np.ndarray],
+    level: float,
 ) -> None:
-    """The first tasks' predictions along one feature."""
+    """The first tasks' predictions, each on its own scale.
+
+    Args:
+        added: The columns that `predict` writes, in the order of the tasks' query rows.
+    """
     assert tasks.query is not None
-    count, offsets = min(len(tasks), _MAX_TASKS), tasks.query.offsets
-    feature = _main_feature(schema, tasks.query.x, prediction)
-    with plotting(path, columns=count) as panels:
-        for i, axes in enumerate(panels := np.atleast_1d(panels)):
-            own = jax.tree.map(lambda a, i=i: a[offsets[i] : offsets[i + 1]], prediction)
-            label, x, seen = _along(schema, feature, tasks[i].data, tasks[i].query)
-            if schema.num_classes:
-                plots.plot_prediction(axes, x, own)
-                style = "-" if len(schema.features) == 1 or schema.order_by else ""
-                for line, name in zip(axes.lines, schema.target.categories, strict=True):
-                    # A legend skips a label that starts with an underscore.
-                    line.set(label=f" {name}", marker=".", linestyle=style)
-            elif calibration:
-                ends = (end + schema.origin for end in calibration.sets(own))
-                band = _Band(own.mean.astype(float) + schema.origin, *ends)
-                plots.plot_prediction(axes, x, band, seen, level=calibration.level)  # type: ignore[arg-type]
-            else:
-                plots.plot_prediction(axes, x, _moved(own, schema.origin), seen)
-            axes.set(title=f"{schema.task} {names[i]}", xlabel=label)
-            axes.tick_params("x", labelrotation=30 * (x.dtype.kind == "M"))
-        panels[0].set_ylabel(f"{'probability of ' * bool(schema.num_classes)}{schema.target.name}")
-        panels[0].legend()
+    count, offsets = min(len(tasks), _MOST_PANELS), tasks.query.offsets
+    with _panels(path, count) as panels:
+        for i, axes in enumerate(panels):
+            own = {name: values[offsets[i] : offsets[i + 1]] for name, values in added.items()}
+            _plot_task(axes, schema, tasks[i], own, level)
+            axes.set_title(f"{schema.task} {names[i]}"[:40])
+        labelled = {
+            a: b for axes in panels for b, a in zip(*axes.get_legend_handles_labels(), strict=True)
+        }
+        figure: Any = panels[0].figure
+        figure.legend(
+            labelled.values(), labelled, loc="outside lower center", ncols=4, frameon=False
+        )
+        which = f"the first {count} of {counted(len(tasks), 'task')}" if count < len(tasks) else ""
+        figure.suptitle(", ".join(filter(None, [f"Predicted {schema.target.name}", which])))
 
 
-def _moved(prediction: Any, origin: float) -> Any:
-    """Only normal predictions, clipped or not, have an origin other than zero."""
-    places = {"means", "locations", "lows", "highs"}.intersection(prediction._fields)
-    return prediction._replace(**{n: getattr(prediction, n).astype(float) + origin for n in places})
+@contextlib.contextmanager
+def _panels(path: Path, count: int) -> Iterator[list[Axes]]:
+    columns = 2 if count == 4 else min(count, 3)
+    with plotting(path, -(-count // columns), columns, sharey=False) as grid:
+        for spare in np.ravel(grid)[count:]:
+            spare.remove()
+        yield list(np.ravel(grid)[:count])
 
 
-def _main_feature(schema: Schema, x: np.ndarray, prediction: Any) -> tuple[Column, int] | None:
-    """The time, or else the number that the predictions follow most, and its place in `x`."""
-    values = np.asarray(prediction.probs if schema.num_classes else prediction.mean[:, None])
-    values = values - values.mean(axis=0)
+def _plot_task(
+    axes: Axes, schema: Schema, task: Task, own: dict[str, np.ndarray], level: float
+) -> None:
+    if schema.num_classes:
+        values = np.stack([own[f"prob_{name}"] for name in schema.target.categories], axis=1)
+    else:
+        values = own["mean"][:, None]
+    x, seen, is_curve = _horizontal(axes, schema, task, values)
+    order, y = np.argsort(x, kind="stable"), np.asarray(task.data.y)
+    style: dict[str, Any] = {"linestyle": "-" if is_curve else ""}
+    style |= {"marker": "o" if len(x) <= _MOST_BARS or not is_curve else "", "markersize": 4}
+    if schema.num_classes:
+        for i, name in enumerate(schema.target.categories):
+            # A legend skips a label that starts with an underscore.
+            axes.plot(x[order], values[order, i], color=f"C{i}", label=f" {name}", **style)
+        if len(y):
+            axes.scatter(seen, np.full(len(y), 1.06), c=[f"C{i}" for i in y], marker="v", s=30)
+            axes.scatter([], [], color="black", marker="v", label="labels in the context")
+        axes.set(ylabel="probability", ylim=(-0.03, 1.12))
+        return
+    ends, name = (own["lower"][order], own["upper"][order]), f"{100 * level:g}% interval"
+    if is_curve:
+        axes.fill_between(x[order], *ends, alpha=0.25, linewidth=0, label=name)
+    else:
+        axes.vlines(x[order], *ends, alpha=0.35, linewidth=4 if len(x) <= 20 else 1, label=name)
+    axes.plot(x[order], values[order, 0], color="C0", label="prediction", **style)
+    if len(y):
+        axes.scatter(seen, y + schema.origin, color="black", s=18, zorder=3, label="context")
+    axes.set_ylabel(schema.target.name)
 
-    def rank(choice: tuple[Column, int]) -> tuple[bool, float]:
-        along = x[:, choice[1]].astype(float)
-        strength = np.abs(along @ values).max() / along.std() if along.std() else 0.0
-        return schema.is_time(choice[0]), strength
 
-    choices = [(c, i) for c, i in zip(schema.features, schema.starts, strict=True) if c.spread]
-    return max(choices, key=rank, default=None)
+def _horizontal(
+    axes: Axes, schema: Schema, task: Task, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Label the axis. Give the query's and the context's places on it, and if they make a curve.
 
-
-def _along(
-    schema: Schema, feature: tuple[Column, int] | None, context: Data, query: Any
-) -> tuple[str, np.ndarray, Data | None]:
-    """The name of the horizontal axis, and the query's and the context's places on it."""
-    if feature is None:
-        return "row of the query", np.arange(1, len(query.y) + 1), None
-    column, i = feature
-    x, seen = (rows.x[:, i].astype(float) + column.centre for rows in (query, context))
-    x, seen = (from_days(x), from_days(seen)) if column.kind == "date" else (x, seen)
-    return column.name, x, Data(seen, context.y + schema.origin)
+    It is the time, or else the number that the task's rows follow most, of those that vary in it.
+    """
+    assert task.query is not None
+    known, x = len(task.data.y), np.concatenate([task.data.x, task.query.x]).astype(float)
+    if not schema.num_classes:
+        values = np.concatenate([np.asarray(task.data.y)[:, None] + schema.origin, values])
+    centred = x[-len(values) :] - x[-len(values) :].mean(axis=0)
+    strengths = np.abs(centred.T @ values).max(axis=1) / (centred.std(axis=0) + 1e-300)
+    pairs = zip(schema.features, schema.starts, strict=True)
+    choices = [(c, i) for c, i in pairs if c.kind != "text" and np.ptp(x[:, i])]
+    if not choices:
+        axes.set(xlabel="row", xlim=(0, len(x) + 1))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        return np.arange(known, len(x)) + 1, np.arange(known) + 1, False
+    column, i = max(choices, key=lambda pair: (schema.is_time(pair[0]), strengths[pair[1]]))
+    # Only if nothing else changes from row to row, or time orders them, is a line between them true.
+    varies, distinct = np.ptp(x[known:], axis=0) > 0, len(np.unique(x[known:, i]))
+    is_curve = varies.sum() == 1 or (schema.is_time(column) and distinct == len(x) - known)
+    along = x[:, i] + column.centre
+    axes.set_xlabel(column.name)
+    if column.kind == "date":
+        along = from_days(along)
+        plots.label_dates(axes)
+    return along[known:], along[:known], bool(is_curve and distinct > 1)

@@ -1,25 +1,76 @@
 """A query's rows with their predictions, as a DataFrame."""
 
 import contextlib
+import numbers
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
-from pacjax.certificates import Calibration, Intervals, LabelSets
+from pacjax.certificates.intervals import Intervals, LabelSets
+from pacjax.data.checks import require_probability
 from pacjax.tables.columns.dates import from_days
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.files.table import Table
+
+if TYPE_CHECKING:
+    from pacjax.certificates import Calibration
 
 # Of the intervals of a model that is not calibrated.
 LEVEL = 0.95
 
 
+class Request(NamedTuple):
+    """What is asked of a numeric prediction; see `TableModel.predict`."""
+
+    level: float
+    quantiles: tuple[float, ...]
+    above: float | None
+    calibration: "Calibration | None"
+
+    @classmethod
+    def of(
+        cls,
+        schema: Schema,
+        calibration: "Calibration | None",
+        level: float | None,
+        quantiles: Sequence[float] | float | None,
+        above: float | None,
+    ) -> "Request":
+        """After checking the arguments."""
+        quantiles = () if quantiles is None else np.ravel(quantiles).tolist()
+        if calibration and level not in (None, calibration.level):
+            raise ValueError(
+                f"The model was calibrated for `level={calibration.level}`, and its guarantee "
+                "holds for no other. Leave `level` out, or calibrate the model for that level."
+            )
+        has_level = level is not None and not calibration
+        if schema.num_classes and (has_level or quantiles or above is not None):
+            raise ValueError(
+                f"`level`, `quantiles` and `above` are for numbers, and {schema.target.name!r} "
+                "has classes. Leave them out: each class gets its probability."
+            )
+        for name, value in [
+            *(("quantiles", q) for q in quantiles),
+            ("level", level),
+            ("above", above),
+        ]:
+            if value is not None and not (isinstance(value, numbers.Real) and np.isfinite(value)):
+                raise ValueError(f"`{name}={value!r}` is no finite number. Pass one, such as 0.9.")
+            if value is not None and name != "above":
+                require_probability(**{name: value})
+        level = calibration.level if calibration else LEVEL if level is None else level
+        return cls(level, tuple(quantiles), above, calibration)
+
+
 def as_columns(
-    schema: Schema, prediction: Any, order: np.ndarray, calibration: Calibration | None
+    schema: Schema, prediction: Any, order: np.ndarray, request: Request
 ) -> dict[str, np.ndarray]:
     """What `predict` adds to the query, by name, in the targets' units."""
+    level, quantiles, above, calibration = request
     if schema.num_classes:
         classes = list(schema.target.categories)
         probs = np.exp(np.asarray(prediction.log_probs, np.float64))[order]
@@ -28,47 +79,77 @@ def as_columns(
         if calibration:
             named["label_set"] = _as_text(classes, calibration.sets(prediction)[0][order])
         return {"label": _as_labels(classes)[probs.argmax(axis=1)], **named}
-    mean, std = (np.asarray(a, np.float64)[order] for a in (prediction.mean, prediction.std))
-    lower, upper = (end[order] for end in written(schema, sets_of(prediction, calibration)))
-    return {"mean": mean + schema.origin, "std": std, "lower": lower, "upper": upper}
+    mean, std = (np.asarray(a, np.float64) for a in (prediction.mean, prediction.std))
+    lower, upper = written(schema, sets_of(prediction, calibration, level))
+    found = {"mean": mean + schema.origin, "std": std, "lower": lower, "upper": upper}
+    for share in quantiles:
+        found[f"q_{share}"] = _in_units(schema, np.asarray(prediction.quantile(share), np.float64))
+    if above is not None:
+        threshold = np.full(len(mean), np.clip(above - schema.origin, -1e30, 1e30))
+        found["prob_above"] = 1 - np.asarray(prediction.cdf(threshold), np.float64).clip(0, 1)
+    return {name: values[order] for name, values in found.items()}
 
 
-def sets_of(prediction: Any, calibration: Calibration | None) -> Intervals | LabelSets:
+def sets_of(
+    prediction: Any, calibration: "Calibration | None", level: float = LEVEL
+) -> Intervals | LabelSets:
     """The calibrated intervals or label sets, or else the prediction's own intervals."""
     if calibration:
         return calibration.sets(prediction)
-    return Intervals(*(np.asarray(end, np.float64) for end in prediction.interval(LEVEL)))
+    return Intervals(*(np.asarray(end, np.float64) for end in prediction.interval(level)))
 
 
 def written(schema: Schema, ends: tuple[np.ndarray, ...]) -> Intervals:
     """The ends of intervals in the user's units."""
-    return Intervals(*(schema.range.exact(e) if schema.range else e + schema.origin for e in ends))
+    return Intervals(*(_in_units(schema, end) for end in ends))
+
+
+def copied_cells(table: Table) -> pd.DataFrame:
+    """The table's cells as they were given."""
+    sheet = table.whole
+    if sheet.frame is not None:
+        return sheet.frame.iloc[table.rows].reset_index(drop=True).set_axis(sheet.header, axis=1)
+    return _frame(sheet.header, [table.kept(cells).to_pandas() for cells in sheet.columns])
 
 
 def typed_cells(schema: Schema, table: Table) -> pd.DataFrame:
     """The table's cells. Of a text file, the model's numbers and dates get their types."""
-    if not table.separator:
-        return table.cells
-    cells = table.cells.mask(table.cells == "")
+    if table.whole.frame is not None:
+        return copied_cells(table)
+    typed = {}
     for column in (*schema.features, schema.target):
         # A query need not have a readable target.
         with contextlib.suppress(ValueError):
             if column.kind != "text":
                 values = column.values(table)
-                cells[table.find(column.name)] = (
+                typed[table.position(column.name)] = (
                     from_days(values) if column.kind == "date" else values
                 )
-    return cells
+    columns = [
+        typed[i] if i in typed else pc.if_else(pc.equal(cells, ""), None, cells).to_pandas()
+        for i, cells in enumerate(map(table.kept, table.whole.columns))
+    ]
+    return _frame(table.whole.header, columns)
 
 
 def joined(cells: pd.DataFrame, added: dict[str, np.ndarray]) -> pd.DataFrame:
     """The cells with more columns. One that has the name of a new one gets the suffix `_input`."""
-    taken, names = {*cells.columns, *added}, {}
-    for name in added.keys() & set(cells.columns):
+    present, names = set(cells.columns.tolist()), {}
+    for name in added.keys() & present:
         names[name] = name
-        while names[name] in taken:
+        while names[name] in present or names[name] in added:
             names[name] += "_input"
-    return cells.rename(columns=names).assign(**added)
+    cells = cells.rename(columns=names) if names else cells
+    return pd.concat([cells, pd.DataFrame(added, cells.index, copy=False)], axis=1)
+
+
+def _in_units(schema: Schema, values: np.ndarray) -> np.ndarray:
+    return schema.range.exact(values) if schema.range else values + schema.origin
+
+
+def _frame(header: Sequence[str], columns: list[Any]) -> pd.DataFrame:
+    """Names may repeat."""
+    return pd.DataFrame(dict(enumerate(columns))).set_axis(header, axis=1)
 
 
 def _as_text(classes: list[str], members: np.ndarray) -> np.ndarray:

@@ -19,12 +19,12 @@ def error_loss(schema: Schema, tolerance: float | str | None) -> losses.Loss:
     target = schema.target.name
     if schema.num_classes:
         if tolerance is not None:
-            log.warning(f"A label of {target!r} is right or wrong, so --tolerance is not used.")
+            log.warning(f"A label of {target!r} is right or wrong, so `tolerance` is not used.")
         return losses.zero_one()
     if tolerance is None:
         raise ValueError(
-            f"Pass --tolerance: the largest error in {target!r} that still counts as right, such "
-            "as 0.5 or 10%. Or pass --interval, to certify the intervals."
+            f"Pass `tolerance`: the largest error in {target!r} that still counts as right, such "
+            "as 0.5 or 10%. Or pass `interval=True`, to certify the intervals."
         )
     if not isinstance(tolerance, str):
         return losses.tolerance(tolerance)
@@ -43,8 +43,8 @@ def interval_loss(schema: Schema, calibration: Calibration | None) -> losses.Los
         predictor, description = calibration.predictor, calibration.miss_chance
     elif schema.num_classes:
         raise ValueError(
-            "A classifier has label sets only once it is calibrated. Run `pacjax calibrate` "
-            "first, or leave out --interval to certify its likeliest label."
+            "A classifier has label sets only once it is calibrated. Calibrate it "
+            "first, or leave out `interval=True` to certify its likeliest label."
         )
     else:
         predictor, description = "interval", losses.interval_miss(predictions.LEVEL).description

@@ -22,9 +22,13 @@ class Seen(Hashes):
         values = np.concatenate([grouped.x, grouped.y[:, None]], axis=1, dtype="<f4")
         # This turns -0.0 into 0.0.
         values += 0.0
-        names = _hash(loosely(name).encode() for name in grouped.names)
+        names = _hash_names(grouped.names)
         owners = np.repeat(np.arange(len(names), dtype=np.int32), grouped.sizes)
         return cls(names, _hash(row.tobytes() for row in values), owners)
+
+    def has_names(self, names: np.ndarray) -> np.ndarray:
+        """Which names are those of these tasks."""
+        return np.isin(_hash_names(names), self.names)
 
 
 def require_fresh(
@@ -53,14 +57,18 @@ def require_fresh(
                     f"{found.sum():,} of the {len(found):,} tasks in {source} have the {what} of "
                     f"tasks that the model was {use} on ({listed(grouped.names[found])}), so they "
                     f"prove nothing about new ones. Use tasks kept out of that or, if the equal "
-                    f"{what} are a coincidence, pass --{what}-coincide.{hint}"
+                    f"{what} are a coincidence, pass `{what}_coincide=True`.{hint}"
                 )
     if not rows_coincide and (again := new.repeats()).any():
         raise ValueError(
             f"{again.sum():,} of the {len(again):,} tasks in {source} repeat another of them "
             f"({listed(grouped.names[again])}), and would count as independent evidence. Keep "
-            "each task once or, if that is a coincidence, pass --rows-coincide."
+            "each task once or, if that is a coincidence, pass `rows_coincide=True`."
         )
+
+
+def _hash_names(names: np.ndarray) -> np.ndarray:
+    return _hash(loosely(name).encode() for name in names)
 
 
 def _hash(items: Iterable[bytes]) -> np.ndarray:

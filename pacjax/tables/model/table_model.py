@@ -1,20 +1,20 @@
 """A trained learner together with the reading of its table."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import logging
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Unpack
 
 import jax
 import numpy as np
 import pandas as pd
 
+from pacjax import certificates
 from pacjax.auto.outlook import Outlook
-from pacjax.certificates import Calibration, Certificate
-from pacjax.certificates.calibration import calibration_of, require_enough
-from pacjax.certificates.checks import require_method
-from pacjax.certificates.held_out import METHODS, certify_trial
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data.checks import require_count, require_probability
 from pacjax.data.ledger import TASKS, entries
@@ -23,15 +23,21 @@ from pacjax.data.wording import counted
 from pacjax.evaluation import Metrics, evaluate, predict_tasks
 from pacjax.storage import model_file
 from pacjax.storage.atomic import Path, require_output
+from pacjax.tables import model as parts
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.files import writing
-from pacjax.tables.files.reading import Source, file_of, read_table
-from pacjax.tables.model import episodes, pictures, predictions, scoring
-from pacjax.tables.model.held_out import HeldOut
+from pacjax.tables.files.dialect import Dialect, Reading
+from pacjax.tables.files.reading import Source, file_of, is_stream, read_table
+from pacjax.tables.model import episodes, predictions
 from pacjax.tables.model.seen import Seen, require_fresh
-from pacjax.training import History
+
+if TYPE_CHECKING:
+    from pacjax.certificates import Calibration, Certificate
+    from pacjax.tables.model.explanation import Explanation
+    from pacjax.training import History
 
 _FITTED = "trained or validated"
+_POOLED = "table/pooled"
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +46,10 @@ log = logging.getLogger(__name__)
 class TableModel:
     """A model of a table, from `pacjax.tables.fit` or `pacjax.tables.load`.
 
-    Wherever a method takes a table, it takes a DataFrame or a file's path. `print(model)` shows how
-    the model reads each column, what the default chose, and a calibrated model's guarantee.
+    Wherever a method takes a table, it takes what `fit` does, and the keywords `encoding`,
+    `separator`, `decimal` and `date_format`. `print(model)` shows how the model reads each column,
+    what the default chose, and a calibrated model's guarantee. A model never changes, so threads
+    can share one.
 
     Attributes:
         history: Of the training run, for `pacjax.plots.plot_history`. It is None for the method
@@ -62,75 +70,128 @@ class TableModel:
     outlook: Outlook | None = None
     calibration: Calibration | None = None
     _calibrated_on: Seen | None = None
+    _pooled: np.ndarray | None = None
 
     def predict(
         self,
         query: Source,
         context: Source | None = None,
         *,
+        level: float | None = None,
+        quantiles: Sequence[float] = (),
+        above: float | None = None,
         out: Path | None = None,
         plot: Path | None = None,
         seed: int = 0,
+        **reading: Unpack[Reading],
     ) -> pd.DataFrame:
         """Adapt to each task's rows in the context, and predict its rows in the query.
 
         Args:
-            context: Rows with targets. A task that has none gets the prior's prediction.
-            out: A CSV, TSV, Parquet or Excel file to write the result to.
+            context: Rows with targets. A task that has none gets the prior's prediction, even if
+                `fit` saw it.
+            level: The probability of the interval: by default 0.95, or the calibrated one.
+            quantiles: Adds a column for each, such as `q_0.1`. Calibration leaves them as they are.
+            above: Adds `prob_above`, the probability of a target above this value.
+            out: A CSV, TSV, Parquet or Excel file to write the result to, or "-" for stdout.
             plot: A picture to draw the first tasks' predictions in.
 
         Returns:
-            The query's rows in their order, with `mean`, `std`, and `lower` and `upper` of a 95%
+            The query's rows in their order, with `mean`, `std`, and `lower` and `upper` of the
             interval. A classifier adds `label`, and `prob_<class>` for each class. After
             `calibrate`, the interval is the calibrated one, and a classifier adds `label_set`: its
             classes as text, such as "low|mid".
         """
-        schema, key = self._schema, _key(seed)
+        schema, key, dialect = self._schema, _key(seed), Dialect(**reading)
+        request = predictions.Request.of(schema, self.calibration, level, quantiles, above)
         inputs = file_of(query), file_of(context), self._training_file, self._model_file
         if out is not None:
             writing.require_table_output(out, *inputs)
         if plot is not None:
-            pictures.require_plot(plot, out, *inputs)
-        table = read_table(query, schema.inputs, role="query")
-        grouped, known = schema.group_query(table), None
+            parts.pictures.require_plot(plot, out, *inputs)
+        if is_stream(query) and is_stream(context):
+            raise ValueError(
+                "Standard input holds one table. Name a file for `query` or `context`."
+            )
+        table, known = read_table(query, schema.names, dialect, role="query"), None
         if context is not None:
-            expected = [*schema.inputs, schema.target.name]
-            known = read_table(context, expected, role="context", may_be_empty=True)
+            known = read_table(context, schema.names, dialect, role="context")
+        grouped = (schema if known is None else schema.beside(known)).group_query(table)
         shots = self.calibration.shots if self.calibration else None
-        tasks = episodes.with_context(key, schema, grouped, known, shots)
+        tasks = episodes.with_context(seed, schema, grouped, known, shots, self._seen)
         prediction = predict_tasks(key, self._learner, self._shared, tasks)
-        added = predictions.as_columns(
-            schema, prediction, np.argsort(grouped.places), self.calibration
-        )
-        typed = predictions.joined(predictions.typed_cells(schema, table), added)
+        added = predictions.as_columns(schema, prediction, np.argsort(grouped.places), request)
         if plot is not None:
-            pictures.plot_tasks(plot, schema, grouped.names, tasks, prediction, self.calibration)
+            own = {name: values[grouped.places] for name, values in added.items()}
+            parts.pictures.plot_tasks(plot, schema, grouped.names, tasks, own, request.level)
         if out is not None:
-            verbatim = predictions.joined(table.cells, added)
-            writing.write_table(out, verbatim if writing.is_text(out) else typed)
+            verbatim = writing.is_text(out)
+            cells = (
+                predictions.copied_cells(table)
+                if verbatim
+                else predictions.typed_cells(schema, table)
+            )
+            writing.write_table(out, predictions.joined(cells, added))
         if isinstance(query, pd.DataFrame):
-            return predictions.joined(query.iloc[table.cells.index], added)
-        return typed.reset_index(drop=True)
+            return predictions.joined(table.kept(query), added)
+        return predictions.joined(predictions.typed_cells(schema, table), added)
 
     def evaluate(
-        self, table: Source, shots: int, *, order_by: str | None = None, seed: int = 0
+        self,
+        table: Source,
+        shots: int,
+        *,
+        order_by: str | None = None,
+        seed: int = 0,
+        **reading: Unpack[Reading],
     ) -> Metrics:
-        """Adapt to `shots` rows of each task, and score the rest.
+        """Adapt to `shots` rows of each task, and score the rest, beside simple baselines.
 
         Args:
             order_by: Adapt to the first rows by this column, not to rows drawn from `seed`. The
                 default is the one given to `fit`.
         """
         key = _key(seed)
-        held = HeldOut.read(key, self._schema, table, shots, order_by)
+        held = parts.held_out.HeldOut.read(
+            key, self._schema, table, shots, order_by, Dialect(**reading)
+        )
         new = Seen.of(held.grouped)
         if (known := self._seen.same_rows(new) | self._seen.same_names(new)).any():
             log.warning(
                 f"{known.sum():,} of these {len(known):,} tasks have the names or rows of training "
                 "tasks. Unless that is a coincidence, the scores flatter the model on new tasks."
             )
-        metrics = evaluate(key, self._learner, self._shared, held.split)
-        return dataclasses.replace(metrics, num_left_out=held.num_left_out)
+        ordered = held.schema.order_by is not None
+        metrics = evaluate(key, self._learner, self._shared, held.split, ordered=ordered)
+        baselines = metrics.baselines | parts.pooled.baseline(self._pooled, held.split)
+        return dataclasses.replace(metrics, num_left_out=held.num_left_out, baselines=baselines)
+
+    def explain(
+        self,
+        table: Source,
+        shots: int,
+        *,
+        plot: Path | None = None,
+        seed: int = 0,
+        **reading: Unpack[Reading],
+    ) -> Explanation:
+        """What the model has found: which columns matter and how, and how the tasks differ.
+
+        Args:
+            table: Rows with targets, of training tasks or of new ones.
+            shots: The size of context at which a column's importance is measured.
+            plot: A picture to draw the importances and the largest effects in.
+        """
+        if plot is not None:
+            parts.pictures.require_plot(plot, file_of(table), self._training_file, self._model_file)
+        key = _key(seed)
+        held = parts.held_out.HeldOut.read(
+            key, self._schema, table, shots, None, Dialect(**reading)
+        )
+        found = parts.explaining.explain(key, self._learner, self._shared, held)
+        if plot is not None:
+            parts.pictures.plot_explanation(plot, found)
+        return found
 
     def calibrate(
         self,
@@ -144,7 +205,8 @@ class TableModel:
         names_coincide: bool = False,
         rows_coincide: bool = False,
         seed: int = 0,
-    ) -> "TableModel":
+        **reading: Unpack[Reading],
+    ) -> TableModel:
         """A new model whose intervals, or label sets, cover with a guarantee, which it prints.
 
         The tasks must be new to `fit`. An earlier calibration is replaced. The other arguments are
@@ -156,15 +218,17 @@ class TableModel:
                 holds on average over them. At 95% it takes 19 tasks, or 59 with delta 0.05.
         """
         key = _key(seed)
-        held = HeldOut.read(key, self._schema, table, shots, order_by)
+        held = parts.held_out.HeldOut.read(
+            key, self._schema, table, shots, order_by, Dialect(**reading)
+        )
         waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
         require_fresh(held.grouped, file_of(table) or "the table", {_FITTED: self._seen}, **waivers)
         trial = held.trial(group)
-        require_enough(trial, level, delta)
+        certificates.calibration.require_enough(trial, level, delta)
         key = jax.random.fold_in(key, 1)
         prediction = predict_tasks(key, self._learner, self._shared, held.split)
-        miss = functools.partial(scoring.miss, self._schema)
-        found = calibration_of(trial, prediction, level, delta, miss)
+        miss = functools.partial(parts.scoring.miss, self._schema)
+        found = certificates.calibration.calibration_of(trial, prediction, level, delta, miss)
         return dataclasses.replace(self, calibration=found, _calibrated_on=Seen.of(held.grouped))
 
     def certify(
@@ -181,6 +245,7 @@ class TableModel:
         names_coincide: bool = False,
         rows_coincide: bool = False,
         seed: int = 0,
+        **reading: Unpack[Reading],
     ) -> Certificate:
         """Bound the chance of a wrong prediction on a new task, from tasks the model never saw.
 
@@ -198,21 +263,24 @@ class TableModel:
                 the table that equal each other.
         """
         if interval and tolerance is not None:
-            raise ValueError("--interval and --tolerance ask for two certificates. Pass only one.")
+            raise ValueError("`interval` and `tolerance` ask for two certificates. Pass only one.")
         key, schema = _key(seed), self._schema
         if interval:
-            loss = scoring.interval_loss(schema, self.calibration)
+            loss = parts.scoring.interval_loss(schema, self.calibration)
         else:
-            loss = scoring.error_loss(schema, tolerance)
+            loss = parts.scoring.error_loss(schema, tolerance)
         require_probability(delta=delta)
-        require_method(method, METHODS)
-        held, known = HeldOut.read(key, schema, table, shots, order_by), {_FITTED: self._seen}
+        certificates.checks.require_method(method, certificates.held_out.METHODS)
+        held = parts.held_out.HeldOut.read(key, schema, table, shots, order_by, Dialect(**reading))
+        known = {_FITTED: self._seen}
         if self._calibrated_on is not None:
             known["calibrated"] = self._calibrated_on
         waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
         require_fresh(held.grouped, file_of(table) or "the table", known, **waivers)
         trial, left_out = held.trial(group), held.grouped.rows_left_out
-        found = certify_trial(key, self._learner, self._shared, trial, loss, delta, method)
+        found = certificates.held_out.certify_trial(
+            key, self._learner, self._shared, trial, loss, delta, method
+        )
         details = {"rows_left_out": float(left_out)} if left_out else {}
         return dataclasses.replace(found, details=found.details | details)
 
@@ -228,12 +296,14 @@ class TableModel:
         contents.arrays.update(
             named_leaves({"table": self._seen, "calibration": self._calibrated_on})
         )
+        if self._pooled is not None:
+            contents.arrays[_POOLED] = self._pooled
         model_file.write(path, contents)
 
     def __repr__(self) -> str:
         earlier = self.outlook and self.calibration and "Those estimates predate its calibration."
-        parts = self._schema, self.outlook, earlier, self.calibration
-        lines = [f"A model of {counted(len(self._seen.names), 'task')}:", *filter(None, parts)]
+        told = self._schema, self.outlook, earlier, self.calibration
+        lines = [f"A model of {counted(len(self._seen.names), 'task')}:", *filter(None, told)]
         return "\n".join(map(str, lines))
 
 
@@ -250,13 +320,14 @@ def load(path: Path) -> TableModel:
     seen = map_named(lambda name, _: contents.arrays[name], wanted)
     outlook = contents.header["outlook"] and Outlook(**contents.header["outlook"])
     schema = Schema.from_dict(contents.header["table"])
-    parts = *model_file.unpack(contents), contents.header["rows"], schema, seen["table"]
+    fields = *model_file.unpack(contents), contents.header["rows"], schema, seen["table"]
     return TableModel(
-        *parts,
+        *fields,
         _model_file=os.path.abspath(path),
         outlook=outlook,
         calibration=calibration,
         _calibrated_on=seen["calibration"],
+        _pooled=contents.arrays.get(_POOLED),
     )
 
 

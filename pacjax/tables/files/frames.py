@@ -1,0 +1,95 @@
+"""Tables whose columns have types: DataFrames, Arrow tables, and Parquet files and folders."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pacjax.tables.files.cells import cells_of, spell
+from pacjax.tables.files.table import Sheet, require_size
+
+PARQUET_SUFFIXES = ".parquet", ".pq"
+MAX_UNPACKED_BYTES = 4 * 10**9
+# Or else one gap would turn a column of long ids into rounded floats.
+_NULLABLE = {
+    pa.from_numpy_dtype(np.dtype(name.lower())): pd.api.types.pandas_dtype(name)
+    for name in (f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))
+} | {pa.bool_(): pd.BooleanDtype()}
+
+
+def of_frame(frame: pd.DataFrame, name: str) -> Sheet:
+    """A named index counts as columns."""
+    if named := [key for key in frame.index.names if key is not None and key not in frame.columns]:
+        frame = frame.reset_index(named)
+    require_size(name, *frame.shape)
+    pairs = [(spell(label), cells_of(column)) for label, column in frame.items()]
+    header, columns = [label for label, _ in pairs], [cells for _, cells in pairs]
+    return Sheet(name, header, columns, np.arange(len(frame)), "position", frame=frame)
+
+
+def of_arrow(source: Any, name: str) -> Sheet:
+    """From anything that offers an Arrow stream, such as a Polars frame."""
+    table = source if isinstance(source, pa.Table) else pa.table(source)
+    require_size(name, table.num_rows, table.num_columns)
+    # Polars' categories have a type of text and of index that pandas does not take.
+    fields = [
+        field.with_type(pa.dictionary(pa.int64(), pa.large_string()))
+        if pa.types.is_dictionary(field.type) and pa.types.is_string_view(field.type.value_type)
+        else field
+        for field in table.schema
+    ]
+    table = table.cast(pa.schema(fields, table.schema.metadata))
+    return of_frame(table.to_pandas(types_mapper=_NULLABLE.get), name)
+
+
+def of_parquet(content: bytes, name: str) -> Sheet:
+    """From one file's bytes."""
+    import pyarrow.parquet
+
+    with _parsing(name):
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
+        _require_small(name, [file.metadata])
+        return of_arrow(file.read(), name)
+
+
+def of_parquet_folder(path: str) -> Sheet:
+    """All files in it, in the order of their names. A folder `site=A` gives a column `site`."""
+    import pyarrow.dataset
+
+    with _parsing(path):
+        found = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
+        if not (files := list(found.get_fragments())):
+            raise ValueError(f"{path} is a folder with no Parquet files. Name a table's file.")
+        _require_small(path, [file.metadata for file in files])
+        stored = pa.unify_schemas([f.physical_schema for f in files], promote_options="permissive")
+        # As text, or the folder site=007 would be the number 7.
+        keys = pa.schema((n, pa.string()) for n in found.schema.names if n not in stored.names)
+        whole = pyarrow.dataset.dataset(
+            path,
+            schema=pa.unify_schemas([stored, keys]),
+            format="parquet",
+            partitioning=pyarrow.dataset.partitioning(keys, flavor="hive"),
+        )
+        return of_arrow(whole.to_table(), path)
+
+
+def _require_small(name: str, files: list[Any]) -> None:
+    require_size(name, sum(f.num_rows for f in files), max(f.num_columns for f in files))
+    groups = (file.row_group(i) for file in files for i in range(file.num_row_groups))
+    if sum(group.total_byte_size for group in groups) > MAX_UNPACKED_BYTES:
+        raise ValueError(f"{name} is over the limit of 4 GB when unpacked. Keep fewer columns.")
+
+
+@contextlib.contextmanager
+def _parsing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        cause = " ".join(str(error).split())
+        raise ValueError(
+            f"{name} cannot be read as Parquet ({cause}). Copy it again. A folder must hold "
+            "Parquet files alone."
+        ) from None

@@ -1,0 +1,6 @@
+from . import explaining as explaining
+from . import held_out as held_out
+from . import pictures as pictures
+from . import pooled as pooled
+from . import report as report
+from . import scoring as scoring

@@ -1,0 +1,227 @@
+"""Finding out what a model has learned, by changing its inputs and watching its predictions."""
+
+import itertools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from pacjax.auto import explaining as default
+from pacjax.core.learner import MetaLearner, Shared
+from pacjax.data import TaskSet
+from pacjax.data.sampling import host_generator
+from pacjax.data.task_set import Rows
+from pacjax.evaluation import Estimate, predict_tasks
+from pacjax.evaluation.pooling import pooled_mean, root
+from pacjax.inference.threads import one_blas_thread
+from pacjax.tables.columns.column import Column
+from pacjax.tables.columns.dates import from_days
+from pacjax.tables.model.episodes import rows_of
+from pacjax.tables.model.explanation import Explanation
+from pacjax.tables.model.held_out import HeldOut
+
+MOST_EFFECTS, MOST_LEVELS, MOST_SLOPES = 30, 50, 3
+MOST_TASKS = 1_000
+# About how many rows are predicted for the importances, for one effect, and for the tasks.
+_SHUFFLED_ROWS, _EFFECT_ROWS, _TASK_ROWS = 20_000, 1_000, 6_000
+_GRID = np.linspace(0.025, 0.975, 12)
+_Z = 1.96
+
+
+class _Probe(NamedTuple):
+    """A model, and held-out tasks to try it on."""
+
+    key: jax.Array
+    learner: MetaLearner
+    shared: Shared
+    held: HeldOut
+    generator: np.random.Generator
+
+    def outputs(self, context: Rows, query: Rows, variants: Iterable[np.ndarray]) -> np.ndarray:
+        """`[variants, rows, outputs]`, with each of `variants` in place of the query's inputs."""
+        variants, found = iter(variants), []
+        while batch := [*itertools.islice(variants, 2**24 // query.x.size + 1)]:
+            x = np.stack(batch, axis=1).reshape(-1, query.x.shape[1])
+            rows = Rows.from_sizes(x, np.zeros(len(x), query.y.dtype), query.sizes * len(batch))
+            tasks = TaskSet(context, rows, self.held.schema.num_classes)
+            outputs = default.outputs_of(predict_tasks(self.key, self.learner, self.shared, tasks))
+            found.append(outputs.reshape(len(query.y), len(batch), -1).swapaxes(0, 1))
+        return np.concatenate(found)
+
+    def truth(self, y: np.ndarray) -> np.ndarray:
+        """The outputs of a perfect model."""
+        if not (count := self.held.schema.num_classes):
+            return y[:, None]
+        return (y[:, None] == np.arange(count == 2, count)).astype(float)
+
+    def inputs(self, column: Column) -> slice:
+        """Those that a column became."""
+        start = self.held.schema.starts[self.held.schema.features.index(column)]
+        return slice(start, start + column.width)
+
+    def sample(self, most_rows: int) -> tuple[Rows, Rows]:
+        """The contexts of some tasks, and about `most_rows` of their query rows in all."""
+        split = self.held.split
+        tasks = split[np.sort(self.generator.permutation(len(split))[: min(most_rows, 200)])]
+        assert tasks.query is not None
+        counts = np.ceil(tasks.query.sizes * min(most_rows / len(tasks.query.y), 1))
+        return tasks.data, tasks.query.keep(tasks.query.thin(self.generator, counts))
+
+
+def explain(key: jax.Array, learner: MetaLearner, shared: Shared, held: HeldOut) -> Explanation:
+    """See `Explanation`."""
+    schema = held.schema
+    probe = _Probe(key, learner, shared, held, host_generator(key))
+    importance = _importance(probe)
+    by_name = {column.name: column for column in schema.features if not column.is_constant}
+    ranked = [by_name[name] for name in importance.index if name in by_name]
+    effects = {column.name: _effect(probe, column) for column in ranked[:MOST_EFFECTS]}
+    slopes = {name: slope for name, (_, slope) in effects.items() if slope}
+    if default.is_default(learner):
+        probe = probe._replace(shared=default.without_last_value(shared))
+    variance, tasks = _tasks(probe, [column for column in ranked if column.name in slopes])
+    return Explanation(
+        target=schema.target.name,
+        classes=list(schema.target.categories),
+        shots=held.shots,
+        importance=importance["importance"],
+        importance_error=importance["error"],
+        effects={name: frame for name, (frame, _) in effects.items() if len(frame)},
+        slopes=pd.DataFrame([*slopes.values()], [*slopes], ["slope", "error"], dtype=float),
+        variance=variance,
+        tasks=tasks,
+    )
+
+
+def _importance(probe: _Probe) -> pd.DataFrame:
+    """By how much the error rises when a column is shuffled among the rows to predict."""
+    schema = probe.held.schema
+    each = max(_SHUFFLED_ROWS // len(schema.features), 100)
+    context, query = probe.sample(min(each, 3_000))
+    count, truth = int(np.clip(each // len(query.y), 1, 10)), probe.truth(query.y)
+    orders = [probe.generator.permutation(len(query.y)) for _ in range(count)]
+
+    def shuffled(column: Column, order: np.ndarray) -> np.ndarray:
+        x, inputs = query.x.copy(), probe.inputs(column)
+        x[:, inputs] = query.x[order, inputs]
+        return x
+
+    def error(outputs: np.ndarray) -> np.ndarray:
+        if not schema.num_classes:
+            return root(pooled_mean(np.mean((outputs - truth) ** 2, axis=(0, 2)), query.owners))
+        right = 1 - np.abs(outputs - truth) if schema.num_classes == 2 else outputs * truth
+        return pooled_mean(-np.log(right.sum(axis=2) + 1e-12).mean(axis=0), query.owners)
+
+    variants = itertools.starmap(shuffled, itertools.product(schema.features, orders))
+    outputs = probe.outputs(context, query, itertools.chain([query.x], variants))
+    rises = [
+        Estimate(error(o) - error(outputs[:1])) for o in np.split(outputs[1:], len(schema.features))
+    ]
+    rows = [(rise.mean, rise.standard_error) for rise in rises]
+    frame = pd.DataFrame(rows, [c.name for c in schema.features], ["importance", "error"], float)
+    return frame.sort_values("importance", ascending=False, kind="stable")
+
+
+def _effect(probe: _Probe, column: Column) -> tuple[pd.DataFrame, tuple[float, float] | None]:
+    """A column's partial dependence, and for a number the slope of a line through it."""
+    schema, inputs = probe.held.schema, probe.inputs(column)
+    values, encoded, shares = _grid(column, probe.held)
+    if len(values) < 2:
+        return pd.DataFrame(), None
+    contrasts = np.eye(len(values)) - shares
+    if column.kind != "text":
+        centred = encoded[:, 0] - shares @ encoded[:, 0]
+        contrasts = np.vstack([contrasts, shares * centred / (shares @ centred**2)])
+
+    def variants(x: np.ndarray) -> np.ndarray:
+        found = np.repeat(x[None], len(values), axis=0)
+        found[..., inputs] = encoded[:, None]
+        return found
+
+    count = max(_EFFECT_ROWS // len(values), 20)
+    if default.is_default(probe.learner):
+        x = probe.held.grouped.x
+        x = variants(x[probe.generator.permutation(len(x))[:count]])
+        with one_blas_thread(), np.errstate(all="ignore"):
+            means, errors = default.shared_contrasts(probe.learner, probe.shared, x, contrasts)
+    else:
+        context, query = probe.sample(count)
+        sums = np.tensordot(contrasts, probe.outputs(context, query, variants(query.x)), 1)
+        per_task = np.apply_along_axis(pooled_mean, 1, sums, query.owners)
+        means, errors = per_task.mean(1), per_task.std(1) / np.sqrt(max(per_task.shape[1] - 1, 1))
+    effect, margin = means[: len(values)].T.ravel(), _Z * errors[: len(values)].T.ravel()
+    frame = pd.DataFrame({"value": np.tile(values, means.shape[1]), "effect": effect})
+    frame = frame.assign(lower=effect - margin, upper=effect + margin)
+    if means.shape[1] > 1:
+        return frame.assign(label=np.repeat(list(schema.target.categories), len(values))), None
+    return frame, None if column.kind == "text" else (means[-1, 0], errors[-1, 0])
+
+
+def _grid(column: Column, held: HeldOut) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Values to try: in the user's units and as inputs, and the share of rows that each is for."""
+    if column.kind == "text":
+        shares = np.array(list(column.categories.values()))
+        chosen = np.sort(np.argsort(-shares, kind="stable")[:MOST_LEVELS])
+        values = np.array(list(column.categories), object)[chosen]
+        return values, np.eye(column.width)[chosen], shares[chosen] / shares[chosen].sum()
+    values = column.values(held.table.keep(~np.any([*held.schema.gaps(held.table).values()], 0)))
+    values = values[~np.isnan(values)]
+    if len(np.unique(values)) > len(_GRID):
+        values = np.quantile(values, _GRID, method="nearest")
+    values, counts = np.unique(values, return_counts=True)
+    encoded = (values - column.centre)[:, None] * np.eye(column.width)[0]
+    return (
+        from_days(values) if column.kind == "date" else values,
+        encoded,
+        counts / max(counts.sum(), 1),
+    )
+
+
+def _tasks(probe: _Probe, numbers: list[Column]) -> tuple[pd.Series, pd.DataFrame]:
+    """How the variance divides, and how each task departs from the prior, given its rows."""
+    schema, grouped, generator = probe.held.schema, probe.held.grouped, probe.generator
+    rows = rows_of(grouped)
+    rows = rows.keep(rows.y >= 0) if schema.num_classes else rows
+    ids = np.sort(generator.permutation(np.flatnonzero(rows.sizes))[:MOST_TASKS])
+    rows = rows.take(ids)
+    rows = rows.keep(rows.thin(generator, np.clip(_TASK_ROWS // len(ids), 10, 200)))
+
+    def predict(known: np.ndarray, asked: np.ndarray) -> np.ndarray:
+        query = rows.keep(asked)
+        return probe.outputs(rows.keep(known), query, [query.x])[0]
+
+    everything, truth = np.ones(len(rows.y), bool), probe.truth(rows.y)
+    prior, fitted = predict(~everything, everything), predict(everything, everything)
+    unseen, thirds = np.empty_like(fitted), rows.positions % 3
+    for third in np.unique(thirds):
+        unseen[thirds == third] = predict(thirds != third, thirds == third)
+    # A row's residual is too small if the row was seen, and too large if not. For a Gaussian
+    # process, their product's expectation is exactly the variance of the noise.
+    rest = float(np.var(truth - prior, axis=0).sum())
+    noise = float(np.clip(np.mean((truth - fitted) * (truth - unseen), axis=0).sum(), 0, rest))
+    variance = {"shared": np.var(prior, axis=0).sum(), "tasks": rest - noise, "noise": noise}
+
+    def means(values: np.ndarray, of: Rows = rows) -> np.ndarray:
+        return np.bincount(of.owners, values) / of.sizes
+
+    labels = [f"_{label}" for label in schema.target.categories] if truth.shape[1] > 1 else [""]
+    columns = {"rows": grouped.sizes[ids]}
+    columns |= {f"offset{label}": means((fitted - prior)[:, i]) for i, label in enumerate(labels)}
+    few, own = rows.keep(rows.thin(generator, 3)), [c for c in numbers if _varies(probe, c, rows)]
+    for column in own[:MOST_SLOPES]:
+        start = probe.inputs(column).start
+        ends = np.quantile(np.unique(rows.x[:, start]), [0.1, 0.9])
+        is_column = np.arange(few.x.shape[1]) == start
+        variants = (np.where(is_column, end, few.x).astype(few.x.dtype) for end in ends)
+        low, high = probe.outputs(rows, few, variants)[..., 0]
+        columns[f"slope_{column.name}"] = means(high - low, few) / np.ptp(ends)
+    index = pd.Index(grouped.names[ids], name=schema.task)
+    return pd.Series(variance, name="variance"), pd.DataFrame(columns, index)
+
+
+def _varies(probe: _Probe, column: Column, rows: Rows) -> bool:
+    """Within some task."""
+    changes = np.diff(rows.x[:, probe.inputs(column).start])
+    return bool(changes[np.diff(rows.owners) == 0].any())

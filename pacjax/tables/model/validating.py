@@ -1,0 +1,141 @@
+"""Cross-validation by task, from one table."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any, Unpack
+
+import jax
+import numpy as np
+
+from pacjax.auto.cross_validation import Episodes, cross_predict
+from pacjax.auto.settings import CONTEXT_SIZES
+from pacjax.core.predictions import outlyingness, ranks
+from pacjax.data import TaskSet
+from pacjax.data.checks import require_count
+from pacjax.data.thinning import MAX_CONTEXT_ROWS
+from pacjax.data.wording import counted
+from pacjax.evaluation import predict_tasks
+from pacjax.evaluation.baselines import from_context
+from pacjax.inference.threads import one_blas_thread
+from pacjax.storage.atomic import Path
+from pacjax.tables import model as parts
+from pacjax.tables.files.dialect import Dialect, Reading
+from pacjax.tables.files.reading import Source, file_of
+from pacjax.tables.model import pooled
+from pacjax.tables.model.fitting import Training, read_training
+from pacjax.tables.model.predictions import LEVEL
+from pacjax.tables.model.validation import Outcomes, Validation
+
+log = logging.getLogger(__name__)
+
+
+def validate(
+    table: Source,
+    *,
+    task: str,
+    target: str,
+    shots: Sequence[int] | int | None = None,
+    folds: int = 5,
+    report: Path | None = None,
+    features: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    order_by: str | None = None,
+    kind: str | None = None,
+    method: str = "auto",
+    family: str = "auto",
+    num_steps: int | None = None,
+    learning_rate: float | None = None,
+    seed: int = 0,
+    **reading: Unpack[Reading],
+) -> Validation:
+    """Estimate how well `fit` would do on new tasks, beside simple baselines.
+
+    The tasks are dealt into folds. Each task is predicted from a few of its own rows, by a model
+    of the other folds. The other arguments are those of `fit`.
+
+    Args:
+        shots: The sizes of context to try. By default, from 0 up to what most tasks allow.
+        folds: How many. With fewer tasks than that, each is a fold.
+        report: An HTML file to write the results to, with plots.
+    """
+    require_count(0, seed=seed)
+    require_count(2, folds=folds)
+    wanted = [] if shots is None else sorted(set(np.ravel(shots).tolist()))
+    for size in wanted:
+        require_count(0, shots=size)
+    if report is not None:
+        parts.report.require_report(report, file_of(table))
+    roles = task, target, features, exclude, categorical, order_by, kind
+    training = read_training(
+        table, *roles, method, family, num_steps, learning_rate, Dialect(**reading)
+    )
+    schema, tasks, sizes = training.schema, training.tasks, training.grouped.sizes
+    wanted = wanted or [size for size in CONTEXT_SIZES if np.sum(sizes > size) >= len(sizes) / 2]
+    folds = min(folds, len(sizes))
+    _require_enough(sizes, wanted[-1], folds)
+    generator = np.random.default_rng(seed)
+    fold_of = generator.permutation(len(sizes)) % folds
+    episodes = Episodes.draw(generator, tasks.data, sorted({0, *wanted}), bool(schema.order_by))
+    key = jax.random.key(seed)
+    if method == "auto":
+        found = cross_predict(key, tasks, fold_of, episodes, **training.default_settings)
+    else:
+        found = _refitted(key, training, fold_of, episodes)
+    outcomes = [_outcomes(training, fold_of, *pair) for pair in found]
+    result = Validation.of(training, folds, wanted, Outcomes.joined(outcomes))
+    if report is not None:
+        parts.report.write_report(report, result)
+    return result
+
+
+def _require_enough(sizes: np.ndarray, shots: int, folds: int) -> None:
+    if len(sizes) - -(-len(sizes) // folds) < 2:
+        raise ValueError(
+            f"With {counted(len(sizes), 'task')} in {folds} folds, a model would be fitted to only "
+            "one. It takes three tasks or more, and `folds` that leave two."
+        )
+    if shots > (most := min(np.sort(sizes)[-2] - 1, MAX_CONTEXT_ROWS)):
+        raise ValueError(
+            f"`shots={shots}` is too many: two tasks must have a row left to score, and the limit "
+            f"is {MAX_CONTEXT_ROWS:,}. Pass at most {most:,}."
+        )
+
+
+def _refitted(
+    key: jax.Array, training: Training, fold_of: np.ndarray, episodes: Episodes
+) -> Iterator[tuple[Episodes, Any]]:
+    """Each fold's episodes, and their prediction by a named method."""
+    tasks = training.tasks
+    for fold in np.unique(fold_of[episodes.tasks]):
+        learner, state, _ = training.fit_named(key, tasks[fold_of != fold])
+        own = episodes.of(fold_of[episodes.tasks] == fold)
+        filled = TaskSet(*own.filled(np.asarray(tasks.data.x)), tasks.num_classes)
+        yield own, predict_tasks(key, learner, state.shared, filled)
+
+
+def _outcomes(
+    training: Training, fold_of: np.ndarray, episodes: Episodes, prediction: Any
+) -> Outcomes:
+    """Of one fold, for the model and for baselines that have seen the same tasks."""
+    schema, rows, query = training.schema, training.tasks.data, episodes.query
+    known = fold_of[rows.owners] != fold_of[episodes.tasks[0]]
+    y, num_classes, shots = np.asarray(query.y), schema.num_classes, episodes.context.sizes
+    with one_blas_thread():
+        weights = pooled.fit(rows.x[known], rows.y[known], num_classes)
+    if num_classes:
+        own, covered = np.exp(np.asarray(prediction.log_probs, float)), np.zeros(len(y), bool)
+        usual = (np.bincount(rows.y[known], minlength=num_classes) + 1) / (
+            known.sum() + num_classes
+        )
+    else:
+        own, usual = np.asarray(prediction.mean, float), rows.y[known].mean()
+        covered = outlyingness(*ranks(prediction, y)) <= LEVEL / 2
+    guesses, some = {"model": own}, episodes.of(shots > 0)
+    found = from_context(some.context, some.query.owners, num_classes, bool(schema.order_by))
+    for name in ("context_mean", "last_value")[: 1 + bool(schema.order_by)]:
+        # Without a context, both fall back on the other tasks' average.
+        guesses[name] = np.broadcast_to(usual, own.shape).copy()
+        guesses[name][shots[query.owners] > 0] = found.get(name, usual)
+    guesses["pooled_model"] = pooled.predict(weights, rows.x[query.x])
+    return Outcomes(episodes.tasks[query.owners], shots[query.owners], y, covered, guesses)

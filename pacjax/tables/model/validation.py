@@ -1,0 +1,245 @@
+"""The result of `validate`: scores by size of context, and what they say."""
+
+import dataclasses
+import textwrap
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from pacjax.auto.settings import LEAST_TASKS_TO_TELL
+from pacjax.data.wording import aligned, counted
+from pacjax.evaluation import Estimate
+from pacjax.evaluation.baselines import DESCRIPTIONS
+from pacjax.evaluation.pooling import pooled_auc, pooled_mean, root
+from pacjax.tables.columns.schema import Schema
+
+if TYPE_CHECKING:
+    from pacjax.tables.model.fitting import Training
+
+METHODS = {"model": "the model", **DESCRIPTIONS}
+METRICS = {
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "coverage": "95% coverage",
+    "log_loss": "log loss",
+    "accuracy": "accuracy",
+    "auc": "AUC",
+}
+_USUAL_SHOTS, _NUM_WORST, _NUM_EXAMPLES = 5, 5, 2_000
+# Of the gain from a context, the share that counts as most of it.
+_MOST = 0.8
+
+
+class Outcomes(NamedTuple):
+    """An entry for each prediction of a row.
+
+    Attributes:
+        covered: Whether the model's interval held a numeric target.
+        guesses: By method, numbers or `[rows, classes]` probabilities.
+    """
+
+    tasks: np.ndarray
+    shots: np.ndarray
+    y: np.ndarray
+    covered: np.ndarray
+    guesses: dict[str, np.ndarray]
+
+    @classmethod
+    def joined(cls, parts: list["Outcomes"]) -> "Outcomes":
+        """End to end."""
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+    def at(self, shots: int) -> "Outcomes":
+        """Those with one size of context."""
+        return jax.tree.map(lambda leaf: leaf[self.shots == shots], self)
+
+    def losses(self, method: str) -> np.ndarray:
+        """Each row's squared error or log loss."""
+        if (guess := self.guesses[method]).ndim == 1:
+            return (guess - self.y) ** 2
+        return -np.log(np.maximum(guess[np.arange(len(guess)), self.y], 1e-300))
+
+    def scores(self, method: str) -> dict[str, Estimate]:
+        """Over all rows. The first is the main one."""
+        guess, owners = self.guesses[method], np.unique(self.tasks, return_inverse=True)[1]
+        loss = pooled_mean(self.losses(method), owners)
+        if guess.ndim == 1:
+            found = {"rmse": root(loss), "mae": pooled_mean(np.abs(guess - self.y), owners)}
+            found |= {"coverage": pooled_mean(self.covered, owners)} if method == "model" else {}
+        else:
+            found = {"log_loss": loss, "accuracy": pooled_mean(guess.argmax(1) == self.y, owners)}
+            auc = pooled_auc(guess[:, 1], self.y == 1, owners) if guess.shape[1] == 2 else None
+            found |= {} if auc is None else {"auc": auc}
+        return {name: Estimate(values) for name, values in found.items()}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Validation:
+    """Estimates from `validate`, and no guarantees. Print it for a summary.
+
+    Every score is over all predicted rows together, and its standard error is over tasks.
+
+    Attributes:
+        metric: The main score: "rmse", or "log_loss" for labels.
+        num_tasks: By size of context, how many tasks had rows left to score.
+        usual_shots: The size of context that `verdict` and `worst_tasks` speak of.
+        verdict: In words: whether the model beats the baselines, and how many rows a task needs.
+        worst_tasks: Those with the largest error: their `rows`, their score, and for numbers their
+            `bias`, the mean of prediction less target.
+    """
+
+    source: str
+    folds: int
+    metric: str
+    num_tasks: dict[int, int]
+    usual_shots: int
+    verdict: str
+    worst_tasks: pd.DataFrame
+    _schema: Schema
+    _scores: dict[int, dict[str, dict[str, Estimate]]]
+    _examples: tuple[np.ndarray, np.ndarray]
+
+    @classmethod
+    def of(
+        cls, training: "Training", folds: int, sizes: list[int], outcomes: Outcomes
+    ) -> "Validation":
+        """From the predictions of all folds."""
+        schema, parts = training.schema, {shots: outcomes.at(shots) for shots in sizes}
+        methods = [name for name in METHODS if name in outcomes.guesses]
+        scores = {k: {name: part.scores(name) for name in methods} for k, part in parts.items()}
+        counts = {shots: len(np.unique(part.tasks)) for shots, part in parts.items()}
+        metric = "log_loss" if schema.num_classes else "rmse"
+        usual = max((shots for shots in sizes if shots <= _USUAL_SHOTS), default=sizes[0])
+        errors = {shots: scores[shots]["model"][metric].mean for shots in sizes}
+        verdict = _against_baselines(scores[usual], metric, usual), _rows_needed(errors)
+        step = len(parts[usual].y) // _NUM_EXAMPLES + 1
+        return cls(
+            training.source,
+            folds,
+            metric,
+            counts,
+            usual,
+            " ".join(filter(None, verdict)),
+            _worst(training, parts[usual], metric),
+            schema,
+            scores,
+            (parts[usual].y[::step], parts[usual].guesses["model"][::step]),
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each score: `method`, `shots`, `metric`, `value` and its standard `error`.
+
+        The methods are "model", "context_mean", "pooled_model", and "last_value" for a forecast.
+        """
+        rows = [
+            (method, shots, metric, score.mean, score.standard_error)
+            for shots, methods in self._scores.items()
+            for method, scores in methods.items()
+            for metric, score in scores.items()
+        ]
+        return pd.DataFrame(rows, columns=["method", "shots", "metric", "value", "error"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, with those of `to_frame` under `rows`."""
+        rows = self.to_frame().assign(num_tasks=lambda frame: frame["shots"].map(self.num_tasks))
+        return {
+            "target": self._schema.target.name,
+            "folds": self.folds,
+            "rows": rows.to_dict("records"),
+            "usual_shots": self.usual_shots,
+            "verdict": self.verdict,
+            "worst_tasks": self.worst_tasks.rename_axis("task").reset_index().to_dict("records"),
+        }
+
+    def __repr__(self) -> str:
+        extra = "coverage" if self.metric == "rmse" else "accuracy"
+        return "\n".join(
+            [
+                f"{METRICS[self.metric]} of {self._schema.target.name} on new tasks (estimates "
+                f"+/- standard error, from {self.folds} folds of tasks):",
+                aligned(self._table(self.metric, extra)),
+                textwrap.fill(self.verdict, 96),
+                f"Worst tasks, with {counted(self.usual_shots, 'row')} of context:",
+                aligned(self._worst_table()),
+            ]
+        )
+
+    def _table(self, metric: str, *extras: str) -> list[list[str]]:
+        """One score of each method that has it, and then further ones of the model."""
+        first = next(iter(self._scores.values()))
+        columns = [(name, metric) for name in first if metric in first[name]]
+        header = ["shots", "tasks", *(name.replace("_", " ") for name, _ in columns)]
+        return [header + [METRICS[name] for name in extras]] + [
+            [str(shots), f"{self.num_tasks[shots]:,}"]
+            + [rounded(scores[name].get(metric)) for name, _ in columns]
+            + [f"{scores['model'][name].mean:.0%}" for name in extras]
+            for shots, scores in self._scores.items()
+        ]
+
+    def _worst_table(self) -> list[list[str]]:
+        header = [self._schema.task, *(METRICS.get(name, name) for name in self.worst_tasks)]
+        rows = self.worst_tasks.itertuples(name=None)
+        return [header] + [
+            [task, f"{n:,}", *(f"{v:.3g}" if abs(v) < 999 else f"{v:,.0f}" for v in rest)]
+            for task, n, *rest in rows
+        ]
+
+
+def rounded(estimate: Estimate | None) -> str:
+    """To two digits of its standard error."""
+    if estimate is None or not (error := estimate.standard_error) or not 1e-6 < error < 1e9:
+        return "" if estimate is None else str(estimate)
+    decimals = max(1 - int(np.floor(np.log10(error))), 0)
+    return f"{estimate.mean:,.{decimals}f} +/- {error:,.{decimals}f}"
+
+
+def _against_baselines(scores: dict[str, dict[str, Estimate]], metric: str, shots: int) -> str:
+    own, *_ = errors = [one[metric] for one in scores.values()]
+    best, name = min(zip(errors[1:], [*scores][1:], strict=True), key=lambda pair: pair[0].mean)
+    # Both predict the same rows, so their difference is far surer than either.
+    gain = Estimate(best.per_task - own.per_task)
+    margin, rival = 2 * (gain.standard_error or 0), DESCRIPTIONS[name]
+    rival = rival if shots or name == "pooled_model" else "the mean of other tasks"
+    if len(own.per_task) < LEAST_TASKS_TO_TELL:
+        opening = "Too few tasks to tell"
+    elif abs(gain.mean) <= margin:
+        opening = "No clear gain"
+    else:
+        opening = "Worth using" if gain.mean > 0 else "Worse than a baseline"
+    change = f"{abs(gain.mean) / best.mean:.0%}" if best.mean else f"{own.mean:.3g}"
+    return (
+        f"{opening}: with {counted(shots, 'row')} of context, the model's {METRICS[metric]} is "
+        f"{change} {'below' if gain.mean > 0 else 'above'} that of the best baseline, {rival} (a "
+        f"gain of {rounded(gain)})."
+    )
+
+
+def _rows_needed(errors: dict[int, float]) -> str:
+    (first, start), least = next(iter(errors.items())), min(errors.values())
+    if len(errors) < 3:
+        return ""
+    if least >= 0.97 * start:
+        return (
+            f"More than {counted(first, 'row')} of context add little."
+            if first
+            else "A context adds little."
+        )
+    enough = next(shots for shots, e in errors.items() if start - e >= _MOST * (start - least))
+    if enough == max(errors):
+        return f"The error still falls at {counted(enough, 'row')}, the largest context tried."
+    return f"A new task gets most of what a context can give from {counted(enough, 'row')}."
+
+
+def _worst(training: "Training", part: Outcomes, metric: str) -> pd.DataFrame:
+    tasks, owners = np.unique(part.tasks, return_inverse=True)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.bincount(owners, values) / np.bincount(owners)
+
+    columns = {"rows": training.grouped.sizes[tasks], metric: mean(part.losses("model"))}
+    if metric == "rmse":
+        columns |= {metric: np.sqrt(columns[metric]), "bias": mean(part.guesses["model"] - part.y)}
+    index = pd.Index(training.grouped.names[tasks], name=training.schema.task)
+    return pd.DataFrame(columns, index).nlargest(_NUM_WORST, metric)
