@@ -7,6 +7,7 @@ from . import inference as inference
 from . import losses as losses
 from . import networks as networks
 from . import plots as plots
+from . import sklearn as sklearn
 from . import tables as tables
 from .auto import fit_auto as fit_auto
 from .certificates import Certificate as Certificate

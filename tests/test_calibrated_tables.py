@@ -125,7 +125,7 @@ def test_the_commands_save_and_use_a_calibration(files):
         ("calibrate model train.csv --out x", "was trained or validated on"),
         ("calibrate model held.csv --out x --delta 0.01", "at least 90 tasks, and these are 80"),
         ("calibrate model held.csv --out x --delta 0.05 --group hospital", "59 groups, and these"),
-        ("calibrate model held.csv --out x --level 95", "level=95"),
+        ("calibrate model held.csv --out x --level 95", "--level 95, but"),
         ("calibrate model held.csv --out model", "is also an input"),
         ("certify sure held.csv --interval", "that the model was calibrated on"),
         ("certify sure new.csv --interval --tolerance 1", "Pass only one"),
@@ -142,7 +142,7 @@ def test_a_mistake_is_refused_with_its_cause(files, command, message):
 
 def test_an_unused_time_column_gets_a_warning(files):
     command = f"certify model new.csv --shots {SHOTS} --tolerance 1"
-    assert "for that, pass --order-by 'day'" in run(command).err
+    assert "for that, pass --order-by day" in run(command).err
     assert "--order-by" not in run(f"{command} --order-by day").err
     NEW.drop(columns="day").to_csv("new.csv", index=False)
     assert "--order-by" not in run(command).err

@@ -56,7 +56,8 @@ def test_scores_count_each_task_once_whatever_its_size():
         "rmse": lambda e: np.sqrt(np.mean(e**2)),
         "log_likelihood": lambda e: norm.logpdf(e).mean(),
         "coverage": lambda e: np.mean(abs(e) < norm.ppf(0.975)),
-        "calibration_error": lambda e: np.sqrt(
+        "mae": lambda e: np.mean(abs(e)),
+        "task_calibration_error": lambda e: np.sqrt(
             np.mean((np.mean(e[:, None] <= norm.ppf(levels), axis=0) - levels) ** 2)
         ),
     }
@@ -72,7 +73,7 @@ def test_accuracy_and_calibration_of_labels():
     tasks = pacjax.stack_tasks([([0.75] * 4, [1, 1, 1, 0]), ([0.05] * 2, [0, 1])])
     metrics = pacjax.evaluate(KEY, sure, SHARED, tasks, shots=0)
     np.testing.assert_allclose(metrics.accuracy.per_task, [0.75, 0.5])
-    np.testing.assert_allclose(metrics.calibration_error.per_task, [0, 0.45], atol=1e-6)
+    np.testing.assert_allclose(metrics.task_calibration_error.per_task, [0, 0.45], atol=1e-6)
 
 
 def test_a_prediction_that_is_not_finite_is_reported():

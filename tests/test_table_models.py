@@ -104,7 +104,7 @@ def test_a_label_unseen_in_training_is_counted_and_keeps_the_json_valid(models):
 def test_certify_points_out_that_equal_tasks_are_usual_among_the_training_tasks():
     same = pd.DataFrame({"who": np.arange(40) // 2, "x": [0, 1] * 20, "y": [True, False] * 20})
     model = pacjax.tables.fit(same[:20], task="who", target="y", method="maml", num_steps=0)
-    with pytest.raises(ValueError, match=r"--rows-coincide.*10 equal another"):
+    with pytest.raises(ValueError, match=r"rows_coincide=True.*10 equal another"):
         model.certify(same[20:], 1)
     assert model.certify(same[20:], 1, rows_coincide=True).num_tasks == 10
 
@@ -159,7 +159,7 @@ def test_a_context_over_the_limit_is_cut_and_says_so(models, monkeypatch, caplog
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_classifies_or_refuses(name):
     if not METHODS[name].classifies:
-        with pytest.raises(ValueError, match=f"{name} predicts numbers only.*auto, pacoh-nn"):
+        with pytest.raises(ValueError, match=f"{name}'` predicts numbers only.*auto, pacoh-nn"):
             pacjax.tables.fit(NEW, task="clinic", target="outcome", features="dose", method=name)
         return
     learner, tasks = METHODS[name].learner("classification"), toy_tasks("classification")

@@ -11,7 +11,7 @@ import pytest
 
 from pacjax.tables.columns.inferring import infer_schema
 from pacjax.tables.columns.suspects import without_totals
-from pacjax.tables.files import excel, reading
+from pacjax.tables.files import excel, frames, reading
 from pacjax.tables.files import table as limits
 from pacjax.tables.files.reading import read_table
 from pacjax.tables.files.writing import write_table
@@ -152,7 +152,7 @@ def test_a_file_that_is_not_what_its_name_says_is_named(tmp_path, name):
         (CLEAN.replace("\n7,", "\n,"), "line 3, column 'site': '' is missing"),
         (CLEAN.replace("2024-02-16", "today"), "'today' is not a date"),
         ("site,month,response\na,Mar-24,1\n", "line 2 .*'Mar-24' is not a date of a known form"),
-        ("site,share,response\na,5%,1\n", "'5%' is not a plain number. Save the column without"),
+        ("site,share,response\na,#5,1\n", "'#5' is not a plain number. Save the column without"),
         (CLEAN.replace("02-16", "02-30"), "'2024-02-30' is not a date"),
         (CLEAN.replace("response", "respons"), "Did you mean 'respons'"),
         ("Title, of, many, words\nsites;x;responses\na;1,5;2,5\n", "Did you mean 'sites'"),
@@ -187,6 +187,7 @@ def test_what_is_wrong_or_ambiguous_is_named(table, text, message):
         *((limits, f"MAX_{what}", "csv parquet xlsx") for what in ("ROWS", "COLUMNS", "CELLS")),
         (reading, "MAX_BYTES", "csv"),
         (excel, "MAX_UNPACKED_BYTES", "xlsx"),
+        (frames, "MAX_UNPACKED_BYTES", "parquet"),
     ],
 )
 def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch, module, limit, names):
@@ -234,7 +235,7 @@ def test_a_spreadsheets_sums_are_left_out_and_named(table, caplog):
     assert "left out ('Total'; first at line 5)" in caplog.text
     sites = ["a", "a", "a Total", "b Total", "mean", "mean", "Grand Total"]
     kept = without_totals(read_table(pd.DataFrame({"site": sites}), NAMES), "site")
-    assert kept.text("site").tolist() == ["a", "a", "b Total", "mean", "mean"]
+    assert kept.text("site").to_pylist() == ["a", "a", "b Total", "mean", "mean"]
 
 
 @pytest.mark.parametrize(
@@ -295,7 +296,7 @@ RANDOM = np.random.default_rng(0)
         ("side", ["left", "Left.", "right"] * 20, "both 'left' and 'Left.'"),
         ("region", ["EU", "NA"] * 30, "has 'NA' as a category"),
         ("site", ["a"] * 59 + ["Total"], "a task named 'Total', at position 59"),
-        ("response", [0, 1] * 30, "pass --kind classification"),
+        ("response", [0, 1] * 30, "pass `kind='classification'`"),
         ("n", [*range(5)] * 12, ""),
         ("day", range(60), ""),
         ("price", RANDOM.integers(1000, 99_000, 60), ""),
@@ -353,8 +354,8 @@ def test_a_rare_range_is_found_in_a_long_column():
         ([*map(str, range(20))] * 9 + ["many"], "many"),
         (["0.7", "1.2", "34", "<0.5"], "<0.5"),
         (["0", "1", "2"] * 9 + ["three"], "three"),
-        (["12%", "15%"] * 9, "12%"),
-        (["$1,200", "$900"] * 9, "$1,200"),
+        (["12%", "15%"] * 9 + ["12"], "12"),
+        (["$1,200", "$900"] * 9 + ["\u20ac5"], "\u20ac5"),
         ([f">{i}" for i in range(40)], ">0"),
     ],
 )

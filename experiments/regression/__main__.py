@@ -26,6 +26,8 @@ from pacjax import Metrics
 
 METHODS = ("auto", *baselines.BASELINES, *published.METHODS)
 METRICS = "rmse", "log_likelihood", "coverage", "calibration_error"
+# The papers take it within each task.
+SCORES = {"calibration_error": "task_calibration_error"}
 DECIMALS = {"log_likelihood": 2, "seconds": 0, "cpu_seconds": 0}
 
 
@@ -99,7 +101,7 @@ def cell(preset: Preset, data: Path, name: str, method: str) -> list[Row]:
         extra = [row("cpu_seconds", round(time.process_time() - started), chosen=choice)]
     rows = []
     for metric in METRICS:
-        values = np.array([result.scores[metric].mean for result in results])
+        values = np.array([result.scores[SCORES.get(metric, metric)].mean for result in results])
         spread = {"spread": round(values.std(ddof=1), 5)} if len(set(values)) > 1 else {}
         rows.append(row(metric, round(values.mean(), 5), **spread, seeds=values.round(5).tolist()))
     if (name, method) in PUBLISHED_RMSE:

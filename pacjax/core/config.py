@@ -6,6 +6,7 @@ Our names are those stated by `stored_as`. Anything without one is the user's ow
 `{"custom": name}`.
 """
 
+import copyreg
 import dataclasses
 import functools
 import inspect
@@ -29,10 +30,27 @@ _OPTIMIZERS = {
 }
 
 
+class _Recorded(dict[str, Any]):
+    """A config that remembers its call, and what that built. Copies of it are plain dicts."""
+
+    rebuild: Callable[[], Any]
+    built: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+# JAX would take a subclass of dict for a leaf.
+jax.tree_util.register_pytree_node(
+    _Recorded, lambda config: ([dict(config)], None), lambda _, children: children[0]
+)
+
+
 def recorded(factory: Callable[Arguments, Built]) -> Callable[Arguments, Built]:
     """Make a factory of named tuples write its call, defaults included, into their `config`.
 
-    A file can build it again only if it also has a name from `stored_as`.
+    A file can build it again only if it also has a name from `stored_as`. Pickle, which
+    cannot store the closures in such a tuple, repeats the call.
     """
     signature = inspect.signature(factory)
 
@@ -41,7 +59,10 @@ def recorded(factory: Callable[Arguments, Built]) -> Callable[Arguments, Built]:
         built: Any = factory(*args, **kwargs)
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return built._replace(config=_call(build, bound.arguments))
+        config = _Recorded(_call(build, bound.arguments))
+        config.rebuild, config.built = functools.partial(build, *args, **kwargs), built
+        copyreg.pickle(type(built), _reduce)
+        return built._replace(config=config)
 
     vars(build)["_is_recorded"] = True
     return build
@@ -121,6 +142,20 @@ def first_difference(
     else:
         same = saved == given
     return None if same else (where, saved, given)
+
+
+def _reduce(part: Any) -> tuple[Any, ...]:
+    """For pickle: the call that built a named tuple, and the fields that were replaced since."""
+    config = part.config
+    if not isinstance(config, _Recorded) or type(config.built) is not type(part):
+        return type(part), tuple(part)
+    fields = zip(part._fields, part, config.built, strict=True)
+    replaced = {name: now for name, now, then in fields if now is not then and name != "config"}
+    return _restored, (config.rebuild, replaced)
+
+
+def _restored(rebuild: Callable[[], Any], replaced: dict[str, Any]) -> Any:
+    return rebuild()._replace(**replaced)
 
 
 def _call(factory: Any, arguments: Mapping[str, Any]) -> Config:

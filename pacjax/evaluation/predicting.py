@@ -21,7 +21,7 @@ from pacjax.inference.threads import one_blas_thread
 # Each holds about 15 MB and 300 memory mappings, and Linux allows a process 65,530 of those.
 MAX_PROGRAMS = 32
 
-# The tasks' positions, their contexts and a block of each one's query inputs, to a prediction.
+# The tasks' ids, their contexts and a block of each one's query inputs, to a prediction.
 Run = Callable[[np.ndarray, Data, np.ndarray], Any]
 
 
@@ -32,6 +32,7 @@ def predict_tasks(
     tasks: TaskSet,
     *,
     mesh: Mesh | None = None,
+    task_ids: np.ndarray | None = None,
 ) -> Any:
     """Adapt to each task's data and predict its query rows.
 
@@ -41,6 +42,8 @@ def predict_tasks(
     Args:
         mesh: Spreads the tasks over all of its devices. On several hosts, every process passes
             the same tasks and gets the whole result.
+        task_ids: A 32-bit number for each task, which its key follows from in place of its
+            position. A task then gets the same draws whichever others are predicted with it.
 
     Returns:
         One prediction, of NumPy arrays, for all query rows end to end.
@@ -57,6 +60,9 @@ def predict_tasks(
         mesh = standard_mesh(mesh)
         require_same_tasks(Hosts.of(mesh), tasks, "the tasks to score")
     context, query = jax.tree.map(np.asarray, (tasks.data, tasks.query))
+    task_ids = np.arange(len(tasks)) if task_ids is None else np.asarray(task_ids)
+    if task_ids.shape != (len(tasks),):
+        raise ValueError(f"task_ids has shape {task_ids.shape}. Pass one number for each task.")
     places, pieces = [], []
     with one_blas_thread():
         for ids, shape, run in _groups(key, learner, shared, mesh, context, query):
@@ -68,7 +74,7 @@ def predict_tasks(
                 chosen = np.minimum(np.arange(start, start + shape.batch), len(owners) - 1)
                 data, _ = context.window(owners[chosen], shape.width)
                 new, index = query.window(owners[chosen], shape.block, shape.block * skips[chosen])
-                prediction = run(owners[chosen], data, new.x)
+                prediction = run(task_ids[owners[chosen]].astype(np.uint32), data, new.x)
                 places.append(index[new.mask])
                 pieces.append(jax.tree.map(lambda a, m=new.mask: a[m], prediction))
     # The last call of a group repeats a block to fill its shape.

@@ -1,12 +1,15 @@
 """The saved model: one safetensors file, with no code in it. docs/model-format.md describes it."""
 
+from __future__ import annotations
+
 import dataclasses
 import hashlib
 import importlib
 import json
+import math
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -14,8 +17,8 @@ import safetensors
 import safetensors.numpy
 
 import pacjax
+from pacjax import certificates
 from pacjax.auto.learner import stacked_model
-from pacjax.certificates import Calibrated, Calibration
 from pacjax.core.config import first_difference, rebuild
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import Summary, TaskSet, summarize
@@ -23,10 +26,16 @@ from pacjax.data.naming import map_named, named_leaves, stored_name
 from pacjax.storage.atomic import Path, write_atomically
 from pacjax.storage.contents import Contents
 from pacjax.storage.migrations import FORMAT_VERSION, migrated
-from pacjax.training import State
+
+if TYPE_CHECKING:
+    from pacjax.certificates import Calibrated, Calibration
+    from pacjax.training import State
 
 # How every file goes on after the eight bytes that give its header's length.
 _OPENING = b'{"__metadata__":{"format":"pacjax-model"'
+# Of one row's input, and of its target.
+MAX_ROW_VALUES = 2**26
+_UNSOUND = "Its header does not describe its arrays: copy the file again, or refit."
 
 
 def save(path: Path, learner: MetaLearner | Calibrated, state: State | None = None) -> None:
@@ -34,10 +43,10 @@ def save(path: Path, learner: MetaLearner | Calibrated, state: State | None = No
 
     Pass a learner and its state, or only a model from `calibrate`.
     """
-    if isinstance(learner, Calibrated):
+    if isinstance(learner, certificates.Calibrated):
         model, learner = learner, learner.learner
         contents = pack(learner, model.shared, model._row_layout, model.calibration)
-    elif isinstance(state, State):
+    elif isinstance(state, pacjax.State):
         contents = pack(learner, state.shared, row_layout(state.summary))
     else:
         raise TypeError(f"`state` is a {type(state).__name__}. Pass the state that fit returned.")
@@ -67,13 +76,13 @@ def load_calibrated(path: Path, learner: MetaLearner | None = None) -> Calibrate
         raise ValueError(
             f"{path} is not calibrated. Open it with pacjax.load, and pass it to pacjax.calibrate."
         )
-    return Calibrated(*unpack(contents, learner), calibration, contents.header["rows"])
+    return certificates.Calibrated(*unpack(contents, learner), calibration, contents.header["rows"])
 
 
 def calibration_in(contents: Contents) -> Calibration | None:
     """A file's calibration, if it has one."""
     values = contents.header.get("calibration")
-    return None if values is None else Calibration.from_dict(values)
+    return None if values is None else certificates.Calibration.from_dict(values)
 
 
 def row_layout(summary: Summary) -> dict[str, Any]:
@@ -98,9 +107,12 @@ def pack(
     return Contents(arrays, {"learner": learner.config, "rows": rows, **more})
 
 
-def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[MetaLearner, Shared]:
-    """Undo `pack`."""
+def unpack(
+    contents: Contents, learner: MetaLearner | None = None, *, on_host: bool = False
+) -> tuple[MetaLearner, Shared]:
+    """Undo `pack`. With `on_host`, a learner that can predict from NumPy arrays gets those."""
     arrays, header = contents
+    _require_plausible(header["rows"], arrays)
     if learner is None:
         config = header["learner"] or {"custom": "the recipe"}
         # The default has no parts, and importing the others would add a fifth to `pacjax predict`.
@@ -115,17 +127,21 @@ def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[Meta
             "Pass the learner that was saved."
         )
 
-    def fill(name: str, wanted: jax.ShapeDtypeStruct) -> jax.Array:
+    def fill(name: str, wanted: jax.ShapeDtypeStruct) -> np.ndarray:
         found = arrays.get(name)
         if found is None or found.shape != wanted.shape:
             raise ValueError(
                 f"The learner needs {name} of shape {wanted.shape}, but the file has "
                 f"{'none' if found is None else found.shape}. Pass the learner that was saved."
             )
-        return jax.device_put(found)
+        return found
 
-    shared = map_named(fill, _template(learner, **header["rows"]))
-    return learner, shared._replace(seen=jax.device_put(arrays.get("seen")))
+    try:
+        template = _template(learner, **header["rows"])
+    except (MemoryError, OverflowError):
+        raise ValueError(f"The model's learner is too large to build. {_UNSOUND}") from None
+    shared = map_named(fill, template)._replace(seen=arrays.get("seen"))
+    return learner, shared if on_host and learner.host_path else jax.device_put(shared)
 
 
 def write(path: Path, contents: Contents) -> None:
@@ -201,6 +217,23 @@ def _require_readable(path: Path, metadata: Mapping[str, str]) -> None:
         raise ValueError(
             f"{path} has format version {version}, and this pacjax reads up to {FORMAT_VERSION}. "
             f"Upgrade to pacjax {metadata.get('written_by')} or later."
+        )
+
+
+def _require_plausible(rows: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Refuse shapes that would be allocated before any array could contradict them."""
+    for name in ("x_shape", "y_shape"):
+        is_shape = all(isinstance(size, int) and size >= 0 for size in rows[name])
+        if not is_shape or math.prod(max(size, 1) for size in rows[name]) > MAX_ROW_VALUES:
+            raise ValueError(
+                f"The model claims {name} {rows[name]}, and the limit is {MAX_ROW_VALUES:,} "
+                f"values. {_UNSOUND}"
+            )
+    means = arrays.get("frozen/scaling/x_mean", np.zeros(()))
+    if means.ndim == 1 and list(means.shape) != list(rows["x_shape"][-1:]):
+        raise ValueError(
+            f"The model claims x_shape {rows['x_shape']}, but was trained on {len(means):,} "
+            f"columns. {_UNSOUND}"
         )
 
 

@@ -77,7 +77,7 @@ class Schema:
         return dataclasses.replace(self, order_by=Column.learn(table, name, kind))
 
     def beside(self, context: Table) -> "Schema":
-        """For a query. Where its context has dates in another order than training, none is usual."""
+        """For a query. If its context's dates have another order than training, none is usual."""
 
         def checked(column: Column) -> Column:
             if column.kind != "date" or not column.notation:

@@ -107,8 +107,8 @@ def _extremes(table: Table, column: Column, values: np.ndarray) -> Iterator[str]
     if low < high and (far := np.abs(values - column.centre) > 20 * (high - low)).any():
         yield (
             f"Column {column.name!r} has {counted(far.sum(), 'extreme value')}, first "
-            f"{table.keep(far).text(column.name)[0].as_py()!r} at {table.first(far)}. They are used "
-            "as they are: if they mark gaps, empty them."
+            f"{table.keep(far).text(column.name)[0].as_py()!r} at {table.first(far)}. They are "
+            "used as they are: if they mark gaps, empty them."
         )
 
 

@@ -32,6 +32,11 @@ def of_frame(frame: pd.DataFrame, name: str) -> Sheet:
 
 def of_arrow(source: Any, name: str) -> Sheet:
     """From anything that offers an Arrow stream, such as a Polars frame."""
+    return of_frame(arrow_to_pandas(source, name), name)
+
+
+def arrow_to_pandas(source: Any, name: str = "The table") -> pd.DataFrame:
+    """With whole numbers and booleans that keep their types where there are gaps."""
     table = source if isinstance(source, pa.Table) else pa.table(source)
     require_size(name, table.num_rows, table.num_columns)
     # Polars' categories have a type of text and of index that pandas does not take.
@@ -42,7 +47,7 @@ def of_arrow(source: Any, name: str) -> Sheet:
         for field in table.schema
     ]
     table = table.cast(pa.schema(fields, table.schema.metadata))
-    return of_frame(table.to_pandas(types_mapper=_NULLABLE.get), name)
+    return table.to_pandas(types_mapper=_NULLABLE.get)
 
 
 def of_parquet(content: bytes, name: str) -> Sheet:

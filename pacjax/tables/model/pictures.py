@@ -168,7 +168,7 @@ def _horizontal(
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         return np.arange(known, len(x)) + 1, np.arange(known) + 1, False
     column, i = max(choices, key=lambda pair: (schema.is_time(pair[0]), strengths[pair[1]]))
-    # Only if nothing else changes from row to row, or time orders them, is a line between them true.
+    # A line between rows is true only if time orders them, or nothing else changes.
     varies, distinct = np.ptp(x[known:], axis=0) > 0, len(np.unique(x[known:, i]))
     is_curve = varies.sum() == 1 or (schema.is_time(column) and distinct == len(x) - known)
     along = x[:, i] + column.centre

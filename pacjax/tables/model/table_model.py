@@ -102,7 +102,7 @@ class TableModel:
             `calibrate`, the interval is the calibrated one, and a classifier adds `label_set`: its
             classes as text, such as "low|mid".
         """
-        schema, key, dialect = self._schema, _key(seed), Dialect(**reading)
+        schema, key, dialect = self._schema, _host_key(seed), Dialect(**reading)
         request = predictions.Request.of(schema, self.calibration, level, quantiles, above)
         inputs = file_of(query), file_of(context), self._training_file, self._model_file
         if out is not None:
@@ -119,7 +119,8 @@ class TableModel:
         grouped = (schema if known is None else schema.beside(known)).group_query(table)
         shots = self.calibration.shots if self.calibration else None
         tasks = episodes.with_context(seed, schema, grouped, known, shots, self._seen)
-        prediction = predict_tasks(key, self._learner, self._shared, tasks)
+        ids = episodes.task_ids(grouped.names)
+        prediction = predict_tasks(key, self._learner, self._shared, tasks, task_ids=ids)
         added = predictions.as_columns(schema, prediction, np.argsort(grouped.places), request)
         if plot is not None:
             own = {name: values[grouped.places] for name, values in added.items()}
@@ -320,7 +321,12 @@ def load(path: Path) -> TableModel:
     seen = map_named(lambda name, _: contents.arrays[name], wanted)
     outlook = contents.header["outlook"] and Outlook(**contents.header["outlook"])
     schema = Schema.from_dict(contents.header["table"])
-    fields = *model_file.unpack(contents), contents.header["rows"], schema, seen["table"]
+    fields = (
+        *model_file.unpack(contents, on_host=True),
+        contents.header["rows"],
+        schema,
+        seen["table"],
+    )
     return TableModel(
         *fields,
         _model_file=os.path.abspath(path),
@@ -334,3 +340,9 @@ def load(path: Path) -> TableModel:
 def _key(seed: int) -> jax.Array:
     require_count(0, seed=seed)
     return jax.random.key(seed)
+
+
+def _host_key(seed: int) -> Any:
+    """A raw key, made without JAX. The default never uses it."""
+    require_count(0, seed=seed)
+    return np.array([seed >> 32, seed & 0xFFFFFFFF], np.uint32)

@@ -1,0 +1,2 @@
+from .estimators import TaskClassifier as TaskClassifier
+from .estimators import TaskRegressor as TaskRegressor

@@ -1,0 +1,168 @@
+"""A regressor and a classifier for rows that come in tasks."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from pacjax import tables
+from pacjax.extras import import_extra
+from pacjax.tables.files.cells import fold
+from pacjax.tables.files.frames import arrow_to_pandas
+
+import_extra("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.utils import Tags, check_random_state, multiclass, validation  # noqa: E402
+
+Name = str | int
+
+
+class _TaskEstimator(BaseEstimator):
+    _kind: ClassVar[str]
+
+    def __init__(
+        self,
+        task: Name = 0,
+        *,
+        order_by: Name | None = None,
+        exclude: Sequence[Name] = (),
+        categorical: Sequence[Name] = (),
+        method: str = "auto",
+        family: str = "auto",
+        num_steps: int | None = None,
+        learning_rate: float | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.task, self.order_by = task, order_by
+        self.exclude, self.categorical = exclude, categorical
+        self.method, self.family = method, family
+        self.num_steps, self.learning_rate = num_steps, learning_rate
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _fit(self, X: Any, y: np.ndarray) -> Self:
+        rows = self._frame(X, reset=True)
+        validation.check_consistent_length(rows, y)
+        target, taken = "target", {fold(name) for name in rows.columns}
+        while fold(target) in taken:
+            target = f"the {target}"
+
+        def named(column: Name) -> str:
+            is_place = isinstance(column, int | np.integer) and column in range(rows.shape[1])
+            return rows.columns[column] if is_place else str(column)
+
+        self._target, self._seed = target, self.random_state
+        if not isinstance(self._seed, int | np.integer):
+            self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        self.context_ = self._with_target(rows, y)
+        self.model_ = tables.fit(
+            self.context_,
+            task=named(self.task),
+            target=target,
+            order_by=None if self.order_by is None else named(self.order_by),
+            exclude=[*map(named, np.atleast_1d(np.array(self.exclude, object)))],
+            categorical=[*map(named, np.atleast_1d(np.array(self.categorical, object)))],
+            kind=self._kind,
+            method=self.method,
+            family=self.family,
+            num_steps=self.num_steps,
+            learning_rate=self.learning_rate,
+            seed=int(self._seed),
+        )
+        return self
+
+    def _predicted(self, X: Any, **keywords: Any) -> pd.DataFrame:
+        validation.check_is_fitted(self, "model_")
+        # With a target, no row is wholly empty, and so none is skipped.
+        query = self._with_target(self._frame(X, reset=False), 0)
+        return self.model_.predict(query, self.context_, seed=self._seed, **keywords)
+
+    def _with_target(self, rows: pd.DataFrame, y: Any) -> pd.DataFrame:
+        return pd.concat([rows, pd.DataFrame({self._target: y}, rows.index)], axis=1)
+
+    def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
+        """A copy with the columns' names in training. Those of an array are x0, x1 and so on."""
+        if isinstance(X, pd.DataFrame) or hasattr(X, "__arrow_c_stream__"):
+            frame = X if isinstance(X, pd.DataFrame) else arrow_to_pandas(X)
+            validation.validate_data(self, frame, reset=reset, skip_check_array=True)
+        else:
+            least = {"ensure_min_samples": 2, "ensure_min_features": 2} if reset else {}
+            array = validation.validate_data(
+                self, X, reset=reset, dtype=None, ensure_all_finite="allow-nan", **least
+            )
+            frame = pd.DataFrame(array).infer_objects()
+        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(self.n_features_in_)])
+        return frame.set_axis(list(names), axis=1).reset_index(drop=True).copy()
+
+
+class TaskRegressor(RegressorMixin, _TaskEstimator):
+    """Predicts a number for rows that come in tasks, such as patients.
+
+    It keeps its training rows as context: a task that `fit` saw is predicted from its own rows, and
+    any other from the prior. A column is given by its name or its position, and may hold text,
+    dates or gaps.
+
+    Args:
+        task: The column of `X` that names each row's task.
+        order_by, exclude, categorical, method, family, num_steps, learning_rate: See
+            `pacjax.tables.fit`.
+        random_state: Its `seed`.
+
+    Attributes:
+        model_: The fitted `TableModel`, to explain, calibrate or save.
+        context_: The training rows, with the target as their last column.
+    """
+
+    _kind = "regression"
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn a prior from the tasks in `X`, and keep their rows."""
+        y = validation.validate_data(self, y=y, y_numeric=True)
+        return self._fit(X, y.astype(float))
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Each row's mean, and with `return_std` also its standard deviation."""
+        rows = self._predicted(X)
+        mean, std = (np.array(rows[name]) for name in ("mean", "std"))
+        return (mean, std) if return_std else mean
+
+    def predict_interval(self, X: Any, level: float = 0.95) -> np.ndarray:
+        """`[rows, 2]`: the ends of the central interval that has this probability."""
+        return np.array(self._predicted(X, level=level)[["lower", "upper"]])
+
+
+class TaskClassifier(ClassifierMixin, _TaskEstimator):
+    """Predicts a label for rows that come in tasks. The arguments are those of `TaskRegressor`.
+
+    Attributes:
+        classes_: The labels. `model_` and `context_` have their positions in place of them.
+    """
+
+    _kind = "classification"
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn a prior from the tasks in `X`, and keep their rows."""
+        y = validation.validate_data(self, y=y)
+        multiclass.check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("y has only one class, and a classifier needs two. Check the target.")
+        return self._fit(X, codes)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """`[rows, classes]`, in the order of `classes_`."""
+        rows = self._predicted(X)
+        # A class is absent if all of its rows were left out, as those without a time are.
+        names = [f"prob_{i}" for i in range(len(self.classes_))]
+        return np.array(rows.reindex(columns=names, fill_value=0.0))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's likeliest label."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
