@@ -105,7 +105,7 @@ def _of_text(table: Table, name: str, usual: str) -> Parsed:
     readings = {
         mark: table.remember(
             ("numbers", table.position(name), sign, mark),
-            functools.partial(_read, texts, sign, mark),
+            functools.partial(_read, table, name, sign, mark),
             whole=True,
         )
         for mark in stated or _NUMBER
@@ -137,8 +137,11 @@ def _without_mark(texts: pa.Array) -> np.ndarray | None:
     return None
 
 
-def _read(texts: pa.Array, sign: str, mark: str) -> np.ndarray:
-    """With NaN for a cell that is no number with this sign and decimal mark."""
+def _read(table: Table, name: str, sign: str, mark: str) -> np.ndarray:
+    """All rows, with NaN for a cell that is no number with this sign and decimal mark."""
+    if mark == "." and (values := plain_numbers(table, name)) is not None:
+        return values
+    texts, _ = _texts(table, name)
     readable = np.ones(len(texts), bool)
     if sign:
         symbol = re.escape(sign)

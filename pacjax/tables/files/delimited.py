@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 
 from pacjax.data.wording import counted
 from pacjax.tables.files.cells import TEXT, fold
@@ -30,10 +31,9 @@ log = logging.getLogger(__name__)
 
 def read_delimited(content: bytes, name: str, expected: Sequence[str], dialect: Dialect) -> Sheet:
     """Its header is the line that best holds the `expected` column names, which are folded."""
-    num_lines = max(content.count(b"\n"), content.count(b"\r"))
     try:
         with io.TextIOWrapper(io.BytesIO(content), dialect.encoding or "utf-8", newline="") as file:
-            return _parse(file, name, expected, dialect.separator or SEPARATORS, num_lines)
+            return _parse(content, file, name, expected, dialect)
     except UnicodeError:
         raise ValueError(
             f"{name} is not {dialect.encoding or 'UTF-8'} text. Pass its `encoding`, such as "
@@ -43,17 +43,60 @@ def read_delimited(content: bytes, name: str, expected: Sequence[str], dialect: 
 
 
 def _parse(
-    file: Iterator[str], name: str, expected: Sequence[str], separators: str, num_lines: int
+    content: bytes, file: Iterator[str], name: str, expected: Sequence[str], dialect: Dialect
 ) -> Sheet:
     top = [line.removeprefix("\ufeff") for line in itertools.islice(file, 1)]
     top += itertools.islice(file, MAX_TITLE_ROWS - 1)
     if not "".join(top).strip():
         raise ValueError(f"{name} is empty. It needs a header and at least one row.")
-    skipped, separator = _find_header(top, expected, separators)
+    skipped, separator = _find_header(top, expected, dialect.separator or SEPARATORS)
     records = _records(itertools.chain(top[skipped:], file), separator, name, skipped)
     _, header = next(records)
-    width, used = len(header), without_padding(header)
+    used = without_padding(header)
+    num_lines = max(content.count(b"\n"), content.count(b"\r")) + (content[-1] not in b"\r\n")
     require_size(name, num_lines - skipped - 1, len(used))
+    lines, columns = np.arange(skipped + 1, num_lines) + 1, None
+    if not dialect.encoding and not {"\r", "\n"} & set("".join(header)):
+        columns = _regular_columns(content, skipped + 1, separator, len(header), used)
+    if not columns or len(columns[0]) != len(lines):
+        lines, columns = _any_columns(records, name, separator, header, used)
+    return Sheet(name, [header[i] for i in used], columns, lines, "line", separator)
+
+
+def _regular_columns(
+    content: bytes, skipped: int, separator: str, width: int, used: list[int]
+) -> list[pa.Array] | None:
+    """By Arrow, which is far faster, but takes no ragged rows and no spaces before quotes."""
+    if not separator.isascii() or f"{separator} ".encode() in content or content.count(b'"') % 2:
+        return None
+    names = [*map(str, range(width))]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=2**25, skip_rows=skipped, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, TEXT), include_columns=[names[i] for i in used]
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return [column.combine_chunks() for column in table.columns]
+
+
+def _any_columns(
+    records: Iterator[tuple[int, list[str]]],
+    name: str,
+    separator: str,
+    header: list[str],
+    used: list[int],
+) -> tuple[np.ndarray, list[pa.Array]]:
+    """The line on which each row starts, and the columns."""
+    width = len(header)
     named = max((i + 1 for i, label in enumerate(header) if label.strip()), default=0)
     blocks, cells, lines, short = [], list[str](), [], []
     for line, row in records:
@@ -78,8 +121,7 @@ def _parse(
             f"{name}: {counted(len(short), 'row')} with fewer cells than the header, first on "
             f"line {short[0]}. The last cells count as empty, so check that no others are lost."
         )
-    columns = [pa.concat_arrays(parts) for parts in zip(*blocks, strict=True)]
-    return Sheet(name, [header[i] for i in used], columns, np.array(lines), "line", separator)
+    return np.array(lines), [pa.concat_arrays(parts) for parts in zip(*blocks, strict=True)]
 
 
 def _records(
