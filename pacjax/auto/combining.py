@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pacjax.auto import settings
 from pacjax.auto.candidates import Candidate
 from pacjax.auto.member.frame import Arrays
 from pacjax.auto.outlook import Outlook
@@ -28,6 +29,7 @@ def of_numbers(
     y: np.ndarray,
     family: str,
     ordered: bool,
+    num_judged: int = settings.JUDGED_ROWS,
 ) -> Combination:
     """First the mean, then the width about it, then the form. `y` are all training targets."""
     opinions, context = means.Opinions.of(_opinions(candidates)), scored.context
@@ -35,7 +37,9 @@ def of_numbers(
     mean = means.mean(stack["mean"], opinions, context)
     stack["width"] = widths.fit(opinions, scored, mean)
     width = widths.width(stack["width"], opinions, context)
-    family, shape, stack["form"] = forms.choose(generator, family, y, scored, mean, width)
+    family, shape, stack["form"] = forms.choose(
+        generator, family, y, scored, mean, width, num_judged
+    )
 
     prediction = forms.distribution(shape, stack["form"], mean, width)
     weights = scored.weights @ means.among_members(opinions, context).weights(

@@ -137,7 +137,7 @@ def cross_predict(
                 shape, _, stack, _ = combining.of_labels(judged, scored, known)
             else:
                 shape, _, stack, _ = combining.of_numbers(
-                    generator, judged, scored, known, family, ordered
+                    generator, judged, scored, known, family, ordered, settings.FOLD_JUDGED_ROWS
                 )
         at = row_folds == fold
         opinions = np.stack([one.opinions[at] for one in found], axis=1)

@@ -51,6 +51,7 @@ NUM_FOLDS, FOLD_STEPS = 4, 8  # in which the parameters forget the tasks to be p
 CONTEXT_SIZES = 0, 1, 2, 3, 5, 8, 12, 20, 32, 64, 128
 SCORED_ROWS = 1_500  # for each size of context
 JUDGED_ROWS = 2_000  # in all, on which forms of distribution are compared
+FOLD_JUDGED_ROWS = 600  # the same, in each fold of a cross-validation
 EMPTY_CONTEXT_WEIGHT = 0.3
 # Errors that fewer than this share of the tasks make up count less against equal weights.
 EVEN, LEAST_TRUST = 0.76, 0.015

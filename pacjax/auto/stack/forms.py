@@ -62,10 +62,11 @@ def choose(
     scored: Scored,
     mean: np.ndarray,
     width: np.ndarray,
+    num_judged: int = settings.JUDGED_ROWS,
 ) -> Chosen:
     """The best of the `options`, given all training targets `y`."""
     # Evenly spaced draws repeat the weights with less noise than independent ones.
-    levels = (np.arange(settings.JUDGED_ROWS) + generator.random()) / settings.JUDGED_ROWS
+    levels = (np.arange(num_judged) + generator.random()) / num_judged
     rows = np.searchsorted(np.cumsum(scored.weights)[:-1], levels)
     truth, mean, width, offered = scored.y[rows], mean[rows], width[rows], options(family, y)
     has_counts = any(name == "count" for name, _ in offered)
