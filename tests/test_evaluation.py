@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.stats import norm, sem
+from sklearn.metrics import roc_auc_score
 
 import pacjax
 from tests.support import KEY
@@ -81,3 +82,37 @@ def test_a_prediction_that_is_not_finite_is_reported():
     tasks = pacjax.stack_tasks([([1.0], [0.0]), ([-1.0], [0.0])])
     with pytest.raises(FloatingPointError, match="position 1 is not finite"):
         pacjax.evaluate(KEY, broken, SHARED, tasks, shots=0)
+
+
+def jackknife(score, groups):
+    """A score of all groups together, and its standard error over them."""
+    without = [score(np.concatenate(groups[:i] + groups[i + 1 :])) for i in range(len(groups))]
+    return score(np.concatenate(groups)), np.std(without) * np.sqrt(len(groups) - 1)
+
+
+def test_pooled_scores_and_their_errors_are_the_jackknifes():
+    rng = np.random.default_rng(0)
+    errors = [rng.normal(rng.normal(), 1, size) for size in rng.integers(2, 9, 200)]
+    tasks = pacjax.stack_tasks([(np.zeros(len(e) + 1), np.r_[0, e]) for e in errors])
+    metrics = pacjax.evaluate(KEY, AVERAGE, SHARED, tasks, shots=1, ordered=True)
+    wanted = jackknife(lambda e: np.sqrt(np.mean(e**2)), errors)
+    for found in (metrics.overall_rmse, metrics.baselines["last_value"]["overall_rmse"]):
+        assert found.mean == pytest.approx(wanted[0])
+        assert found.standard_error == pytest.approx(wanted[1], rel=0.03)
+
+
+def test_calibration_pools_the_tasks_and_auc_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    tasks = pacjax.stack_tasks([(np.zeros(2), y) for y in rng.normal(size=(1000, 2))])
+    metrics = pacjax.evaluate(KEY, AVERAGE, SHARED, tasks, shots=0)
+    assert metrics.calibration_error.mean < 0.02 < 0.2 < metrics.task_calibration_error.mean
+
+    sure = fixed(lambda _, x: pacjax.Classification(jnp.log(jnp.hstack([1 - x, x]))))
+    chances = rng.choice([0.1, 0.4, 0.7], (300, 3))
+    rows = list(np.stack([chances, rng.random(chances.shape) < chances], axis=-1))
+    tasks = pacjax.stack_tasks([(row[:, 0], row[:, 1].astype(int)) for row in rows])
+    metrics = pacjax.evaluate(KEY, sure, SHARED, tasks, shots=0)
+    wanted = jackknife(lambda rows: roc_auc_score(rows[:, 1], rows[:, 0]), rows)
+    assert metrics.auc.mean == pytest.approx(wanted[0])
+    assert metrics.auc.standard_error == pytest.approx(wanted[1], rel=0.03)
+    assert metrics.calibration_error.mean < 0.04 < 0.2 < metrics.task_calibration_error.mean

@@ -1,6 +1,7 @@
 """Saved models: old ones open, and bad ones are named."""
 
 import os
+import pickle
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ import safetensors.numpy
 import pacjax
 from pacjax.storage import migrations, model_file
 from tests.learners import CASES, trained
+from tests.manifest import STOCK
 from tests.support import DATA, KEY, pairs, toy_tasks
 
 SAVED = DATA / "arrays-v1.safetensors"
@@ -124,3 +126,27 @@ def test_a_failed_save_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"No space.*model"):
         pacjax.save(tmp_path / "model", CASES["pacoh-gp-map"].learner, state)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
+
+
+@pytest.mark.parametrize("name", ["arrays-v1", "table-regressor-v2"])
+@pytest.mark.parametrize(
+    "claim",
+    [{"x_shape": [10**12]}, {"x_shape": [10**7]}, {"x_shape": [-1]}, {"y_shape": [10**6] * 2}],
+)
+def test_a_header_that_claims_huge_rows_is_refused(name, claim, tmp_path):
+    contents = model_file.read(DATA / f"{name}.safetensors")
+    contents.header["rows"] |= claim
+    model_file.write(tmp_path / "model", contents)
+    with pytest.raises(ValueError, match=r"claims ._shape .* does not describe its arrays"):
+        (pacjax.load if "arrays" in name else pacjax.tables.load)(tmp_path / "model")
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_every_stock_learner_survives_pickle(name):
+    learner = STOCK[name].learner
+    assert pickle.loads(pickle.dumps(learner)).config == learner.config
+
+
+def test_pickle_keeps_a_field_that_was_replaced():
+    learner = pacjax.maml(pacjax.base.point())._replace(objective=np.sum)
+    assert pickle.loads(pickle.dumps(learner)).objective is np.sum
