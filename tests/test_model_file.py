@@ -143,7 +143,7 @@ def test_a_header_that_claims_huge_rows_is_refused(name, claim, tmp_path):
 
 @pytest.mark.parametrize("name", STOCK)
 def test_every_stock_learner_survives_pickle(name):
-    learner = STOCK[name].learner
+    learner = STOCK[name][0]
     assert pickle.loads(pickle.dumps(learner)).config == learner.config
 
 

@@ -150,7 +150,7 @@ def test_what_is_refused_names_the_keyword_that_settles_it(text, keyword, value,
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_is_stated(encoding):
     assert_clean(table(CLEAN, encoding=encoding))
-    with pytest.raises(ValueError, match="not UTF-8 text. Pass its `encoding`"):
+    with pytest.raises(ValueError, match=r"not UTF-8 text\. Pass its `encoding`"):
         read_table("t.csv", NAMES)
 
 
@@ -171,7 +171,7 @@ def test_a_model_remembers_a_stated_date_format_and_still_takes_iso_dates():
 def test_columns_that_differ_in_case_never_stand_for_each_other():
     schema = infer_schema(table("site,t,T,response\na,1,5,1\nb,3,9,2\n"), *NAMES)
     assert schema.group_query(table("SITE,t,T\na,3,5\n", schema.names)).x.tolist() == [[-2, 1]]
-    with pytest.raises(ValueError, match="no column 't'. It differs from 'T'"):
+    with pytest.raises(ValueError, match=r"no column 't'\. It differs from 'T'"):
         schema.group_query(table("site,T\na,5\n", schema.names))
     later = table("site,t,T,response\na,1,9,1\na,3,5,2\n", schema.names)
     assert schema.ordered_by(later, "t").order_by.name == "t"

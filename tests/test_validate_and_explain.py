@@ -5,6 +5,7 @@ import pickle
 import re
 from html.parser import HTMLParser
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -94,15 +95,8 @@ def test_the_report_of_a_forecast_of_labels_keeps_the_users_text_as_text():
 
 def test_a_named_method_is_refitted_without_the_tasks_that_it_predicts(monkeypatch):
     def fit_method(key, tasks, *_):
-        known = np.unique(tasks.data.y)
         learner = pacjax.MetaLearner(*[None] * 4, lambda key, shared, data: shared.params, predict)
-        return (
-            learner,
-            pacjax.State._make([None] * len(pacjax.State._fields))._replace(
-                shared=pacjax.Shared(known.mean(), {})
-            ),
-            None,
-        )
+        return learner, SimpleNamespace(shared=pacjax.Shared(tasks.data.y.mean(), {})), None
 
     def predict(mean, x):
         return pacjax.Regression(mean + 0 * x, 1 + 0 * x)

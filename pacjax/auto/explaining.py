@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from pacjax.auto import packing, predicting
-from pacjax.auto.member import adapting, deviation
+from pacjax.auto.member import adapting
 from pacjax.auto.stack.scored import Context
 from pacjax.auto.views import VIEWS
 from pacjax.core.arrays import as_float64
@@ -61,11 +61,13 @@ def shared_contrasts(
     for kind in filter(members.__contains__, VIEWS):
         for i in range(len(members[kind]["weights"])):
             member = jax.tree.map(lambda leaf, i=i: leaf[i], members[kind])
-            mean, doubt, own = adapting.prior(member, flat)
-            variance = deviation.variance(member["params"], own) + np.sum(doubt**2, -1) + own.noise
-            opinions.append(VIEWS[kind].read(member["view"], mean, variance))
-            moved.append(VIEWS[kind].read(member["view"], mean + _STEP, variance))
-            doubts.append(doubt.reshape(*x.shape[:2], -1))
+            prior, view = adapting.prior(member, flat), VIEWS[kind]
+            one_row = jax.tree.map(lambda leaf: leaf[:1], prior)
+            unadapted = adapting.adapt(view, member, one_row, np.zeros(1), np.zeros(1, bool))
+            opinions.append(adapting.read(view, member, unadapted, prior))
+            nudged = prior._replace(mean=prior.mean + _STEP)
+            moved.append(adapting.read(view, member, unadapted, nudged))
+            doubts.append(prior.doubt.reshape(*x.shape[:2], -1))
     empty = Context(*np.zeros((len(Context._fields), len(flat))))
 
     def outputs(opinions: list[np.ndarray]) -> np.ndarray:
