@@ -9,6 +9,8 @@ nav:
   - Installing: BUILD.md
   - Using it:
       - docs/tables.md
+      - docs/validate.md
+      - docs/sklearn.md
       - docs/tasks.md
       - docs/default.md
       - Choosing a method: docs/methods.md
