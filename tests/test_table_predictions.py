@@ -27,7 +27,7 @@ def visits(seed, prefix, form):
     months, days = rng.integers(1, 13, 48), rng.integers(1, np.where(task < 2, 13, 29))
     dates = pd.to_datetime({"year": 2024, "month": months, "day": days})
     dose = rng.integers(1000, 9000, 48)
-    y = dates.dt.dayofyear / 50 + dose / 2000 + rng.normal(size=8)[task] + rng.normal(size=48) / 5
+    y = dates.dt.day_of_year / 50 + dose / 2000 + rng.normal(size=8)[task] + rng.normal(size=48) / 5
     doses = [f"{d / 1000:.{3 if i < 2 else 2}f}" for i, d in zip(task, dose, strict=True)]
     names = [f"{prefix}{i}" for i in task]
     return pd.DataFrame({"who": names, "when": dates.dt.strftime(form), "dose": doses, "y": y})
@@ -190,7 +190,7 @@ def test_evaluate_sets_a_saved_model_beside_its_baselines(model):
     from sklearn.preprocessing import StandardScaler
 
     def inputs(rows):
-        return np.c_[pd.to_datetime(rows["when"]).dt.dayofyear, rows["dose"].astype(float)]
+        return np.c_[pd.to_datetime(rows["when"]).dt.day_of_year, rows["dose"].astype(float)]
 
     old, new = visits(0, "old", "%F"), visits(1, "new", "%F").sort_values("when", kind="stable")
     model.save("model")

@@ -53,7 +53,9 @@ def _parse(
     records = _records(itertools.chain(top[skipped:], file), separator, name, skipped)
     _, header = next(records)
     used = without_padding(header)
-    num_lines = max(content.count(b"\n"), content.count(b"\r")) + (content[-1] not in b"\r\n")
+    num_lines = content.count(b"\n") + (content[-1] not in b"\r\n")
+    if b"\r" in content and not dialect.encoding:
+        num_lines += content.count(b"\r") - content.count(b"\r\n")
     require_size(name, num_lines - skipped - 1, len(used))
     lines, columns = np.arange(skipped + 1, num_lines) + 1, None
     if not dialect.encoding and not {"\r", "\n"} & set("".join(header)):

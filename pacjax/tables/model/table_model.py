@@ -1,4 +1,7 @@
-"""A trained learner together with the reading of its table."""
+"""A trained learner together with the reading of its table.
+
+What `predict` does not need is imported on first use, so that the command starts fast.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,6 @@ import jax
 import numpy as np
 import pandas as pd
 
-from pacjax import certificates
 from pacjax.auto.outlook import Outlook
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data.checks import require_count, require_probability
@@ -218,6 +220,8 @@ class TableModel:
             delta: If given, that holds with probability 1 - delta over these tasks. Otherwise it
                 holds on average over them. At 95% it takes 19 tasks, or 59 with delta 0.05.
         """
+        from pacjax.certificates.calibration import calibration_of, require_enough
+
         key = _key(seed)
         held = parts.held_out.HeldOut.read(
             key, self._schema, table, shots, order_by, Dialect(**reading)
@@ -225,11 +229,11 @@ class TableModel:
         waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
         require_fresh(held.grouped, file_of(table) or "the table", {_FITTED: self._seen}, **waivers)
         trial = held.trial(group)
-        certificates.calibration.require_enough(trial, level, delta)
+        require_enough(trial, level, delta)
         key = jax.random.fold_in(key, 1)
         prediction = predict_tasks(key, self._learner, self._shared, held.split)
         miss = functools.partial(parts.scoring.miss, self._schema)
-        found = certificates.calibration.calibration_of(trial, prediction, level, delta, miss)
+        found = calibration_of(trial, prediction, level, delta, miss)
         return dataclasses.replace(self, calibration=found, _calibrated_on=Seen.of(held.grouped))
 
     def certify(
@@ -263,6 +267,9 @@ class TableModel:
                 training tasks are nevertheless different tasks. The second also covers tasks in
                 the table that equal each other.
         """
+        from pacjax.certificates.checks import require_method
+        from pacjax.certificates.held_out import METHODS, certify_trial
+
         if interval and tolerance is not None:
             raise ValueError("`interval` and `tolerance` ask for two certificates. Pass only one.")
         key, schema = _key(seed), self._schema
@@ -271,7 +278,7 @@ class TableModel:
         else:
             loss = parts.scoring.error_loss(schema, tolerance)
         require_probability(delta=delta)
-        certificates.checks.require_method(method, certificates.held_out.METHODS)
+        require_method(method, METHODS)
         held = parts.held_out.HeldOut.read(key, schema, table, shots, order_by, Dialect(**reading))
         known = {_FITTED: self._seen}
         if self._calibrated_on is not None:
@@ -279,9 +286,7 @@ class TableModel:
         waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
         require_fresh(held.grouped, file_of(table) or "the table", known, **waivers)
         trial, left_out = held.trial(group), held.grouped.rows_left_out
-        found = certificates.held_out.certify_trial(
-            key, self._learner, self._shared, trial, loss, delta, method
-        )
+        found = certify_trial(key, self._learner, self._shared, trial, loss, delta, method)
         details = {"rows_left_out": float(left_out)} if left_out else {}
         return dataclasses.replace(found, details=found.details | details)
 
