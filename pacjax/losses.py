@@ -5,8 +5,9 @@ also say in words what they measure. With several outputs, a row's loss is their
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +27,7 @@ __all__ = [
 ]
 
 LossFunction: TypeAlias = Callable[[Any, AnyArray], AnyArray]
+Arguments = ParamSpec("Arguments")
 # Keeps the smooth loss finite where the true value is zero.
 _TINY = 1e-20
 
@@ -51,6 +53,23 @@ class Loss:
         """What it judges: "mean", "label", "interval", "label set", or any of the "prediction"."""
         return getattr(self.function, "predictor", "prediction")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle cannot store a stock loss's closures, so it repeats the call.
+        call, original = getattr(self.function, "_made_by", (None, None))
+        if call and original is self:
+            return call, ()
+        return type(self), (self.function, self.description, self.smooth)
+
+
+def _stock(factory: Callable[Arguments, Loss]) -> Callable[Arguments, Loss]:
+    @functools.wraps(factory)
+    def build(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Loss:
+        loss = factory(*args, **kwargs)
+        vars(loss.function)["_made_by"] = functools.partial(build, *args, **kwargs), loss
+        return loss
+
+    return build
+
 
 def as_loss(loss: LossFunction) -> Loss:
     """Any function as a `Loss`."""
@@ -63,6 +82,7 @@ def judging(predictor: str, loss: Loss) -> Loss:
     return loss
 
 
+@_stock
 def tolerance(limit: float) -> Loss:
     """One where the predictive mean is off by more than `limit`, in the targets' units."""
     require_positive(tolerance=limit)
@@ -75,6 +95,7 @@ def tolerance(limit: float) -> Loss:
     )
 
 
+@_stock
 def relative_tolerance(share: float) -> Loss:
     """One where the predictive mean is off by more than this share of the true value, such as 0.1.
 
@@ -95,6 +116,7 @@ def relative_tolerance(share: float) -> Loss:
     return judging("mean", loss)
 
 
+@_stock
 def interval_miss(level: float = 0.95) -> Loss:
     """One where the target lies outside its central interval of probability `level`."""
     require_probability(level=level)
@@ -107,6 +129,7 @@ def interval_miss(level: float = 0.95) -> Loss:
     )
 
 
+@_stock
 def clipped_squared_error(scale: float) -> Loss:
     """`min((error / scale)^2, 1)` of the predictive mean. Fix `scale` before seeing the tasks."""
     require_positive(scale=scale)
@@ -117,6 +140,7 @@ def clipped_squared_error(scale: float) -> Loss:
     return judging("mean", loss)
 
 
+@_stock
 def zero_one() -> Loss:
     """One where the likeliest label is wrong."""
     loss = Loss(

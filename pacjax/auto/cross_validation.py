@@ -102,11 +102,12 @@ def cross_predict(
     else:
         plans = roster.for_numbers(y)
     time = rising_column(rows.x, rows.owners) if ordered and time is None else time
+    num_steps = min(num_steps, settings.FOLD_NUM_STEPS)
     by_plan: dict[int, list[Candidate]] = {id(plan): [] for plan in plans}
     with one_blas_thread():
         for fold in tqdm.tqdm(folds, unit="fold", leave=False, disable=None):
             others = rows.take(np.flatnonzero(fold_of != fold))
-            problem = _problem(generator, others, offset, time, min(num_steps, settings.NUM_STEPS))
+            problem = _problem(generator, others, offset, time, num_steps)
             own = episodes.of(fold_of[episodes.tasks] == fold)
             for one in candidates.fit_all(generator, problem, plans, progress=False):
                 by_plan[id(one.plan)].append(one._replace(opinions=_opinions(one, rows, own)))

@@ -40,7 +40,6 @@ NUM_STEPS = 40
 STEPS_PER_LESSON = 8  # after which a view learns its degrees of freedom
 FIRST_STEP, LONGEST_STEP, GROWTH, SHRINKAGE = 0.12, 0.4, 1.25, 0.5  # Rprop's
 FITTED_ROWS, FITTED_TASK_ROWS = 4_000, 100  # the sample that decides the parameters
-FOLD_FITTED_ROWS = 2_000  # the same, in each fold of a cross-validation
 POOLED_ROWS, POOLED_TASK_ROWS = 150_000, 500  # the one that decides the shared weights
 LEAST_SAMPLED_TASKS = 40
 MOST_THREADS = 8
@@ -51,7 +50,6 @@ NUM_FOLDS, FOLD_STEPS = 4, 8  # in which the parameters forget the tasks to be p
 CONTEXT_SIZES = 0, 1, 2, 3, 5, 8, 12, 20, 32, 64, 128
 SCORED_ROWS = 1_500  # for each size of context
 JUDGED_ROWS = 2_000  # in all, on which forms of distribution are compared
-FOLD_JUDGED_ROWS = 600  # the same, in each fold of a cross-validation
 EMPTY_CONTEXT_WEIGHT = 0.3
 # Errors that fewer than this share of the tasks make up count less against equal weights.
 EVEN, LEAST_TRUST = 0.76, 0.015
@@ -62,6 +60,10 @@ LEAST_PILE = 0.02, 5  # the share and number of rows at an end that make it a li
 SIMPLICITY_BONUS, COUNT_BONUS, SMALL_COUNT_BONUS = 0.005, 0.02, 0.25
 TEAM_DEVIATION, SHARPNESS_DEVIATION = 4.0, 0.15  # of the priors of a classifier's log weights
 LEAST_TASKS_TO_TELL = 10
+
+# ---- Cross-validating: what each fold gets in place of the constants of these names
+
+FOLD_NUM_STEPS, FOLD_FITTED_ROWS, FOLD_JUDGED_ROWS = 28, 2_000, 600
 
 # ---- These enter predictions, as do the factors on the cues in `stack/`. Changing one changes the
 # model format.
