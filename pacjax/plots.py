@@ -171,7 +171,7 @@ def plot_validation(axes: Axes, validation: Any) -> None:
     name = "RMSE" if validation.metric == "rmse" else "log loss"
     axes.set(title="On new tasks", xlabel="rows of context", ylabel=f"{name} (estimate)")
     axes.set_ylim(0, None)
-    axes.legend()
+    axes.legend(loc="lower left")
 
 
 def plot_importance(axes: Axes, explanation: Any) -> None:
@@ -205,7 +205,7 @@ def plot_effect(axes: Axes, explanation: Any, column: str) -> None:
             places = np.arange(len(x)) + 0.5 * ((i + 0.5) / len(parts) - 0.5)
             axes.vlines(places, *ends, f"C{i}", alpha=0.35, linewidth=4)
             axes.plot(places, rows["effect"], "o", **style)
-            slant = (
+            slant: Any = (
                 {"rotation": 90, "fontsize": min(200 / len(x), 10)} if len("".join(x)) > 30 else {}
             )
             axes.set_xticks(np.arange(len(x)), [level[:_LONGEST_NAME] for level in x], **slant)

@@ -21,8 +21,8 @@ QUICK = {"num_steps": 4}
 CHECKS = (
     "estimator_cloneable estimator_repr valid_tag_types no_attributes_set_in_init set_params "
     "get_params_invariance parameters_default_constructible estimators_unfitted mixin_order "
-    "complex_data estimators_empty_data_messages fit1d fit2d_1sample fit2d_1feature requires_y_none "
-    "supervised_y_no_nan estimator_sparse_matrix classifiers_regression_target "
+    "complex_data estimators_empty_data_messages fit1d fit2d_1sample fit2d_1feature "
+    "requires_y_none supervised_y_no_nan estimator_sparse_matrix classifiers_regression_target "
     "n_features_in_after_fitting methods_subset_invariance"
 )
 

@@ -162,6 +162,7 @@ def evaluate(
         )
     else:
         scores, num_classes = _number_scores(prediction, episodes.query, level), None
+    scores["log_likelihood"] = log_likelihood(prediction, episodes.query)
     guesses = from_context(episodes.data, episodes.query.owners, num_classes, ordered)
     return Metrics(
         num_tasks=len(episodes),
@@ -170,7 +171,7 @@ def evaluate(
         baselines={
             name: scores_of(guess, episodes.query, num_classes) for name, guess in guesses.items()
         },
-        **scores | {"log_likelihood": log_likelihood(prediction, episodes.query)},
+        **scores,
     )
 
 

@@ -57,9 +57,9 @@ class _TaskEstimator(BaseEstimator):
             is_place = isinstance(column, int | np.integer) and column in range(rows.shape[1])
             return rows.columns[column] if is_place else str(column)
 
-        self._target, self._seed = target, self.random_state
-        if not isinstance(self._seed, int | np.integer):
-            self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        if not isinstance(seed := self.random_state, int | np.integer):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        self._target, self._seed = target, int(seed)
         self.context_ = self._with_target(rows, y)
         self.model_ = tables.fit(
             self.context_,
@@ -73,7 +73,7 @@ class _TaskEstimator(BaseEstimator):
             family=self.family,
             num_steps=self.num_steps,
             learning_rate=self.learning_rate,
-            seed=int(self._seed),
+            seed=self._seed,
         )
         return self
 

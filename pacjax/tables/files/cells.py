@@ -12,8 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# Arrow has no type for a column such as [1.5, "n/a"], which stays an array of Python objects.
-Cells: TypeAlias = pa.Array | np.ndarray
+# An Arrow array or, for a column such as [1.5, "n/a"], a NumPy array of objects. See `stored_as`.
+Cells: TypeAlias = Any
 TEXT = pa.large_string()
 
 

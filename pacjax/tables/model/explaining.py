@@ -214,7 +214,7 @@ def _tasks(probe: _Probe, numbers: list[Column]) -> tuple[pd.Series, pd.DataFram
         start = probe.inputs(column).start
         ends = np.quantile(np.unique(rows.x[:, start]), [0.1, 0.9])
         is_column = np.arange(few.x.shape[1]) == start
-        variants = (np.where(is_column, end, few.x).astype(few.x.dtype) for end in ends)
+        variants = (np.where(is_column, end, np.asarray(few.x)) for end in ends.astype(np.float32))
         low, high = probe.outputs(rows, few, variants)[..., 0]
         columns[f"slope_{column.name}"] = means(high - low, few) / np.ptp(ends)
     index = pd.Index(grouped.names[ids], name=schema.task)

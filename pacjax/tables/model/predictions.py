@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import numbers
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -54,16 +53,12 @@ class Request(NamedTuple):
                 f"`level`, `quantiles` and `above` are for numbers, and {schema.target.name!r} "
                 "has classes. Leave them out: each class gets its probability."
             )
-        for name, value in [
-            *(("quantiles", q) for q in quantiles),
-            ("level", level),
-            ("above", above),
-        ]:
-            if value is not None and not (isinstance(value, numbers.Real) and np.isfinite(value)):
-                raise ValueError(f"`{name}={value!r}` is no finite number. Pass one, such as 0.9.")
-            if value is not None and name != "above":
-                require_probability(**{name: value})
         level = calibration.level if calibration else LEVEL if level is None else level
+        require_probability(level=level)
+        for share in quantiles:
+            require_probability(quantiles=share)
+        if above is not None and not np.isfinite(above):
+            raise ValueError(f"`{above=}` is no finite number. Pass a value of the target.")
         return cls(level, tuple(quantiles), above, calibration)
 
 

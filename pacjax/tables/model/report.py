@@ -2,6 +2,7 @@
 
 import base64
 import html
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -52,7 +53,7 @@ def _body(found: Validation) -> Iterator[str]:
     rows = "first rows" if schema.order_by else "rows, picked at random"
     yield _tag(
         "p",
-        f"{found.source} was cut into {found.folds} folds of tasks. Each task was predicted from a "
+        f"{os.path.basename(found.source.rstrip('/'))} was cut into {found.folds} folds of tasks. Each task was predicted from a "
         f"context of a few of its {rows}, by a model of the other folds. All figures are estimates "
         "\u00b1 one standard error over tasks, and no guarantees.",
     )
