@@ -17,13 +17,13 @@ RNG, TASK = np.random.default_rng(0), np.arange(96) // 8
 X = pd.DataFrame({"target": RNG.normal(size=96), "who": [f"p{i}" for i in TASK]})
 Y = X["target"] + 3 * RNG.normal(size=12)[TASK] + RNG.normal(size=96) / 3
 QUICK = {"num_steps": 4}
-# All of the checks together take minutes. These fit once or not at all.
+# All of the checks together take minutes. These fit once or twice at most.
 CHECKS = (
     "estimator_cloneable estimator_repr valid_tag_types no_attributes_set_in_init set_params "
     "get_params_invariance parameters_default_constructible estimators_unfitted mixin_order "
     "complex_data estimators_empty_data_messages fit1d fit2d_1sample fit2d_1feature "
     "requires_y_none supervised_y_no_nan estimator_sparse_matrix classifiers_regression_target "
-    "n_features_in_after_fitting methods_subset_invariance"
+    "n_features_in_after_fitting estimators_pickle methods_subset_invariance"
 )
 
 
@@ -58,8 +58,8 @@ def test_an_array_names_its_task_by_position_and_intervals_cover():
     )
     np.testing.assert_allclose(ends, mean[:, None] + std[:, None] * [-1.645, 1.645], atol=1e-3)
     assert np.mean((ends[:, 0] < Y[1::2]) & (Y[1::2] < ends[:, 1])) > 0.75
-    with pytest.raises(ValueError, match="Every row needs its task"):
-        model.predict(np.array([[0, 1], [np.nan, np.nan]]))
+    gaps = model.predict(np.array([[np.nan, np.nan], [np.nan, 99], [np.nan, 3]]))
+    assert gaps[0] == gaps[1] != gaps[2]
 
 
 @pytest.mark.parametrize("name", ["TaskRegressor", "TaskClassifier"])

@@ -9,7 +9,7 @@ import pandas as pd
 from pacjax import tables
 from pacjax.extras import import_extra
 from pacjax.tables.files.cells import fold
-from pacjax.tables.files.frames import arrow_to_pandas
+from pacjax.tables.files.frames import arrow_to_pandas, is_arrow
 
 import_extra("sklearn", "sklearn")
 
@@ -43,7 +43,7 @@ class _TaskEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
     def _fit(self, X: Any, y: np.ndarray) -> Self:
@@ -59,11 +59,11 @@ class _TaskEstimator(BaseEstimator):
 
         if not isinstance(seed := self.random_state, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
-        self._target, self._seed = target, int(seed)
-        self.context_ = self._with_target(rows, y)
+        self._task, self._target, self._seed = named(self.task), target, int(seed)
+        self.context_ = self._table(rows, y, "training row")
         self.model_ = tables.fit(
             self.context_,
-            task=named(self.task),
+            task=self._task,
             target=target,
             order_by=None if self.order_by is None else named(self.order_by),
             exclude=[*map(named, np.atleast_1d(np.array(self.exclude, object)))],
@@ -80,15 +80,19 @@ class _TaskEstimator(BaseEstimator):
     def _predicted(self, X: Any, **keywords: Any) -> pd.DataFrame:
         validation.check_is_fitted(self, "model_")
         # With a target, no row is wholly empty, and so none is skipped.
-        query = self._with_target(self._frame(X, reset=False), 0)
+        query = self._table(self._frame(X, reset=False), 0, "new row")
         return self.model_.predict(query, self.context_, seed=self._seed, **keywords)
 
-    def _with_target(self, rows: pd.DataFrame, y: Any) -> pd.DataFrame:
+    def _table(self, rows: pd.DataFrame, y: Any, stranger: str) -> pd.DataFrame:
+        """With the target. A row that names no task becomes a task of its own."""
+        if self._task in rows and (nameless := rows[self._task].isna()).any():
+            own = [f"{stranger} {i}" for i in range(len(rows))]
+            rows[self._task] = np.where(nameless, own, rows[self._task].to_numpy(object))
         return pd.concat([rows, pd.DataFrame({self._target: y}, rows.index)], axis=1)
 
     def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
         """A copy with the columns' names in training. Those of an array are x0, x1 and so on."""
-        if isinstance(X, pd.DataFrame) or hasattr(X, "__arrow_c_stream__"):
+        if isinstance(X, pd.DataFrame) or is_arrow(X):
             frame = X if isinstance(X, pd.DataFrame) else arrow_to_pandas(X)
             validation.validate_data(self, frame, reset=reset, skip_check_array=True)
         else:
@@ -105,8 +109,8 @@ class TaskRegressor(RegressorMixin, _TaskEstimator):
     """Predicts a number for rows that come in tasks, such as patients.
 
     It keeps its training rows as context: a task that `fit` saw is predicted from its own rows, and
-    any other from the prior. A column is given by its name or its position, and may hold text,
-    dates or gaps.
+    any other from the prior. A row with no task is a task of its own. A column is given by its name
+    or its position, and may hold text, dates or gaps.
 
     Args:
         task: The column of `X` that names each row's task.
@@ -145,6 +149,12 @@ class TaskClassifier(ClassifierMixin, _TaskEstimator):
     """
 
     _kind = "classification"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # In scikit-learn's own check, the column that is taken for the task is a needed feature.
+        tags.classifier_tags.poor_score = True
+        return tags
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn a prior from the tasks in `X`, and keep their rows."""

@@ -30,6 +30,11 @@ def of_frame(frame: pd.DataFrame, name: str) -> Sheet:
     return Sheet(name, header, columns, np.arange(len(frame)), "position", frame=frame)
 
 
+def is_arrow(source: Any) -> bool:
+    """Whether Arrow can read it as a table. A single column offers a stream too."""
+    return hasattr(source, "__arrow_c_stream__") and len(getattr(source, "shape", (0, 0))) == 2
+
+
 def of_arrow(source: Any, name: str) -> Sheet:
     """From anything that offers an Arrow stream, such as a Polars frame."""
     return of_frame(arrow_to_pandas(source, name), name)

@@ -53,7 +53,7 @@ def read_table(
         sheet = frames.of_frame(source, f"The {role}")
     elif isinstance(source, str | os.PathLike):
         sheet = _of_file(source, [*map(fold, expected)], dialect)
-    elif hasattr(source, "__arrow_c_stream__"):
+    elif frames.is_arrow(source):
         sheet = frames.of_arrow(source, f"The {role}")
     else:
         raise TypeError(

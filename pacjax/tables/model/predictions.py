@@ -141,6 +141,7 @@ def joined(cells: pd.DataFrame, added: dict[str, np.ndarray]) -> pd.DataFrame:
         new = pd.DataFrame(np.array([*added.values()]).T, cells.index, _header(*added), copy=False)
     else:
         new = pd.DataFrame(added, cells.index)
+    new = new if cells.columns.name is None else new.rename_axis(columns=cells.columns.name)
     return pd.concat([cells, new], axis=1)
 
 

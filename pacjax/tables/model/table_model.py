@@ -350,4 +350,4 @@ def _key(seed: int) -> jax.Array:
 def _host_key(seed: int) -> Any:
     """A raw key, made without JAX. The default never uses it."""
     require_count(0, seed=seed)
-    return np.array([seed >> 32, seed & 0xFFFFFFFF], np.uint32)
+    return np.array(divmod(int(seed), 2**32), np.uint32)
