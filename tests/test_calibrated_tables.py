@@ -125,7 +125,7 @@ def test_the_commands_save_and_use_a_calibration(files):
         ("calibrate model train.csv --out x", "was trained or validated on"),
         ("calibrate model held.csv --out x --delta 0.01", "at least 90 tasks, and these are 80"),
         ("calibrate model held.csv --out x --delta 0.05 --group hospital", "59 groups, and these"),
-        ("calibrate model held.csv --out x --level 95", "--level 95, but"),
+        ("calibrate model held.csv --out x --level 95", "--level 95.0, but"),
         ("calibrate model held.csv --out model", "is also an input"),
         ("certify sure held.csv --interval", "that the model was calibrated on"),
         ("certify sure new.csv --interval --tolerance 1", "Pass only one"),

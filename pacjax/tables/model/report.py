@@ -50,10 +50,11 @@ def _body(found: Validation) -> Iterator[str]:
     title = f"Predicting {schema.target.name} for a new {schema.task}"
     yield _tag("title", title) + _tag("h1", title)
     yield _tag("blockquote", found.verdict.replace("+/-", "\u00b1"))
+    name = os.path.basename(found.source.rstrip("/"))
     rows = "first rows" if schema.order_by else "rows, picked at random"
     yield _tag(
         "p",
-        f"{os.path.basename(found.source.rstrip('/'))} was cut into {found.folds} folds of tasks. Each task was predicted from a "
+        f"{name} was cut into {found.folds} folds of tasks. Each task was predicted from a "
         f"context of a few of its {rows}, by a model of the other folds. All figures are estimates "
         "\u00b1 one standard error over tasks, and no guarantees.",
     )
