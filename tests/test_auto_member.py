@@ -94,6 +94,7 @@ def test_leaving_a_task_out_equals_pooling_the_others(task):
 def only_an_intercept(view, size, deviation_of_task, noise):
     """A member, and its prior of rows that share one effect and have noise of their own."""
     params = dict.fromkeys(("own_smooth", "drift", "wander"), np.zeros(0))
+    params["trends"] = np.log([deviation_of_task**2])
     nothing, effects = np.zeros((size, 0)), np.full((size, 1), deviation_of_task)
     own = deviation.Features(nothing, effects, nothing, nothing, nothing, np.full(size, noise**2))
     return {"view": view, "params": params}, adapting.Prior(np.zeros(size), nothing, own)
@@ -138,6 +139,16 @@ def test_the_posterior_of_labels_and_counts_matches_quadrature(kind, view, likel
     ratio = (variance[0] - 0.25) / 1.5**2
     wanted = (ratio - 1 - np.log(ratio) + mean[0] ** 2 / 1.5**2) / 2
     assert adapting.kl(*jax.device_put((member, adapted))) == pytest.approx(wanted, rel=1e-3)
+
+
+def test_a_context_that_the_prior_rules_out_overrules_it_and_the_kl_pays_for_that():
+    member, prior = only_an_intercept(ORDINAL, 30, 0.05, 0.5)
+    adapted = adapting.adapt(thresholds.VIEW, member, prior, np.full(30, 2.0), np.ones(30, bool))
+    mean, variance = adapting.predict(member, adapted, prior)
+    assert mean[0] > ORDINAL["lower"][2] + 0.5
+    ratio = (variance[0] - 0.25) / 0.05**2
+    wanted = (ratio - 1 - np.log(ratio) + mean[0] ** 2 / 0.05**2) / 2
+    assert adapting.kl(*jax.device_put((member, adapted))) == pytest.approx(wanted, rel=1e-2)
 
 
 def test_an_outlier_loses_its_pull_and_a_noisy_task_gets_wider_intervals():

@@ -106,3 +106,29 @@ def test_the_experiment_sets_the_default_beside_the_peers(real_data, monkeypatch
     found = {(row["setting"], row["metric"]): row["value"] for row in rows}
     assert found["dialyzer", "error_ratio"] < 0.8
     assert 0.98 < found["awkward", "mean_error_ratio"] < 1.05
+
+
+@pytest.fixture(scope="module")
+def of_alike_shops():
+    return pacjax.tables.fit(alike(0), task="shop", target="y", family="normal", num_steps=24)
+
+
+def alike(seed, shift=0.0, noise=0.3, size=10):
+    """Shops that do not differ at all."""
+    x, errors = np.random.default_rng(seed).normal(size=(2, 20 * size))
+    y = 10 + 2 * x + shift + noise * errors
+    return pd.DataFrame({"shop": np.arange(20 * size) // size, "x": x, "y": y})
+
+
+@pytest.mark.parametrize("change", [{"shift": 3}, {"shift": -20}, {"noise": 3}], ids=str)
+def test_a_task_unlike_all_training_tasks_is_not_confidently_missed(of_alike_shops, change):
+    rows = of_alike_shops.predict(alike(1, **change), context=alike(2, size=20, **change))
+    assert rows["y"].between(rows["lower"], rows["upper"]).mean() > 0.8
+    assert np.std(rows["mean"] - rows["y"]) < 1.3 * change.get("noise", 0.3)
+
+
+def test_a_family_from_zero_is_refused_for_a_target_that_hardly_varies():
+    with pytest.raises(ValueError, match=r"vary by too small a part.*normal or student"):
+        pacjax.tables.fit(
+            shops(change=lambda y: 1e6 + y), task="shop", target="y", family="positive"
+        )

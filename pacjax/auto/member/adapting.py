@@ -66,19 +66,19 @@ def adapt(kind: View, member: Arrays, context: Prior, y: AnyArray, mask: AnyArra
         )
         return root, (root * (sites.values - context.mean)[..., None, :]).sum(axis=-1)
 
-    def refine(sites: Sites) -> Sites:
-        root, whitened = solve(sites, slack)
+    def fit_of(root: AnyArray, whitened: AnyArray) -> Fit:
         pull, precision = (root * whitened[..., None]).sum(axis=-2), (root**2).sum(axis=-2)
-        return kind.refine(
-            member["view"], y, sites, Fit(pull, precision + ~mask, context.own.noise, mask)
-        )
+        return Fit(pull, precision + ~mask, context.own.noise, mask)
+
+    def refine(sites: Sites) -> Sites:
+        return kind.refine(member["view"], y, sites, fit_of(*solve(sites, slack)))
 
     sites = kind.start(member["view"], y)
     root, whitened = solve(sites, 0 * sites.level)
     slack = surprise.slack(whitened, root.sum(axis=-1), size)
     sites = repeat(kind.num_rounds, refine, sites)
     root, whitened = solve(sites, slack)
-    swell = surprise.swell(whitened * kind.is_observed, size)
+    swell = surprise.swell(sites, fit_of(root, whitened))
     is_admitted = (kind.admits(member["view"], y) | ~mask).all(axis=-1, keepdims=True)
     return Adapted(context, root, whitened, sites, slack, swell, is_admitted)
 
@@ -90,12 +90,16 @@ def predict(member: Arrays, adapted: Adapted, new: Prior) -> tuple[AnyArray, Any
     variance = variance + adapted.slack
     variance = namespace(variance).maximum(variance - (projected**2).sum(axis=-2), 1e-7 * variance)
     mean = new.mean + (adapted.whitened[..., None] * projected).sum(axis=-2)
-    return mean, adapted.swell * (variance + adapted.sites.level * new.own.noise)
+    return mean, variance + adapted.sites.level * new.own.noise
 
 
 def read(kind: View, member: Arrays, adapted: Adapted, new: Prior) -> AnyArray:
-    """What the member's view makes of `predict`."""
-    return kind.read(member["view"], *predict(member, adapted, new))
+    """What the member's view makes of `predict`. A number's moments are followed by the swell."""
+    found = kind.read(member["view"], *predict(member, adapted, new))
+    if not kind.is_numeric:
+        return found
+    xp = namespace(found)
+    return xp.concatenate([found, xp.ones_like(found[..., :1]) * adapted.swell[..., None]], axis=-1)
 
 
 def read_draw(key: jax.Array, kind: View, member: Arrays, adapted: Adapted, new: Prior) -> AnyArray:

@@ -21,24 +21,25 @@ class Opinions(NamedTuple):
         means: `[rows, members]`, of which a wild one is pulled in.
         width: `[rows]`, the median of their deviations.
         widths: `[rows, members]`, the logarithm of each one's deviation over that.
+        least: `[rows]`, a floor on the deviation. It is zero unless the context surprised one.
     """
 
     means: AnyArray
     width: AnyArray
     widths: AnyArray
+    least: AnyArray
 
     @classmethod
     def of(cls, moments: AnyArray) -> "Opinions":
-        """From `[rows, members, 2]` means and deviations."""
-        xp, means, logs = (
-            namespace(moments),
-            moments[..., 0],
-            namespace(moments).log(moments[..., 1]),
-        )
+        """From `[rows, members, 3]` means, deviations and swells."""
+        xp = namespace(moments)
+        means, logs = moments[..., 0], xp.log(moments[..., 1])
         middle, typical = (xp.median(a, axis=1, keepdims=True) for a in (means, logs))
         reach = settings.FARTHEST_OPINION * xp.exp(typical)
         means = xp.clip(means, middle - reach, middle + reach)
-        return cls(means, xp.exp(typical[:, 0]), xp.clip(logs - typical, -2, 2))
+        swollen = xp.median(moments[..., 1] * xp.sqrt(moments[..., 2]), axis=1)
+        least = swollen * (1 - 1 / moments[..., 2].max(axis=1))
+        return cls(means, xp.exp(typical[:, 0]), xp.clip(logs - typical, -2, 2), least)
 
 
 class Choice(NamedTuple):

@@ -11,8 +11,9 @@ from pacjax.data.task import AnyArray
 
 def width(params: Arrays, opinions: Opinions, context: Context) -> AnyArray:
     """The deviation of each row's target."""
-    start, cues = _cues(params, opinions, context)
-    return namespace(opinions).exp(start + cues @ params["slopes"])
+    xp, (start, cues) = namespace(opinions), _cues(params, opinions, context)
+    # The slopes know only tasks like the training ones, and would talk a surprise down.
+    return xp.maximum(xp.exp(start + cues @ params["slopes"]), opinions.least)
 
 
 def blank(num_members: int) -> Arrays:

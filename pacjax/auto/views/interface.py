@@ -41,6 +41,12 @@ class Fit(NamedTuple):
     mask: AnyArray
 
 
+def left_out_errors(sites: Sites, fit: Fit) -> AnyArray:
+    """Each row's error when it is left out, in deviations of an ordinary row's."""
+    ordinary = 1 / fit.precision + (sites.level - sites.scales) * fit.noise
+    return fit.pull / fit.precision / namespace(fit).maximum(ordinary, fit.noise / 1e3) ** 0.5
+
+
 class View(NamedTuple):
     """A kind of view. Each function also takes the arrays of one view of that kind, first.
 
@@ -52,7 +58,7 @@ class View(NamedTuple):
         read: `(view, mean, variance) ->` what a normal latent value implies about the target.
         learn: `(view, [(sites, fit), ...]) -> view`, from all training tasks.
         admits: `(view, y) ->` whether some latent value could have given each target.
-        is_observed: Whether a site's value is the latent value itself, and no stand-in.
+        is_numeric: Whether `read` gives a mean and a deviation, and not classes' probabilities.
     """
 
     blank: Callable[[Summary], Arrays]
@@ -62,7 +68,7 @@ class View(NamedTuple):
     read: Callable[[Arrays, AnyArray, AnyArray], AnyArray]
     learn: Callable[[Arrays, list[tuple[Sites, Fit]]], Arrays] = lambda view, fits: view
     admits: Callable[[Arrays, AnyArray], AnyArray] = lambda view, y: y >= 0
-    is_observed: bool = False
+    is_numeric: bool = True
 
 
 # `(view, y, mean, variance) ->` the mean and variance of a normal latent value, once y is known.

@@ -55,4 +55,4 @@ def _read(view: Arrays, mean: AnyArray, variance: AnyArray) -> AnyArray:
     return _log_mass((view["lower"] - mean) / deviation, (view["upper"] - mean) / deviation)
 
 
-VIEW = propagating(_blank, _tilt, _read, 8)
+VIEW = propagating(_blank, _tilt, _read, 8)._replace(is_numeric=False)

@@ -10,7 +10,7 @@ import scipy.special
 
 from pacjax.auto import settings
 from pacjax.auto.member.frame import Arrays, zero_shift
-from pacjax.auto.views.interface import Fit, Sites, View
+from pacjax.auto.views.interface import Fit, Sites, View, left_out_errors
 from pacjax.core.arrays import namespace, special
 from pacjax.data import Scaling, Summary
 from pacjax.data.task import AnyArray
@@ -89,11 +89,7 @@ def _learn(view: Arrays, fits: list[tuple[Sites, Fit]]) -> Arrays:
     for sites, fit in fits:
         squares, expected = _misfits(sites, fit)
         tasks.append([sites.level[:, 0] * squares.sum(axis=1), expected.sum(axis=1)])
-        # A row's error when it is left out, against the variance of an ordinary row's.
-        ordinary = 1 / fit.precision + (sites.level - sites.scales) * fit.noise
-        rows.append(
-            ((fit.pull / fit.precision) ** 2 / np.maximum(ordinary, fit.noise / 1e3))[fit.mask]
-        )
+        rows.append(left_out_errors(sites, fit)[fit.mask] ** 2)
     totals, counts = np.concatenate(tasks, axis=1)
     totals, counts = totals[counts > 0.5], counts[counts > 0.5]
     return view | {
@@ -137,4 +133,4 @@ def _read(view: Arrays, mean: AnyArray, variance: AnyArray) -> AnyArray:
     return xp.stack([centre, unit * xp.sqrt(spread + 1e-12)], axis=-1)
 
 
-VIEW = View(_blank, _start, _refine, 3, _read, _learn, _admits, is_observed=True)
+VIEW = View(_blank, _start, _refine, 3, _read, _learn, _admits)
