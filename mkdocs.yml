@@ -67,7 +67,7 @@ plugins:
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             docstring_section_style: list
             # Methods that only pacjax's own layers call are no part of the API.
-            filters: ["!^_", "!^(all_rows|map_per_task|noisy|own_share|parts|pooled|staged|unscaled)$"]
+            filters: ["!^_", "!^(all_rows|label_dates|map_per_task|noisy|own_share|parts|pooled|staged|unscaled)$"]
             heading_level: 3
             line_length: 88
             members_order: source

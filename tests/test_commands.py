@@ -180,7 +180,7 @@ def test_a_model_of_every_format_version_predicts_as_it_did(model, tmp_path):
 
 def test_help_does_not_import_jax():
     code = "import sys, pacjax.cli.arguments as a; a.parser().format_help(); "
-        "sys.exit('jax' in sys.modules)"
+    code += "sys.exit('jax' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -83,7 +83,7 @@ def validate(
     else:
         found = _refitted(key, training, fold_of, episodes)
     outcomes = [_outcomes(training, fold_of, *pair) for pair in found]
-    result = Validation.of(training, folds, wanted, Outcomes.joined(outcomes))
+    result = Validation._of(training, folds, wanted, Outcomes.joined(outcomes))
     if report is not None:
         parts.report.write_report(report, result)
     return result

@@ -102,7 +102,7 @@ class Validation:
     _examples: tuple[np.ndarray, np.ndarray]
 
     @classmethod
-    def of(
+    def _of(
         cls, training: "Training", folds: int, sizes: list[int], outcomes: Outcomes
     ) -> "Validation":
         """From the predictions of all folds."""
