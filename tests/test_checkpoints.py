@@ -1,12 +1,15 @@
 """Resuming within one process. `test_processes` kills real ones."""
 
+import errno
 import functools
+import os
 import shutil
 
 import jax
 import numpy as np
 import optax
 import pytest
+from etils import epath
 
 import pacjax
 from pacjax.training import checkpoint_files
@@ -159,8 +162,14 @@ DAMAGE = {
 
 # After one read fails, Orbax leaves the others to finish with nobody waiting.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("pattern", ["**/d/*", "_METADATA", "manifest.ocdbt"])
+@pytest.mark.parametrize(
+    ("damage", "pattern"),
+    [
+        *((damage, "**/d/*") for damage in DAMAGE),
+        ("cut short", "*/_METADATA"),
+        ("deleted", "*/*.ocdbt"),
+    ],
+)
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(saved, damage, pattern):
     for path in (saved / "step-000000020").glob(pattern):
         DAMAGE[damage](path)
@@ -186,9 +195,72 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
         fit(20, tmp_path)
 
 
-def test_a_checkpoint_of_version_1_resumes(tmp_path):
+@pytest.mark.parametrize("version", range(1, checkpoint_files.FORMAT_VERSION + 1))
+def test_a_checkpoint_of_every_version_resumes_and_ages_out(tmp_path, version):
     # Written by `fit(110, folder, validation=VALIDATION)`.
-    shutil.copytree(DATA / "checkpoint-v1", tmp_path, dirs_exist_ok=True)
-    assert_trees_close(
-        resume(130, tmp_path, validation=VALIDATION), fit(130, validation=VALIDATION)
-    )
+    shutil.copytree(DATA / f"checkpoint-v{version}", tmp_path, dirs_exist_ok=True)
+    found = resume(400, tmp_path, validation=VALIDATION, checkpoint_seconds=0)
+    assert_trees_close(found, fit(400, validation=VALIDATION))
+    assert len(names(tmp_path)) == 3
+    assert "step-000000110" not in names(tmp_path)
+
+
+def test_of_two_runs_in_one_folder_the_earlier_stops_and_overwrites_nothing(tmp_path):
+    other = {"key": jax.random.key(1)}
+    with pytest.raises(ValueError, match=r"Another run has started .* at step 100"):
+        fit(100, tmp_path, callback=lambda _: fit(100, tmp_path, **other))
+    assert_trees_equal(resume(100, tmp_path, **other), fit(100, **other))
+
+
+def test_a_run_yields_to_one_that_has_not_saved_yet(tmp_path):
+    with pytest.raises(ValueError, match="Another run has started"):
+        fit(100, tmp_path, callback=lambda _: checkpoint_files.Folder(tmp_path).claim(0))
+    assert names(tmp_path) == ["owner.txt"]
+    fit(10, tmp_path)
+    assert names(tmp_path) == ["step-000000010"]
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    """A local folder in which nothing can be renamed, and a folder exists once it holds a file."""
+    kind = type(epath.backend.os_backend)
+
+    def holds_files(path):
+        return any(files for _, _, files in os.walk(path))
+
+    def refuse(self, path, target):
+        raise OSError(errno.ENOTSUP, "A bucket has no rename")
+
+    def listdir(self, path):
+        if not holds_files(path):
+            raise FileNotFoundError(path)
+        return [name for name in os.listdir(path) if self.exists(os.path.join(path, name))]
+
+    monkeypatch.setattr(kind, "exists", lambda _, path: os.path.isfile(path) or holds_files(path))
+    monkeypatch.setattr(kind, "listdir", listdir)
+    monkeypatch.setattr(kind, "rename", refuse)
+    monkeypatch.setattr(kind, "replace", refuse)
+    return tmp_path / "bucket" / "run"
+
+
+@pytest.mark.filterwarnings("error::pacjax.CheckpointWarning")
+def test_in_a_bucket_only_committed_steps_count(bucket):
+    for num_steps in (10, 20, 30, 40):
+        fit(num_steps, bucket)
+    (bucket / "step-000000040" / "commit_success.txt").unlink()
+    (bucket / "plots").mkdir()
+    (bucket / "plots" / "loss.txt").write_text("mine")
+    assert_trees_equal(resume(35, bucket), fit(35))
+    assert names(bucket) == ["plots", *(f"step-0000000{n}" for n in (20, 30, 35))]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_in_a_bucket_a_damaged_step_is_written_again(bucket):
+    for num_steps in (10, 20):
+        fit(num_steps, bucket)
+    for path in (bucket / "step-000000020").glob("**/d/*"):
+        flip(path)
+    with pytest.warns(pacjax.CheckpointWarning, match="from step 10 instead"):
+        resume(20, bucket)
+    assert_trees_equal(resume(30, bucket), fit(30))
+    assert names(bucket) == [f"step-0000000{n}" for n in (10, 20, 30)]

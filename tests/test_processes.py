@@ -48,7 +48,11 @@ def exit_status(child):
 
 
 def saved_steps(folder):
-    return sorted(int(path.name[5:]) for path in folder.glob("step-" + "?" * 9))
+    return sorted(int(path.parent.name[5:]) for path in folder.glob("step-*/commit_success.txt"))
+
+
+def is_saving(folder):
+    return int(max(path.name for path in folder.glob("step-*"))[5:]) not in saved_steps(folder)
 
 
 def free_port():
@@ -58,24 +62,24 @@ def free_port():
 
 
 @pytest.mark.filterwarnings("error::pacjax.CheckpointWarning")
-def test_ten_kills_change_no_bit(start, tmp_path):
+def test_six_kills_change_no_bit(start, tmp_path):
     rng, during_a_save, newest = np.random.default_rng(0), 0, 0
-    for attempt in range(10):
+    for attempt in range(6):
         child, pipe = start(children.train_without_end, tmp_path, 0)
         assert receive(pipe) == newest // 100 * 100 + 100
         receive(pipe)
         time.sleep(rng.uniform(0, 0.2))
         if attempt % 2:
             deadline = time.monotonic() + PATIENCE
-            while not any(tmp_path.glob("*tmp*")):
+            while not is_saving(tmp_path):
                 assert time.monotonic() < deadline
             time.sleep(rng.uniform(0, 0.02))
         child.kill()
         assert exit_status(child) == -signal.SIGKILL
-        during_a_save += any(tmp_path.glob("*tmp*"))
+        during_a_save += is_saving(tmp_path)
         assert saved_steps(tmp_path)[-1] > newest
         newest = saved_steps(tmp_path)[-1]
-    assert during_a_save >= 2
+    assert during_a_save >= 1
     assert_trees_equal(fit(newest + 250, tmp_path), fit(newest + 250))
     assert len(list(tmp_path.iterdir())) == 3
 

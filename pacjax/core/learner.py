@@ -14,6 +14,9 @@ from pacjax.data.task import AnyArray
 PyTree: TypeAlias = Any
 Terms: TypeAlias = dict[str, jax.Array]
 
+# The entry of `Shared.frozen` for what a network holds besides its weights.
+NETWORK_STATE = "network"
+
 
 @stored_as("Shared")
 @stored_fields(params="params", frozen="frozen", seen="seen")
@@ -23,8 +26,8 @@ class Shared(NamedTuple):
     Attributes:
         params: The trained parameters, with a leading particle axis. A *particle* is a `Shared`
             with that axis taken off.
-        frozen: The scaling and the continuous hyper-parameters, by name. No optimiser or
-            hyper-prior touches them.
+        frozen: The scaling, the continuous hyper-parameters and a network's fixed state, by name.
+            No optimiser or hyper-prior touches them.
         seen: Hashes of the training and validation tasks, so that `certify` can refuse them.
     """
 
@@ -87,6 +90,11 @@ class MetaLearner(NamedTuple):
     def __hash__(self) -> int:
         # Leaves out the config, a dict, so that a learner can be a static argument of jit.
         return hash(tuple(field for field in self if not isinstance(field, dict)))
+
+
+def is_network_state(name: str) -> bool:
+    """Whether the array of this stored name is part of `NETWORK_STATE`."""
+    return f"frozen/{NETWORK_STATE}/" in name
 
 
 def task_mean(values: jax.Array, weights: jax.Array) -> jax.Array:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from pacjax.data.checks import require_count
+from pacjax.data.inputs import map_inputs
 from pacjax.data.sampling import sample_indices
 from pacjax.data.task import AnyArray, Data, Task, zero_padding
 from pacjax.data.task_set import Rows, TaskSet
@@ -115,8 +116,8 @@ def _gather_rows(key: jax.Array, rows: Rows, index: jax.Array, cap: int) -> tupl
         # Sorted, so that rows in time order stay in time order.
         drawn = jnp.sort(sample_indices(key, jnp.maximum(size, cap), cap))
         position = jnp.where(size > cap, drawn, position)
-    x, y = (
-        zero_padding(jnp.asarray(a).at[start + position].get(mode="clip"), mask)
-        for a in (rows.x, rows.y)
-    )
-    return Data(x, y, mask), size
+
+    def gather(array: AnyArray) -> jax.Array:
+        return zero_padding(jnp.asarray(array).at[start + position].get(mode="clip"), mask)
+
+    return Data(map_inputs(gather, rows.x), gather(rows.y), mask), size

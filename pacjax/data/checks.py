@@ -1,15 +1,21 @@
 """Checks on users' values, made where they enter."""
 
 import numbers
+from collections.abc import Mapping
 
 import jax
 import numpy as np
 
+from pacjax.data.inputs import named_inputs
 from pacjax.data.task import AnyArray
 
 
 def require_finite(values: AnyArray, what: str, mask: AnyArray = None) -> None:
     """Refuse a real row that is not finite at JAX's precision. Traced values cannot be checked."""
+    if isinstance(values, Mapping):
+        for name, array in named_inputs(values, what).items():
+            require_finite(array, name, mask)
+        return
     if isinstance(values, jax.core.Tracer) or isinstance(mask, jax.core.Tracer):
         return
     values = np.asarray(values)

@@ -1,5 +1,6 @@
 """Meshes, the hosts behind them, and moving arrays between the two."""
 
+import contextlib
 import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,19 +16,54 @@ from pacjax.data.task import AnyArray
 AXES = TASKS, PARTICLES = "tasks", "particles"
 
 
-def standard_mesh(mesh: Mesh) -> Mesh:
-    """The same devices as `[tasks, particles]`, with automatic axes however `mesh` was made."""
-    example = 'jax.make_mesh((jax.device_count(),), ("tasks",))'
-    if not isinstance(mesh, Mesh):
-        raise TypeError(f"`mesh` is a {type(mesh).__name__}. Build one like {example}.")
-    if not set(mesh.axis_names) <= set(AXES):
+def standard_mesh(mesh: Mesh, task_axis: str | None = None) -> Mesh:
+    """The same devices as `[tasks, particles]`, with automatic axes however `mesh` was made.
+
+    Every axis but `task_axis` goes to the particles. By default that is "tasks", or the only one.
+    """
+    _require_mesh(mesh)
+    names = mesh.axis_names
+    if task_axis is None and (TASKS in names or names == (PARTICLES,)):
+        task_axis = TASKS
+    elif task_axis is None and len(names) == 1:
+        (task_axis,) = names
+    elif task_axis not in names:
         raise ValueError(
-            f'The mesh has the axes {mesh.axis_names}, but pacjax knows only "tasks" and '
-            f'"particles". Build one like {example}.'
+            f"The mesh has the axes {names}, and task_axis={task_axis!r}. Name the axis over which "
+            f"to split the tasks, as in task_axis={names[0]!r}."
         )
-    order = [mesh.axis_names.index(name) for name in AXES if name in mesh.axis_names]
-    devices = mesh.devices.transpose(order).reshape([mesh.shape.get(name, 1) for name in AXES])
+    first = np.moveaxis(mesh.devices, names.index(task_axis) if task_axis in names else 0, 0)
+    devices = first.reshape(mesh.shape.get(task_axis, 1), -1)
     return Mesh(devices, AXES, axis_types=(AxisType.Auto,) * 2)
+
+
+def flat_mesh(mesh: Mesh) -> Mesh:
+    """A `standard_mesh` for work that is split over all devices, whatever their axes."""
+    _require_mesh(mesh)
+    return Mesh(mesh.devices.reshape(-1, 1), AXES, axis_types=(AxisType.Auto,) * 2)
+
+
+def off_mesh(tree: Any) -> Any:
+    """`tree`, with arrays that live on a mesh, as all made under `jax.set_mesh` do, on the host."""
+
+    def of_leaf(leaf: Any) -> Any:
+        is_on_mesh = isinstance(leaf, jax.Array) and isinstance(leaf.sharding, NamedSharding)
+        return to_host(leaf) if is_on_mesh else leaf
+
+    return jax.tree.map(of_leaf, tree)
+
+
+def own_placement(mesh: Mesh | None) -> contextlib.AbstractContextManager[Any]:
+    """Work on `mesh` places its own arrays, so it runs outside any `jax.set_mesh` of the caller."""
+    return contextlib.nullcontext() if mesh is None else jax.set_mesh(None)
+
+
+def _require_mesh(mesh: object) -> None:
+    if not isinstance(mesh, Mesh):
+        raise TypeError(
+            f"`mesh` is a {type(mesh).__name__}. Build one like "
+            'jax.sharding.Mesh(jax.devices(), ("tasks",)).'
+        )
 
 
 class Hosts(NamedTuple):
@@ -88,8 +124,9 @@ def own_shards(mesh: Mesh) -> list[int]:
     owners = [{device.process_index for device in row} for row in mesh.devices]
     if any(len(row) > 1 for row in owners):
         raise ValueError(
-            'The "particles" axis crosses from one process to another, but a task lives on one '
-            "process only. Sort the devices by process_index, and let that axis divide "
+            'The "particles" axis, which is all but that of the tasks, crosses from one process to '
+            "another, but a task lives on one process only. Sort the devices by process_index, "
+            "and let that axis divide "
             "jax.local_device_count()."
         )
     return [place for place, row in enumerate(owners) if jax.process_index() in row]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacjax.data.checks import require_count
+from pacjax.data.inputs import take_rows
 from pacjax.data.origin import Origin
 from pacjax.data.pool import Pool, require_pool, require_room, unrelated
 from pacjax.data.sampling import host_generator, sample_distinct
@@ -82,11 +83,11 @@ def sample_episodes(
     count = num_tasks if classes is None else len(classes)
     if count is None:
         raise ValueError("Say how many episodes to draw, as in sample_episodes(key, pool, 600).")
-    size = count * ways * (shots + queries) * pool.x[0].nbytes
+    size = count * ways * (shots + queries) * sum(a[0].nbytes for a in jax.tree.leaves(pool.x))
     require_room(size, "Draw fewer episodes, or train on episode_sampler, which copies nothing")
     index = np.asarray(_many_rows(episode, count, key, classes, *_by_class(pool)))
     parts = [
-        Rows.from_sizes(pool.x[rows.ravel()], np.tile(y, count), np.full(count, len(y)))
+        Rows.from_sizes(take_rows(pool.x, rows.ravel()), np.tile(y, count), np.full(count, len(y)))
         for rows, y in episode.parts(index)
     ]
     return TaskSet(
@@ -107,10 +108,16 @@ class _Episode:
         self, origin: Origin, x: jax.Array, order: jax.Array, offsets: jax.Array, key: jax.Array
     ) -> Task:
         key, augment_key = jax.random.split(key)
-        x = x[self.rows(key, None, order, offsets)]
+        index = self.rows(key, None, order, offsets)
+        x = take_rows(x, index)
         x = x if self.augment is None else self.augment(augment_key, x)
-        places = self.parts(np.arange(len(x)))
-        return Task(*(Data(x[rows[0] : rows[-1] + 1], jnp.asarray(y)) for rows, y in places))
+        places = self.parts(np.arange(len(index)))
+        return Task(
+            *(
+                Data(take_rows(x, slice(rows[0], rows[-1] + 1)), jnp.asarray(y))
+                for rows, y in places
+            )
+        )
 
     def rows(
         self, key: jax.Array, classes: jax.Array | None, order: jax.Array, offsets: jax.Array

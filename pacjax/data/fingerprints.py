@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from pacjax.data.devices import Hosts, arrays_of
+from pacjax.data.inputs import flat_rows, map_inputs, row_size, take_rows
 from pacjax.data.task import AnyArray, Data
 from pacjax.data.task_set import Rows, TaskSet
 
@@ -27,8 +28,11 @@ def fingerprints(tasks: TaskSet) -> AnyArray:
 def row_hashes(xp: Any, rows: Rows) -> AnyArray:
     """Two 32-bit hashes of each row: `[rows, 2]`."""
     count = max(len(rows.y), 1)
-    block = max(_CELLS_PER_BLOCK * count // max(rows.x.size, 1), 1) if xp is np else count
-    blocks = (Data(rows.x[i : i + block], rows.y[i : i + block]) for i in range(0, count, block))
+    block = (
+        max(_CELLS_PER_BLOCK * count // max(count * row_size(rows.x), 1), 1) if xp is np else count
+    )
+    spans = (slice(i, i + block) for i in range(0, count, block))
+    blocks = (Data(take_rows(rows.x, span), rows.y[span]) for span in spans)
     return xp.concatenate([xp.stack([_hash_rows(xp, b, s) for s in (1, 2)], -1) for b in blocks])
 
 
@@ -55,7 +59,7 @@ def digest(tasks: TaskSet, hosts: Hosts = Hosts()) -> str:
     """A hash of all processes' tasks and rows in order, however they are divided among them."""
     hashers = [hashlib.blake2b(digest_size=8) for _ in range(len(tasks))]
     for part in jax.device_get(tasks.parts):
-        x, y = (np.ascontiguousarray(a, np.float32) for a in (part.x, part.y))
+        x, y = (np.ascontiguousarray(a, np.float32) for a in (flat_rows(part.x, np), part.y))
         spans = itertools.pairwise(part.offsets.tolist())
         for hasher, (start, end) in zip(hashers, spans, strict=True):
             hasher.update(x[start:end].tobytes() + y[start:end].tobytes())
@@ -68,7 +72,7 @@ def _hash_rows(xp: Any, rows: Data, salt: int) -> AnyArray:
 
 
 def _hash_cells(xp: Any, values: AnyArray, salt: int) -> AnyArray:
-    cells = xp.asarray(values, xp.float32).reshape(len(values), int(np.prod(values.shape[1:])))
+    cells = flat_rows(map_inputs(lambda a: xp.asarray(a, xp.float32), values), xp)
     # Subnormal numbers count as zero everywhere, since XLA treats them so on some devices.
     bits = xp.where(abs(cells) < np.finfo(np.float32).tiny, 0, cells.view(xp.uint32))
     columns = _mix(4 * xp.arange(cells.shape[1], dtype=xp.uint32) + salt)

@@ -11,6 +11,7 @@ import numpy as np
 
 from pacjax.data.checks import require_count, require_finite
 from pacjax.data.fingerprints import from_numbers
+from pacjax.data.inputs import AnyInputs, as_columns, map_inputs, named_inputs, take_rows
 from pacjax.data.sampling import host_generator
 from pacjax.data.task import AnyArray
 from pacjax.data.wording import listed
@@ -23,7 +24,8 @@ class Pool:
     """Labelled examples of any kind, held on the host: pixels, token ids or features.
 
     Attributes:
-        x: `[examples, ...]`, in the order and type given, so that bytes stay bytes.
+        x: `[examples, ...]`, in the order and type given, so that bytes stay bytes; or a dict of
+            such arrays.
         y: `[examples]`, each example's class as a position in `names`.
         names: Of the classes. By default the labels as text, "0" up to the largest.
         groups: A number for each class. Classes with the same one are related, as the rotations
@@ -34,7 +36,7 @@ class Pool:
     (('cat', 'dog'), [1, 0, 1], [1, 2])
     """
 
-    x: np.ndarray
+    x: AnyInputs
     y: np.ndarray
     names: tuple[str, ...]
     groups: np.ndarray
@@ -79,7 +81,9 @@ class Pool:
     @functools.cached_property
     def fingerprints(self) -> np.ndarray:
         """A hash of each class's examples, whatever their order: `[classes, 2]`."""
-        rows = b"".join(hashlib.blake2b(x.tobytes(), digest_size=8).digest() for x in self.x)
+        examples = zip(*named_inputs(self.x).values(), strict=True)
+        contents = (b"".join(part.tobytes() for part in example) for example in examples)
+        rows = b"".join(hashlib.blake2b(content, digest_size=8).digest() for content in contents)
         sums = np.zeros(len(self.names), np.uint64)
         np.add.at(sums, self.y, np.frombuffer(rows, "<u8"))
         return from_numbers((sums >> np.uint64(16)).astype(np.int64))
@@ -96,13 +100,14 @@ class Pool:
         renumbered = np.full(len(self.names), -1)
         renumbered[chosen] = np.arange(len(chosen))
         y = renumbered[self.y]
-        return Pool(self.x[y >= 0], y[y >= 0], names, self.groups[chosen])
+        return Pool(take_rows(self.x, y >= 0), y[y >= 0], names, self.groups[chosen])
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __repr__(self) -> str:
-        rows = f"{len(self):,} examples of {self.x.dtype}{list(self.x.shape[1:])}"
+        kind = map_inputs(lambda a: f"{a.dtype}{list(a.shape[1:])}", self.x)
+        rows = f"{len(self):,} examples of {kind}"
         return f"Pool({rows} in {len(self.names):,} classes)"
 
 
@@ -145,16 +150,21 @@ def unrelated(pool: Pool) -> str:
     return f"{count:,} {'classes' if count == len(pool.names) else 'groups of related classes'}"
 
 
-def _examples(x: AnyArray, y: AnyArray) -> tuple[np.ndarray, np.ndarray]:
+def _examples(x: AnyArray, y: AnyArray) -> tuple[AnyInputs, np.ndarray]:
     try:
-        x, y = np.asarray(x), np.asarray(y)
+        x, y = map_inputs(np.asarray, x), np.asarray(y)
     except ValueError:
         raise ValueError("The examples differ in shape. Resize or pad them to one.") from None
-    if x.ndim == 0 or y.shape != x.shape[:1]:
-        raise ValueError(f"x has shape {x.shape} and the labels {y.shape}. Give one for each row.")
-    if len(y) == 0:
-        raise ValueError("There are no examples. Pass at least one.")
-    if x.dtype.kind not in "biuf":
-        raise ValueError(f"x holds {x.dtype}, not numbers. Read images, or encode texts, first.")
+    for name, a in named_inputs(x).items():
+        if a.ndim == 0 or y.shape != a.shape[:1]:
+            raise ValueError(
+                f"{name} has shape {a.shape} and the labels {y.shape}. Give one for each row."
+            )
+        if len(y) == 0:
+            raise ValueError("There are no examples. Pass at least one.")
+        if a.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{name} holds {a.dtype}, not numbers. Read images, or encode texts, first."
+            )
     require_finite(x, "x")
-    return x[:, None] if x.ndim == 1 else x, y
+    return as_columns(x), y

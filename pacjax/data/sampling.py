@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pacjax.data.inputs import take_rows
 from pacjax.data.task import AnyArray, Data, Task
 
 
@@ -58,11 +59,11 @@ def split_task(
     if task.query is not None:
         return task.data, task.query
     data = task.data._replace(mask=task.data.real)
-    num_rows = len(data.y)
+    num_rows = data.y.shape[0]
     scores = jax.random.uniform(key, (num_rows,))[jnp.cumsum(data.mask) - 1]
     order = jnp.argsort(jnp.where(data.mask, scores, jnp.inf))
     wanted = data.size // 2 if support_size is None else support_size
     in_support = jnp.arange(num_rows) < jnp.minimum(wanted, data.size - min_query)
     width = max(num_rows // 2, 1) if support_size is None else support_size
-    support = Data(data.x[order[:width]], data.y[order[:width]], in_support[:width])
-    return support, Data(data.x[order], data.y[order], data.mask[order] & ~in_support)
+    support = Data(take_rows(data.x, order[:width]), data.y[order[:width]], in_support[:width])
+    return support, Data(take_rows(data.x, order), data.y[order], data.mask[order] & ~in_support)

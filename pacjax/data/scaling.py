@@ -1,10 +1,12 @@
 """Standardisation, which lets learners ignore the user's units."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from pacjax.data.inputs import AnyInputs, as_columns, count_rows, map_inputs, named_inputs
 from pacjax.data.naming import stored_fields
 from pacjax.data.summary import Summary
 from pacjax.data.task import AnyArray, Data, Task, zero_padding
@@ -16,7 +18,8 @@ class Scaling(NamedTuple):
     """Maps the user's rows to standard ones: `(x - x_mean) * x_factor`, `(y - y_mean) / y_std`.
 
     A column that was constant in training has the factor zero. Nothing was learned about it, so
-    it is ignored if it moves later. Fields of None leave inputs, or class labels, as they are.
+    it is ignored if it moves later. Fields of None leave inputs, or class labels, as they are. For
+    a dict of inputs the first two are dicts, with None for entries of whole numbers, such as ids.
     """
 
     x_mean: AnyArray = None
@@ -29,48 +32,57 @@ class Scaling(NamedTuple):
         """Standardise the inputs, the targets or both, with the pooled moments."""
         scaling = cls()
         if inputs:
-            varies = summary.x_std > 0
-            factor = varies / jnp.where(varies, summary.x_std, 1)
-            scaling = scaling._replace(x_mean=summary.x_mean, x_factor=factor)
+            is_dict = isinstance(summary.x_dtype, Mapping)
+
+            def if_scaled(dtype: str, value: AnyArray) -> AnyArray:
+                return None if is_dict and not jnp.issubdtype(dtype, jnp.floating) else value
+
+            factor = map_inputs(lambda std: (std > 0) / jnp.where(std > 0, std, 1), summary.x_std)
+            scaling = cls(
+                *(map_inputs(if_scaled, summary.x_dtype, a) for a in (summary.x_mean, factor))
+            )
         if targets:
             fallback = jnp.where(summary.y_mean == 0, 1, jnp.abs(summary.y_mean))
             y_std = jnp.where(summary.y_std > 0, summary.y_std, fallback)
             scaling = scaling._replace(y_mean=summary.y_mean, y_std=y_std)
         return scaling
 
-    def inputs(self, x: AnyArray) -> jax.Array:
-        """Standard inputs. A vector counts as one column."""
-        x = jnp.asarray(x)
+    def inputs(self, x: AnyInputs) -> AnyInputs:
+        """Standard inputs, in the shape of `x`. A vector alone counts as one column."""
+        x = map_inputs(jnp.asarray, x)
         if self.x_mean is None:
             return x
-        columns = x[:, None] if x.ndim == 1 else x
-        if columns.ndim < 2 or columns.shape[-1:] != self.x_mean.shape:
-            count = len(self.x_mean)
-            what, axes = ("channel", "rows, ...") if x.ndim > 2 else ("column", "rows")
+        found, wanted = named_inputs(x), named_inputs(self.x_mean)
+        if found.keys() != wanted.keys():
             raise ValueError(
-                f"x has shape {x.shape}, but the learner was trained on {counted(count, what)}. "
-                f"Pass x as [{axes}, {count}]."
+                f"The inputs are {', '.join(found)}, but the learner was trained on "
+                f"{', '.join(wanted)}. Pass those."
             )
-        return (columns - self.x_mean) * self.x_factor
+        for name, mean in wanted.items():
+            if mean is not None:
+                _require_columns(name, found[name], mean)
+        return map_inputs(_standard, as_columns(x), self.x_mean, self.x_factor)
 
     def rows(self, data: Data) -> Data:
         """Standard rows: at least one, with a mask, zero padding and `[rows, outputs]` targets."""
-        x, y, mask = jnp.asarray(data.x), jnp.asarray(data.y), data.real
-        if not len(x) == len(y) == len(mask):
+        x, y, mask = map_inputs(jnp.asarray, data.x), jnp.asarray(data.y), data.real
+        count = y.shape[0]
+        if not count_rows(x) == count == mask.shape[0]:
             raise ValueError(
-                f"x has {len(x)} rows, y {len(y)} and the mask {len(mask)}. They must be equal."
+                f"x has {count_rows(x)} rows, y {count} and the mask {mask.shape[0]}. They must "
+                "be equal."
             )
         x = self.inputs(zero_padding(x, mask))
         if self.y_mean is not None:
             if y.shape[1:] != self.y_mean.shape:
                 raise ValueError(
                     f"y has shape {y.shape}, but the learner was trained on targets like "
-                    f"{(len(y), *self.y_mean.shape)}. Reshape it."
+                    f"{(count, *self.y_mean.shape)}. Reshape it."
                 )
             y = (zero_padding(y, mask) - self.y_mean) / self.y_std
-            y = y.reshape(len(y), self.y_mean.size)
+            y = y.reshape(count, self.y_mean.size)
         data = Data(zero_padding(x, mask), zero_padding(y, mask), mask)
-        if len(mask) == 0:
+        if count == 0:
             return jax.tree.map(lambda a: jnp.zeros((1, *a.shape[1:]), a.dtype), data)
         return data
 
@@ -78,3 +90,16 @@ class Scaling(NamedTuple):
         """A task with standard rows."""
         query = None if task.query is None else self.rows(task.query)
         return task._replace(data=self.rows(task.data), query=query)
+
+
+def _standard(values: jax.Array, mean: AnyArray, factor: AnyArray) -> jax.Array:
+    return values if mean is None else (values - mean) * factor
+
+
+def _require_columns(name: str, values: jax.Array, mean: AnyArray) -> None:
+    if values.ndim == 0 or (values.shape[1:] or (1,))[-1:] != mean.shape:
+        what, axes = ("channel", "rows, ...") if values.ndim > 2 else ("column", "rows")
+        raise ValueError(
+            f"{name} has shape {values.shape}, but the learner was trained on "
+            f"{counted(len(mean), what)}. Pass {name} as [{axes}, {len(mean)}]."
+        )

@@ -86,6 +86,8 @@ def divide(tasks: TaskSet, mesh: Mesh, max_rows: int | None) -> Division:
 
 
 def _pad(rows: Rows, num_tasks: int, num_rows: int, largest: int) -> Rows:
-    x, y = (np.pad(a, [(0, num_rows - len(a))] + [(0, 0)] * (a.ndim - 1)) for a in (rows.x, rows.y))
+    x, y = jax.tree.map(
+        lambda a: np.pad(a, [(0, num_rows - len(a))] + [(0, 0)] * (a.ndim - 1)), (rows.x, rows.y)
+    )
     offsets = np.pad(rows.offsets, (0, num_tasks + 1 - len(rows.offsets)), "edge")
     return dataclasses.replace(rows, x=x, y=y, offsets=offsets, largest=largest)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from pacjax.data.checks import require_finite
+from pacjax.data.inputs import as_columns, join_rows, map_inputs, named_inputs, row_shape, take_rows
 from pacjax.data.task import AnyArray, Data, Task
 from pacjax.data.task_set import Rows, TaskSet
 
@@ -16,8 +17,11 @@ def stack_tasks(tasks: Iterable[Sequence[AnyArray]]) -> TaskSet:
 
     Args:
         tasks: For each task `(x, y)`, a `Data`, or a `Task` with its own query rows. `x` is
-            `[rows, ...]` (a vector counts as one column), and `y` is `[rows]` or
-            `[rows, outputs]`.
+            `[rows, ...]` (a vector counts as one column) or a dict of such arrays, and `y` is
+            `[rows]` or `[rows, outputs]`.
+
+    Returns:
+        A `TaskSet` of NumPy arrays, without the rows that a mask marks as padding.
 
     Raises:
         ValueError: Naming the task and row of a NaN or infinity, or a task of another shape.
@@ -44,8 +48,8 @@ def stack_tasks(tasks: Iterable[Sequence[AnyArray]]) -> TaskSet:
             raise ValueError(f"Task {i} has no {'query ' if query else ''}rows. Leave it out.")
     parts = [_concatenate(part, like=data[0]) for part in (data, query) if part]
     y = np.concatenate([part.y for part in parts])
-    _warn_if_rounded_away(parts[0].x, "x")
-    _warn_if_rounded_away(y, "y")
+    for name, values in (named_inputs(parts[0].x) | {"y": y}).items():
+        _warn_if_rounded_away(values, name)
     are_labels = y.ndim == 1 and y.dtype.kind in "biu" and y.min() >= 0
     return TaskSet(parts[0], parts[1] if query else None, int(y.max()) + 1 if are_labels else None)
 
@@ -60,16 +64,18 @@ def as_task(task: Sequence[AnyArray], index: int) -> Task:
 
 
 def _checked(data: Data, name: str) -> Data:
-    x, y = _numeric(data.x, f"{name}: x"), _numeric(data.y, f"{name}: y")
-    if x.ndim == 0 or y.ndim not in (1, 2) or len(x) != len(y):
-        raise ValueError(
-            f"{name}: x has shape {x.shape} and y {y.shape}. They need the same number of rows, "
-            "with x as [rows, features] and y as [rows] or [rows, outputs]."
-        )
+    x = map_inputs(lambda a: _numeric(a, f"{name}: x"), data.x)
+    y = _numeric(data.y, f"{name}: y")
+    for entry, values in named_inputs(x).items():
+        if values.ndim == 0 or y.ndim not in (1, 2) or len(values) != len(y):
+            raise ValueError(
+                f"{name}: {entry} has shape {values.shape} and y {y.shape}. They need the same "
+                "number of rows, with x as [rows, features] and y as [rows] or [rows, outputs]."
+            )
     require_finite(x, f"{name}: x", data.mask)
     require_finite(y, f"{name}: y", data.mask)
     real = slice(None) if data.mask is None else np.asarray(data.mask, bool)
-    return Data((x[:, None] if x.ndim == 1 else x)[real], y[real])
+    return Data(take_rows(as_columns(x), real), y[real])
 
 
 def _numeric(values: AnyArray, what: str) -> np.ndarray:
@@ -86,14 +92,15 @@ def _numeric(values: AnyArray, what: str) -> np.ndarray:
 
 
 def _concatenate(parts: list[Data], like: Data) -> Rows:
+    shapes = row_shape(like.x), row_shape(like.y)
     for i, part in enumerate(parts):
-        for name, found, wanted in (("x", part.x, like.x), ("y", part.y, like.y)):
-            if found.shape[1:] != wanted.shape[1:]:
+        for name, found, wanted in zip("xy", map(row_shape, part[:2]), shapes, strict=True):
+            if found != wanted:
                 raise ValueError(
-                    f"Task {i}: a row of {name} has shape {found.shape[1:]}, but in task 0 it has "
-                    f"{wanted.shape[1:]}. All tasks need the same columns."
+                    f"Task {i}: a row of {name} has shape {found}, but in task 0 it has "
+                    f"{wanted}. All tasks need the same columns."
                 )
-    x, y = np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts])
+    x, y = join_rows([p.x for p in parts]), np.concatenate([p.y for p in parts])
     return Rows.from_sizes(x, y, np.array([len(part.y) for part in parts]))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from pacjax.data.batch import Batch, sample_batch
 from pacjax.data.checks import require_count
 from pacjax.data.episodes import origin_of
+from pacjax.data.inputs import as_columns
 from pacjax.data.stacking import as_task, stack_tasks
 from pacjax.data.task import Data, Task
 from pacjax.data.task_set import TaskSet, join_tasks, require_task_set
@@ -120,10 +121,14 @@ def pad_steps(
 def _draw_many(key: jax.Array, sampler: Sampler) -> Any:
     one = jax.eval_shape(sampler, key)
     if isinstance(one, TaskSet):
-        count = _sample_size(sum(part.x.size for part in one.parts) // len(one))
+        count = _sample_size(_size([part.x for part in one.parts]) // len(one))
         return jax.vmap(sampler)(jax.random.split(key, -(-count // len(one))))
-    count = _sample_size(jax.eval_shape(lambda key: _one_task(sampler(key)).rows, key).x.size)
+    count = _sample_size(_size(jax.eval_shape(lambda key: _one_task(sampler(key)).rows, key).x))
     return jax.vmap(lambda key: _one_task(sampler(key)))(jax.random.split(key, count))
+
+
+def _size(tree: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
 
 
 def _sample_size(cells_per_task: int) -> int:
@@ -139,6 +144,6 @@ def _one_task(drawn: Any) -> Task:
     task = as_task(drawn, 0)
 
     def columns(data: Data) -> Data:
-        return Data(data.x[:, None] if data.x.ndim == 1 else data.x, data.y, data.real)
+        return Data(as_columns(data.x), data.y, data.real)
 
     return Task(columns(task.data), task.query and columns(task.query), task.full_size)

@@ -1,11 +1,14 @@
 """What a learner may know about the whole task set while it sees one batch."""
 
 import dataclasses
+import operator
+from typing import Any
 
 import jax
 import numpy as np
 
 from pacjax.data.devices import Hosts, arrays_of
+from pacjax.data.inputs import AnyInputs, map_inputs, row_dtype, row_shape
 from pacjax.data.naming import stored_fields
 from pacjax.data.task import AnyArray
 from pacjax.data.task_set import TaskSet, most_classes
@@ -29,19 +32,19 @@ class Summary:
             A column that is constant, up to rounding, has a deviation of exactly zero.
         y_mean, y_std: In the shape of one target: a scalar, or `[outputs]`.
         min_size, harmonic_size: The smallest task's number of rows, and the harmonic mean.
-        x_shape, x_dtype: Of one row of inputs.
+        x_shape, x_dtype: Of one row of inputs. With a dict of inputs, each `x_` field is a dict.
         num_tasks: The number of tasks, n.
         num_classes: See `TaskSet`.
     """
 
-    x_mean: jax.Array
-    x_std: jax.Array
+    x_mean: AnyInputs
+    x_std: AnyInputs
     y_mean: jax.Array
     y_std: jax.Array
     min_size: jax.Array
     harmonic_size: jax.Array
-    x_shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
-    x_dtype: str = dataclasses.field(metadata={"static": True})
+    x_shape: Any = dataclasses.field(metadata={"static": True})
+    x_dtype: Any = dataclasses.field(metadata={"static": True})
     num_tasks: int = dataclasses.field(metadata={"static": True})
     num_classes: int | None = dataclasses.field(metadata={"static": True})
 
@@ -71,18 +74,22 @@ def summarize(tasks: TaskSet, hosts: Hosts = Hosts()) -> Summary:
         values *= values
         return low + spread * centre, xp.where(varies, spread * xp.sqrt(mean(values)), 0)
 
+    def of_columns(*parts: AnyArray) -> tuple[AnyArray, AnyArray]:
+        return moments([a.reshape(-1, a.shape[-1] if a.ndim > 1 else 1) for a in parts])
+
+    both = map_inputs(of_columns, *(part.x for part in tasks.parts))
     x, sizes = tasks.data.x, xp.asarray(tasks.sizes, dtype)
     arrays = (
-        *moments([part.x.reshape(-1, x.shape[-1]) for part in tasks.parts]),
+        *(map_inputs(operator.itemgetter(i), both) for i in (0, 1)),
         *moments([part.y for part in tasks.parts]),
         pooled(sizes.min()).min(),
         1 / mean(1 / sizes),
     )
     counts, classes = zip(*hosts.gather([len(tasks), tasks.num_classes]), strict=True)
     return Summary(  # type: ignore[misc]
-        *(xp.asarray(array, dtype) for array in arrays),
-        x_shape=x.shape[1:],
-        x_dtype=jax.dtypes.canonicalize_dtype(x.dtype).name,
+        *jax.tree.map(lambda array: xp.asarray(array, dtype), arrays),
+        x_shape=row_shape(x),
+        x_dtype=row_dtype(x),
         num_tasks=sum(counts),
         num_classes=most_classes(classes),
     )

@@ -4,6 +4,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from pacjax.data.inputs import AnyInputs, join_rows, map_inputs
 
 # A NumPy array, a JAX array or a tracer.
 AnyArray: TypeAlias = Any
@@ -13,7 +16,7 @@ class Data(NamedTuple):
     """Rows of one task.
 
     Attributes:
-        x: Inputs, `[rows, ...]`.
+        x: Inputs, `[rows, ...]`, or a dict of such arrays.
         y: Targets, `[rows]` or `[rows, outputs]`; class labels count from 0.
         mask: `[rows]`, false on padding, whose content is ignored. None if all rows are real.
     """
@@ -25,7 +28,11 @@ class Data(NamedTuple):
     @property
     def real(self) -> jax.Array:
         """The mask as booleans, also when there is no padding."""
-        return jnp.ones(len(self.y), bool) if self.mask is None else jnp.asarray(self.mask, bool)
+        return (
+            jnp.ones(np.shape(self.y)[:1], bool)
+            if self.mask is None
+            else jnp.asarray(self.mask, bool)
+        )
 
     @property
     def size(self) -> jax.Array:
@@ -33,7 +40,15 @@ class Data(NamedTuple):
         return self.real.sum()
 
     def average(self, values: jax.Array) -> jax.Array:
-        """The mean of `values`, `[rows]`, over the real rows; zero if there are none."""
+        """The mean of `values`, `[rows]` or `[rows, 1]`, over the real rows; zero without any."""
+        shape, rows = jnp.shape(values), self.real.shape
+        if shape == (*rows, 1):
+            values = values[..., 0]
+        elif shape not in (rows, ()):
+            raise ValueError(
+                f"average got values of shape {shape} for {rows[-1]} rows. Pass one for each row, "
+                "such as values.sum(axis=-1)."
+            )
         return jnp.where(self.real, values, 0).sum() / jnp.maximum(self.size, 1)
 
 
@@ -55,8 +70,8 @@ class Task(NamedTuple):
         """All rows, query included."""
         if self.query is None:
             return self.data
-        parts = (part._replace(mask=part.real) for part in (self.data, self.query))
-        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+        parts = ((part.x, part.y, part.real) for part in (self.data, self.query))
+        return Data(*(join_rows(pair, jnp) for pair in zip(*parts, strict=True)))
 
     @property
     def size(self) -> jax.Array:
@@ -64,7 +79,12 @@ class Task(NamedTuple):
         return self.rows.size if self.full_size is None else self.full_size
 
 
-def zero_padding(values: jax.Array, mask: jax.Array) -> jax.Array:
+def zero_padding(values: AnyInputs, mask: jax.Array) -> AnyInputs:
     """Set the padded rows to zero, so that their content reaches no value and no gradient."""
-    mask = jnp.expand_dims(mask, range(mask.ndim, values.ndim))
-    return jnp.where(mask, values, jnp.zeros((), values.dtype))
+
+    def zeroed(array: AnyArray) -> jax.Array:
+        array = jnp.asarray(array)
+        real = jnp.expand_dims(mask, range(mask.ndim, array.ndim))
+        return jnp.where(real, array, jnp.zeros((), array.dtype))
+
+    return map_inputs(zeroed, values)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pacjax.data.inputs import join_rows, map_inputs, row_shape, take_rows
 from pacjax.data.origin import Origin, joint_origin
 from pacjax.data.task import AnyArray, Data, Task
 
@@ -47,14 +48,14 @@ class Rows:
     def keep(self, wanted: np.ndarray) -> "Rows":
         """The same tasks with only the rows where `wanted` is true. Host only."""
         sizes = np.bincount(self.owners[wanted], minlength=len(self.offsets) - 1)
-        return Rows.from_sizes(np.asarray(self.x)[wanted], np.asarray(self.y)[wanted], sizes)
+        return self._of_rows(wanted, sizes)
 
     def take(self, ids: np.ndarray) -> "Rows":
         """The given tasks, in that order. Host only."""
         offsets = np.asarray(self.offsets)
         sizes = offsets[ids + 1] - offsets[ids]
         index = np.arange(sizes.sum()) + np.repeat(offsets[ids] - (np.cumsum(sizes) - sizes), sizes)
-        return Rows.from_sizes(np.asarray(self.x)[index], np.asarray(self.y)[index], sizes)
+        return self._of_rows(index, sizes)
 
     def thin(self, generator: np.random.Generator, counts: AnyArray) -> np.ndarray:
         """Marks `counts` random rows of each task, or all of a smaller one. Host only."""
@@ -66,9 +67,17 @@ class Rows:
         """Each task's next `width` rows after `skips`, padded, and their indices. Host only."""
         index = (self.offsets[ids] + skips)[..., None] + np.arange(width)
         mask = index < self.offsets[ids + 1][..., None]
-        x, y = (np.zeros((*mask.shape, *a.shape[1:]), a.dtype) for a in (self.x, self.y))
-        x[mask], y[mask] = self.x[index[mask]], self.y[index[mask]]
-        return Data(x, y, mask), index
+
+        def padded(array: np.ndarray) -> np.ndarray:
+            result = np.zeros((*mask.shape, *array.shape[1:]), array.dtype)
+            result[mask] = array[index[mask]]
+            return result
+
+        return Data(map_inputs(padded, self.x), padded(self.y), mask), index
+
+    def _of_rows(self, rows: np.ndarray, sizes: np.ndarray) -> "Rows":
+        x = map_inputs(lambda a: np.asarray(a)[rows], self.x)
+        return Rows.from_sizes(x, np.asarray(self.y)[rows], sizes)
 
 
 @jax.tree_util.register_dataclass
@@ -96,7 +105,7 @@ class TaskSet:
     def from_arrays(cls, x: AnyArray, y: AnyArray, num_classes: int | None = None) -> "TaskSet":
         """Equal-sized tasks from `[tasks, rows, ...]` arrays, unchecked, so it works under jit."""
         num_tasks, num_rows = y.shape[:2]
-        x, y = (jnp.reshape(a, (num_tasks * num_rows, *a.shape[2:])) for a in (x, y))
+        x, y = jax.tree.map(lambda a: jnp.reshape(a, (num_tasks * num_rows, *a.shape[2:])), (x, y))
         return cls(Rows.from_sizes(x, y, np.full(num_tasks, num_rows)), None, num_classes)
 
     @property
@@ -112,7 +121,7 @@ class TaskSet:
     def all_rows(self) -> Rows:
         """Each task's data followed by its query. Host only."""
         order = np.argsort(np.concatenate([part.owners for part in self.parts]), kind="stable")
-        x = np.concatenate([part.x for part in self.parts])[order]
+        x = take_rows(join_rows([part.x for part in self.parts]), order)
         y = np.concatenate([part.y for part in self.parts])[order]
         return Rows.from_sizes(x, y, np.asarray(self.sizes))
 
@@ -137,7 +146,7 @@ class TaskSet:
 def row_format(tasks: TaskSet) -> str:
     """In words, what sets of tasks must have in common to be trained on together."""
     x, y = tasks.data.x, tasks.data.y
-    return f"x {x.shape[1:]} and y {y.shape[1:]}, {'with' if tasks.query else 'without'} a query"
+    return f"x {row_shape(x)} and y {y.shape[1:]}, {'with' if tasks.query else 'without'} a query"
 
 
 def join_tasks(sets: Sequence[TaskSet]) -> TaskSet:
@@ -149,7 +158,7 @@ def join_tasks(sets: Sequence[TaskSet]) -> TaskSet:
         )
     parts = [
         Rows.from_sizes(
-            np.concatenate([part.x for part in same]),
+            join_rows([part.x for part in same]),
             np.concatenate([part.y for part in same]),
             np.concatenate([part.sizes for part in same]),
         )

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from pacjax.data.inputs import take_rows
 from pacjax.data.sampling import sample_indices
 from pacjax.data.task import Data
 
@@ -22,4 +23,4 @@ def thinned(key: jax.Array, data: Data, *, latest: bool = False) -> Data:
     else:
         ranks = sample_indices(key, size, MAX_CONTEXT_ROWS)
     index = jnp.minimum(jnp.searchsorted(jnp.cumsum(data.mask), ranks + 1), len(data.y) - 1)
-    return Data(data.x[index], data.y[index], ranks < data.size)
+    return Data(take_rows(data.x, index), data.y[index], ranks < data.size)

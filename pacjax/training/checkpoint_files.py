@@ -1,21 +1,22 @@
-"""A folder of Orbax checkpoints, each a JSON header and named arrays under one checksum."""
+"""A folder of checkpoints, each a JSON header and named arrays under one checksum."""
 
+import contextlib
 import hashlib
 import json
 import os
 import re
+import secrets
 import textwrap
 import time
 import warnings
 from typing import Any
 
-import jax
 import numpy as np
 
 from pacjax.training.record import Arrays
 
-FORMAT_VERSION = 1
-KEEP = 3
+FORMAT_VERSION = 2
+OWNER = "owner.txt"
 
 Header = dict[str, Any]
 
@@ -25,26 +26,41 @@ class CheckpointWarning(UserWarning):
 
 
 class Folder:
-    """Checkpoints `step-N`. Each is written under another name and then renamed."""
+    """One run's view of a folder. Only the run that claimed it last may write to it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        # Imported here, because that takes a while and most runs keep no checkpoints.
-        import orbax.checkpoint as ocp
-        from etils import epath
+        # Imported here, because Orbax takes a while and most runs keep no checkpoints.
+        from pacjax.training.checkpoint_store import Store
 
-        path = os.fspath(path)
-        self.path = epath.Path(path if "://" in path else os.path.abspath(path))
-        self.path.mkdir(parents=True, exist_ok=True)
-        # Each process acts alone, so that one that fails leaves no other waiting at a barrier.
-        me = jax.process_index()
-        alone = ocp.options.MultiprocessingOptions(me, {me}, f"pacjax{me}")
-        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-        self._orbax = ocp.Checkpointer(handler, multiprocessing_options=alone)
+        self._store, self._token = Store(path), secrets.token_hex(8)
+        self.path = self._store.path
+        self._known = set(self._store.steps())
 
-    def steps(self) -> list[int]:
-        """The steps that have a checkpoint, newest first."""
-        matches = (re.fullmatch(r"step-(\d{9,})", entry.name) for entry in self.path.iterdir())
-        return sorted((int(match[1]) for match in matches if match), reverse=True)
+    def claim(self, step: int) -> None:
+        """Become the folder's writer, and set aside the unreadable checkpoints after `step`."""
+        # A folder that cannot be written to is reported by the first save.
+        with contextlib.suppress(OSError):
+            self.path.mkdir(parents=True, exist_ok=True)
+            (self.path / OWNER).write_text(self._token)
+        for later in sorted(self._known):
+            if later > step:
+                self._store.set_aside(later, f"damaged-step-{later:09d}-{time.time_ns()}")
+
+    def is_taken(self) -> bool:
+        """Whether another run has claimed the folder, or written to it, since this one did."""
+        try:
+            return self._owner() not in (self._token, "") or bool(
+                set(self._store.steps()) - self._known
+            )
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        """Give up the claim."""
+        with contextlib.suppress(OSError):
+            if self._owner() == self._token:
+                (self.path / OWNER).unlink()
+        self._store.close()
 
     def write(self, step: int, header: Header, arrays: Arrays) -> None:
         """Add a checkpoint, and only then drop the oldest. A failure is a warning."""
@@ -54,38 +70,34 @@ class Folder:
         tree = {str(i): array for i, array in enumerate(arrays.values()) if array.size}
         tree["header"] = np.frombuffer(text.encode(), np.uint8)
         tree["sha256"] = _checksum(text, arrays)
+        self._known.add(step)
         try:
-            self._drop_unfinished()
-            self._orbax.save(self._at(step), tree)
+            self._store.write(step, tree)
         except (OSError, ValueError) as error:
-            self._drop_unfinished()
-            kept = self.steps()
+            kept = self._store.newest
             warnings.warn(
                 f"The checkpoint of step {step} could not be written to {self.path} "
                 f"({_cause(error)}). "
-                + (f"That of step {kept[0]} is intact. " if kept else "There is no earlier one. ")
+                + (f"That of step {kept} is intact. " if kept else "There is no earlier one. ")
                 + "Free some space there, or check that the folder can be written to.",
                 CheckpointWarning,
                 stacklevel=2,
             )
-            return
-        for old in self.steps()[KEEP:]:
-            self._at(old).rmtree()
 
     def read_newest(self) -> tuple[Header, Arrays] | None:
         """The newest checkpoint that is whole, or None if there are no checkpoints."""
         faults = []
-        for step in self.steps():
+        for step in sorted(self._known, reverse=True):
             try:
                 header, arrays = self._read(step)
             # Damage can surface as any kind of error, deep inside Orbax.
             except Exception as error:
-                faults.append(f"{self._at(step)} is damaged ({_cause(error)}).")
+                faults.append(f"{self._store.at(step)} is damaged ({_cause(error)}).")
                 continue
             if header["format_version"] > FORMAT_VERSION:
                 raise ValueError(
-                    f"{self._at(step)} has format version {header['format_version']}, and this "
-                    f"pacjax reads up to {FORMAT_VERSION}. Upgrade pacjax."
+                    f"{self._store.at(step)} has format version {header['format_version']}, and "
+                    f"this pacjax reads up to {FORMAT_VERSION}. Upgrade pacjax."
                 )
             if faults:
                 message = f"{' '.join(faults)} Resuming from step {step} instead."
@@ -98,15 +110,12 @@ class Folder:
             )
         return None
 
-    def set_aside_after(self, step: int) -> None:
-        """Rename the checkpoints newer than the one that could be read."""
-        for later in self.steps():
-            if later > step:
-                path = self._at(later)
-                path.rename(self.path / f"damaged-{path.name}-{time.time_ns()}")
+    def _owner(self) -> str:
+        path = self.path / OWNER
+        return path.read_text() if path.exists() else ""
 
     def _read(self, step: int) -> tuple[Header, Arrays]:
-        tree = self._orbax.restore(self._at(step))
+        tree = self._store.read(step)
         text = tree["header"].tobytes().decode()
         header = json.loads(text)
         if header["format_version"] > FORMAT_VERSION:
@@ -118,13 +127,6 @@ class Folder:
         if not np.array_equal(tree["sha256"], _checksum(text, arrays)):
             raise ValueError("its checksum does not match")
         return header, arrays
-
-    def _at(self, step: int) -> Any:
-        return self.path / f"step-{step:09d}"
-
-    def _drop_unfinished(self) -> None:
-        for path in self.path.glob("step-*.orbax-checkpoint-tmp*"):
-            path.rmtree()
 
 
 def _checksum(text: str, arrays: Arrays) -> np.ndarray:

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from pacjax.core.config import first_difference
-from pacjax.training.checkpoint_files import Folder
+from pacjax.core.learner import is_network_state
+from pacjax.data.naming import named_leaves
+from pacjax.training.checkpoint_files import Folder, Header
 from pacjax.training.feeds import Feed
-from pacjax.training.record import Record
+from pacjax.training.record import Arrays, Record, named, shapes
 from pacjax.training.step import State
 
 
@@ -43,7 +45,10 @@ class Checkpoints:
         cure = "Use a checkpoint_dir that all of them can read."
         hosts.require_same(step, "the step of their newest checkpoint", cure)
         if not arrays:
+            self._claim(0)
             return None
+        if header["format_version"] == 1:
+            header, arrays = _from_version_1(header, arrays, like)
         self._require_same(header["run"], self._run, "")
         self._require_same(header["run"]["state"], self._run["state"], "state", strict=True)
         if step > num_steps:
@@ -53,8 +58,7 @@ class Checkpoints:
             )
         where = f"the checksum of the stream's first {step} items"
         self._require_same(header["position"], self._feed.position(step), where)
-        if hosts.rank == 0:
-            self._folder.set_aside_after(step)
+        self._claim(step)
         self._saved_step = step
         return Record.from_arrays(arrays, like, self._feed.place)
 
@@ -66,11 +70,21 @@ class Checkpoints:
                 record.to_arrays(self._feed.collect),
             )
             header = {"step": record.done, "run": self._run, "position": position}
-            if self._feed.hosts.rank == 0:
+            writes = self._feed.hosts.rank == 0
+            taken = writes and self._folder.is_taken()
+            if writes and not taken:
                 self._folder.write(record.done, header, arrays)
             # No process may exit, and so end the job, before the first has finished writing.
-            self._feed.hosts.largest(0)
+            if self._feed.hosts.largest(taken)[0]:
+                raise ValueError(
+                    f"Another run has started in {self._folder.path}, so this one stops at step "
+                    f"{record.done} without writing there. Give each run its own checkpoint_dir."
+                )
         self._saved_step, self._saved_at = record.done, time.monotonic()
+
+    def close(self) -> None:
+        """Leave the folder to any later run."""
+        self._folder.close()
 
     @contextlib.contextmanager
     def catching_sigterm(self) -> Iterator[None]:
@@ -84,6 +98,10 @@ class Checkpoints:
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_DFL if earlier is None else earlier)
 
+    def _claim(self, step: int) -> None:
+        if self._feed.hosts.rank == 0:
+            self._folder.claim(step)
+
     def _require_same(self, saved: Any, given: Any, where: str, strict: bool = False) -> None:
         if difference := first_difference(saved, given, where, strict):
             where, saved, given = difference
@@ -92,3 +110,11 @@ class Checkpoints:
                 f"here, and {saved!r} there. Pass what that run was given, or another "
                 "checkpoint_dir."
             )
+
+
+def _from_version_1(header: Header, arrays: Arrays, like: State) -> tuple[Header, Arrays]:
+    """It lacks a network's fixed state, which the run took from its learner, as `like` has it."""
+    lacking = {name: a for name, a in named_leaves(like).items() if is_network_state(name)}
+    run = header["run"] | {"state": header["run"]["state"] | shapes(lacking)}
+    parts = ["state", "best"] if "best/step" in arrays else ["state"]
+    return header | {"run": run}, arrays | named(dict.fromkeys(parts, lacking))

@@ -21,21 +21,31 @@ CHUNK_SECONDS = 1.0
 
 # The state reached, the steps' info, and whether all of it is finite.
 Outcome = tuple[State, Info, jax.Array]
+# `(state, inputs, count)`
+Chunk = Callable[[State, Inputs, Any], Outcome]
 
 
 def take_steps(
-    step: Callable[[State, jax.Array], tuple[State, Info]],
+    learner: MetaLearner,
+    optimizer: optax.GradientTransformation,
+    draw: Draw,
     state: State,
+    inputs: Inputs,
     count: jax.Array,
+    axes: Axes = Axes(),
     most: int = MAX_CHUNK_STEPS,
 ) -> Outcome:
-    """Call `step(state, index)` `count` times. The info is padded with zeros to `most` steps.
+    """Step on `count` batches that `draw` makes of `inputs`. The info is padded to `most` steps.
 
     `count` is traced, so one compilation serves any length, and how a run is cut into chunks
     changes no bit of it.
     """
+
     # Traced once, though it is used twice below.
-    step = jax.jit(step)
+    @jax.jit
+    def step(state: State, index: jax.Array) -> tuple[State, Info]:
+        return update(learner, optimizer, state, *draw(state, inputs, index, axes.tasks), axes)
+
     count = jnp.asarray(count, jnp.int32)
     shapes = jax.eval_shape(step, state, count)[1]
 
@@ -61,8 +71,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 @functools.lru_cache(maxsize=16)
 def compile_chunk(
     learner: MetaLearner, optimizer: optax.GradientTransformation, draw: Draw, mesh: Mesh | None
-) -> Callable[[State, Inputs, int], Outcome]:
-    """`chunk(state, inputs, count)`, which steps on the batches that `draw` makes of `inputs`."""
+) -> Chunk:
+    """`take_steps` for one run, whose tasks and particles are split over the mesh."""
     axes = Axes()
     if mesh is not None:
         axes = Axes(TASKS, PARTICLES if mesh.shape[PARTICLES] > 1 else None)
@@ -70,11 +80,7 @@ def compile_chunk(
     def chunk(state: State, inputs: Inputs, count: jax.Array) -> Outcome:
         if mesh is not None:
             inputs = inputs._replace(split=jax.tree.map(lambda a: a[0], inputs.split))
-
-        def step(state: State, index: jax.Array) -> tuple[State, Info]:
-            return update(learner, optimizer, state, *draw(state, inputs, index, axes.tasks), axes)
-
-        state, infos, finite = take_steps(step, state, count)
+        state, infos, finite = take_steps(learner, optimizer, draw, state, inputs, count, axes)
         return state, infos, finite if mesh is None else jax.lax.psum(~finite, TASKS) == 0
 
     if mesh is None:

@@ -18,6 +18,7 @@ from pacjax.data import Batch, Stream, Summary, TaskSet, summarize
 from pacjax.data.batch import sample_ids
 from pacjax.data.devices import TASKS, Hosts, map_arrays, to_devices, to_host
 from pacjax.data.fingerprints import digest
+from pacjax.data.inputs import flat_rows, row_dtype
 from pacjax.data.ledger import class_entries, extended, ledger_of, merged
 from pacjax.data.shards import divide
 from pacjax.data.streams import draw_batch, draw_sample
@@ -99,7 +100,7 @@ class Feed:
         """Refuse processes whose tasks cannot be parts of one set."""
         if self.hosts.size == 1:
             return
-        types = [jax.dtypes.canonicalize_dtype(a.dtype).name for a in (tasks.data.x, tasks.data.y)]
+        types = [row_dtype(tasks.data.x), row_dtype(tasks.data.y)]
         self.hosts.require_same([row_format(tasks), *types], "their rows", "Make them alike.")
         if len(set(self.hosts.gather(digest(tasks)))) < self.hosts.size:
             raise ValueError(
@@ -173,7 +174,7 @@ class FunctionFeed(Feed):
             "number": self.summary.num_tasks,
             "format": row_format(self._drawn),
             "largest": rows.largest,
-            "mean |x|": float(np.abs(rows.x).mean(dtype=float)),
+            "mean |x|": float(np.abs(flat_rows(rows.x, np)).mean(dtype=float)),
             "mean |y|": float(np.abs(rows.y).mean(dtype=float)),
         }
 

@@ -54,21 +54,30 @@ class DivergenceError(FloatingPointError):
         state: The last state that was finite and had a finite objective, or else the initial one.
         history: The run up to that state.
         learner: Whose state it is. It does not cross to another process.
+        fault: What was not finite in the first step, if the optimiser had no part in it.
     """
 
     def __init__(
-        self, step: int, state: State, history: History, learner: MetaLearner | None = None
+        self,
+        step: int,
+        state: State,
+        history: History,
+        learner: MetaLearner | None = None,
+        fault: str | None = None,
     ) -> None:
         advice = (
             "Lower the learning rate (the inner one too, if the method has one), or clip gradients "
             "with optax.clip_by_global_norm. The last finite state is in this error's `state`."
-            if step > 0
+            if step > 0 and fault is None
             else "No update had been made, so check the learner's settings, and any loss or "
-            "network of your own, rather than the optimiser."
+            "network of your own, rather than the optimiser. A root or a norm has no gradient at "
+            "zero, which is what padded rows hold."
         )
-        super().__init__(f"Training diverged at step {step}: a value is not finite. {advice}")
-        self.step, self.state, self.history, self.learner = step, state, history, learner
+        what = fault or "a value"
+        super().__init__(f"Training diverged at step {step}: {what} is not finite. {advice}")
+        self.step, self.state, self.history = step, state, history
+        self.learner, self.fault = learner, fault
 
-    def __reduce__(self) -> tuple[type, tuple[int, State, History]]:
+    def __reduce__(self) -> tuple[type, tuple[int, State, History, None, str | None]]:
         # Lets the error cross from a worker process to its parent.
-        return type(self), (self.step, self.state, self.history)
+        return type(self), (self.step, self.state, self.history, None, self.fault)

@@ -15,12 +15,14 @@ from jax.sharding import Mesh
 from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Stream, TaskSet
 from pacjax.data.checks import require_count
-from pacjax.data.devices import standard_mesh
+from pacjax.data.devices import off_mesh, own_placement, standard_mesh
 from pacjax.data.fingerprints import digest
 from pacjax.data.ledger import extended, ledger_of, merged
 from pacjax.data.streams import Sampler
 from pacjax.data.task_set import require_task_set
 from pacjax.training.checkpoints import Checkpoints
+from pacjax.training.chunks import compile_chunk
+from pacjax.training.divergence import first_fault
 from pacjax.training.feeds import Feed, FunctionFeed, SetFeed, ShardFeed
 from pacjax.training.history import DivergenceError, History, Progress
 from pacjax.training.prefetch import IteratorFeed
@@ -46,6 +48,7 @@ def fit(
     patience: int | None = 1000,
     start: State | Shared | None = None,
     mesh: Mesh | None = None,
+    task_axis: str | None = None,
     checkpoint_dir: str | os.PathLike[str] | None = None,
     checkpoint_seconds: float = 30.0,
     callback: Callable[[Progress], Any] | None = None,
@@ -57,7 +60,7 @@ def fit(
         key: Decides the initialisation and every draw.
         learner: The algorithm, such as `pacjax.pacoh(pacjax.base.gp())`.
         tasks: From `stack_tasks` or `pacjax.environments`, or a source of them; see `Stream`.
-        optimizer: Any optax optimiser.
+        optimizer: Any optax optimiser, also one that needs the objective, such as `optax.lbfgs()`.
         num_steps: The most steps to take. Zero gives the learner without meta-training.
         tasks_per_step, max_rows: The size of a batch; see `sample_batch`.
         validation: Other tasks, scored by log-likelihood every 100 steps. The best state is
@@ -65,13 +68,18 @@ def fit(
         patience: Stop after this many steps without a better validation score; None never does.
         start: A `Shared` whose parameters and scaling to begin with, or a `State` to take
             `num_steps` further, with its own key. Hyper-parameters are those of `learner`.
-        mesh: Devices with the axis "tasks", "particles" or both. If it spans several processes,
-            each passes its own training tasks, and otherwise the same arguments.
+        mesh: The devices. If they span several processes, each passes its own training tasks, and
+            otherwise the same arguments.
+        task_axis: The mesh's axis over which tasks are split, by default "tasks" or its only one.
+            Particles are split over the others.
         checkpoint_dir: A folder to resume from. The run is saved there every
             `checkpoint_seconds`, at its end, and on SIGTERM, after which the process exits.
         callback: Called with a `Progress` every 100 steps and at the end, on the first process
             only. Returning True stops the run.
         progress: Whether to draw a bar on stderr. By default, only on a terminal.
+
+    Returns:
+        The `State`, whose `shared` is what was learned, and the run's `History`.
 
     Raises:
         DivergenceError: On a NaN or infinity, carrying the last finite state.
@@ -82,15 +90,20 @@ def fit(
         raise ValueError(f"checkpoint_seconds={checkpoint_seconds!r}, but it cannot be negative.")
     if callback is not None and not callable(callback):
         raise TypeError(f"callback={callback!r} is not a function. Try callback=print.")
-    mesh = None if mesh is None else standard_mesh(mesh)
-    validate = episodes = None
-    if validation is not None:
-        validation_key = jax.random.fold_in(key, 2)
-        episodes = validation_episodes(validation_key, validation)
-        validate = functools.partial(
-            validation_loss, validation_key, learner, episodes=episodes, mesh=mesh
-        )
-    with contextlib.ExitStack() as stack:
+    if mesh is None and task_axis is not None:
+        raise ValueError(f"task_axis={task_axis!r}, but there is no mesh. Pass it as mesh=.")
+    callers_mesh = jax.sharding.get_mesh() if mesh is not None else None
+    with own_placement(mesh), contextlib.ExitStack() as stack:
+        if mesh is not None:
+            mesh = standard_mesh(mesh, task_axis)
+            key, tasks, validation, start = off_mesh((key, tasks, validation, start))
+        validate = None
+        if validation is not None:
+            validation_key = jax.random.fold_in(key, 2)
+            episodes = validation_episodes(validation_key, validation)
+            validate = functools.partial(
+                validation_loss, validation_key, learner, episodes=episodes, mesh=mesh
+            )
         feed = _feed(key, tasks, num_steps, tasks_per_step, max_rows, mesh)
         stack.callback(feed.close)
         state = fresh_state(key, learner, optimizer, feed.summary, mesh)
@@ -108,6 +121,7 @@ def fit(
             _require_agreement(feed, run, course)
         if checkpoint_dir is not None:
             checkpoints = Checkpoints(checkpoint_dir, checkpoint_seconds, feed, run)
+            stack.callback(checkpoints.close)
             record = checkpoints.resume(state, num_steps)
             stack.enter_context(checkpoints.catching_sigterm())
         record = record or Record(feed.place(state))
@@ -121,14 +135,17 @@ def fit(
             return with_seen(state, _seen(feed, validation, start))
 
         if callback is not None:
-            callback = functools.partial(_call_with_seen, callback, _seen(feed, validation, start))
+            seen = _seen(feed, validation, start)
+            callback = functools.partial(_call_back, callback, seen, callers_mesh)
         bar = stack.enter_context(training(num_steps, record.done, progress, feed.hosts))
-        loop = Run(learner, optimizer, feed, record, validate, callback, checkpoints, bar)
+        chunk = compile_chunk(learner, optimizer, feed.draw, mesh)
+        loop = Run(chunk, feed, record, bar, validate, callback, checkpoints)
         try:
             loop.train(num_steps, patience)
         except Diverged as error:
             step, last, end = error.args
-            raise DivergenceError(step, finish(last), record.history(end), learner) from None
+            fault = first_fault(learner, feed, last, record.infos[0]) if end == 0 else None
+            raise DivergenceError(step, finish(last), record.history(end), learner, fault) from None
         if record.losses and record.best is None:
             raise FloatingPointError(
                 "The validation loss was never finite. Check that the validation tasks have the "
@@ -195,8 +212,12 @@ def _require_agreement(feed: Feed, run: dict[str, Any], course: list[Any]) -> No
     feed.hosts.require_same(course, what, cure)
 
 
-def _call_with_seen(callback: Callable[[Progress], Any], seen: jax.Array, report: Progress) -> Any:
-    return callback(report._replace(shared=report.shared._replace(seen=seen)))
+def _call_back(
+    callback: Callable[[Progress], Any], seen: jax.Array, mesh: Mesh | None, report: Progress
+) -> Any:
+    """With the ledger filled in, and under the mesh that the caller had set."""
+    with contextlib.nullcontext() if mesh is None or mesh.empty else jax.set_mesh(mesh):
+        return callback(report._replace(shared=report.shared._replace(seen=seen)))
 
 
 def _seen(feed: Feed, validation: TaskSet | None, start: State | Shared | None) -> jax.Array:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 import warnings
 from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from pacjax.data import Batch, Stream, TaskSet, stack_tasks, summarize
 from pacjax.data.batch import default_row_cap
 from pacjax.data.devices import from_shards, own_shards
 from pacjax.data.fingerprints import as_numbers, fingerprints, from_numbers
+from pacjax.data.inputs import map_inputs, row_size
 from pacjax.data.ledger import CLASSES, ROWS, entries, ledger_of, merged
 from pacjax.data.streams import SAMPLE_TASKS, pad_steps
 from pacjax.data.task_set import join_tasks, require_task_set, row_format
@@ -67,7 +67,7 @@ class IteratorFeed(Feed):
         self._size, self._first_id = sizes[self.hosts.rank], sum(sizes[: self.hosts.rank])
         self._num_shards = 1 if mesh is None else len(own_shards(mesh))
         (self._share,) = self.hosts.largest(-(-self._size // self._num_shards))
-        step_bytes = 4 * max(sizes) * sum(self._widths) * math.prod(summary.x_shape)
+        step_bytes = 4 * max(sizes) * sum(self._widths) * row_size(self.tasks.data.x)
         self._steps = min(max(BLOCK_BYTES // max(step_bytes, 1), 1), BLOCK_STEPS)
 
         self._seed = np.asarray(jax.random.bits(key, (2,), np.uint32)).tolist()
@@ -134,18 +134,25 @@ class IteratorFeed(Feed):
     def _conform(self, tasks: TaskSet, index: int) -> TaskSet:
         """The item with the types of the first ones, if it fits their compiled shape."""
         like, rows = self._first.data, tasks.data
-        pairs = (rows.x, like.x), (rows.y, like.y)
+        found, wanted = (jax.tree.leaves((part.x, part.y)) for part in (rows, like))
         fault = None
         if len(tasks) > self._size:
             fault = f"{len(tasks)} tasks, and the first ones had at most {self._size}"
         elif row_format(tasks) != row_format(self._first):
             fault = f"rows of {row_format(tasks)}, and the first had {row_format(self._first)}"
-        elif not all(np.can_cast(a.dtype, b.dtype, "same_kind") for a, b in pairs):
-            fault = f"{rows.x.dtype} and {rows.y.dtype} rows, not {like.x.dtype} and {like.y.dtype}"
+        elif not all(
+            np.can_cast(a.dtype, b.dtype, "same_kind") for a, b in zip(found, wanted, strict=True)
+        ):
+            types = [" and ".join(str(a.dtype) for a in arrays) for arrays in (found, wanted)]
+            fault = "{} rows, not {}".format(*types)
         if fault:
             raise ValueError(f"Item {index} of the stream has {fault}. Make the items alike.")
         data, *query = (
-            dataclasses.replace(part, x=part.x.astype(like.x.dtype), y=part.y.astype(like.y.dtype))
+            dataclasses.replace(
+                part,
+                x=map_inputs(lambda a, b: a.astype(b.dtype), part.x, like.x),
+                y=part.y.astype(like.y.dtype),
+            )
             for part in tasks.parts
         )
         return TaskSet(data, query[0] if query else None)

@@ -19,7 +19,11 @@ Arrays = dict[str, np.ndarray]
 
 @dataclasses.dataclass
 class Record:
-    """The state after `done` steps, their info, the validation losses and the best state."""
+    """The state after `done` steps, their info, the validation losses and the best state.
+
+    Attributes:
+        memory: If given, the info of only about this many of the latest steps is kept.
+    """
 
     state: State
     done: int = 0
@@ -27,11 +31,14 @@ class Record:
     losses: dict[int, float] = dataclasses.field(default_factory=dict)
     best: State | None = None
     best_step: int = 0
+    memory: int | None = None
 
     def extend(self, state: State, info: Info) -> None:
         """Add a chunk."""
         self.state, self.done = state, self.done + len(info.objective)
         self.infos.append(info)
+        while self.memory and sum(len(part.objective) for part in self.infos[1:]) >= self.memory:
+            del self.infos[0]
 
     def score(self, loss: float) -> None:
         """Add the validation loss of the present state."""
@@ -50,7 +57,10 @@ class Record:
             if sum(len(part.objective) for part in parts) >= count:
                 break
             parts.insert(0, info)
-        objective, terms = jax.tree.map(lambda *a: float(np.concatenate(a)[-count:].mean()), *parts)
+        with np.errstate(invalid="ignore", over="ignore"):
+            objective, terms = jax.tree.map(
+                lambda *a: float(np.concatenate(a)[-count:].mean()), *parts
+            )
         return {**terms, "objective": objective}
 
     def history(self, end: int | None = None) -> History:

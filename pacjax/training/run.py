@@ -11,14 +11,13 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 from tqdm import tqdm
 
-from pacjax.core.learner import MetaLearner, Shared
+from pacjax.core.learner import Shared
 from pacjax.data.devices import Hosts, to_host
 from pacjax.inference.threads import one_blas_thread
 from pacjax.training.checkpoints import Checkpoints
-from pacjax.training.chunks import Pace, compile_chunk
+from pacjax.training.chunks import MAX_CHUNK_STEPS, Chunk, Pace
 from pacjax.training.feeds import Feed
 from pacjax.training.gradients import Info
 from pacjax.training.history import Progress
@@ -43,21 +42,28 @@ class Diverged(Exception):
 
 @dataclasses.dataclass
 class Run:
-    """Drives `record` forward. With several processes, all take each decision together."""
+    """Drives `record` forward. With several processes, all take each decision together.
 
-    learner: MetaLearner
-    optimizer: optax.GradientTransformation
+    Attributes:
+        chunk: Of one run, or of many side by side. Those go on when some of them diverge.
+        most_steps: In one call of `chunk`.
+        diverged: Which of many runs have.
+    """
+
+    chunk: Chunk
     feed: Feed
     record: Record
-    validate: Callable[[Shared], float] | None
-    callback: Callable[[Progress], Any] | None
-    checkpoints: Checkpoints | None
     bar: tqdm
+    validate: Callable[[Shared], float] | None = None
+    callback: Callable[[Progress], Any] | None = None
+    checkpoints: Checkpoints | None = None
+    most_steps: int = MAX_CHUNK_STEPS
+    diverged: np.ndarray | np.bool_ = np.False_
 
     def train(self, num_steps: int, patience: int | None) -> None:
         """Go on until `num_steps`, or until validation, the callback or the stream ends the run."""
-        record, hosts, checkpoints, pace = self.record, self.feed.hosts, self.checkpoints, Pace()
-        earlier, stop = (record.state, record.done), False
+        record, hosts, checkpoints = self.record, self.feed.hosts, self.checkpoints
+        pace, earlier, stop = Pace(self.most_steps), (record.state, record.done), False
         while record.done < num_steps and not record.stalled(patience):
             wanted = min(pace.steps, num_steps - record.done, self.feed.inputs(record.done)[1])
             if self.validate or self.callback:
@@ -78,7 +84,8 @@ class Run:
             state, info, finite = self._advance(*start, -fewest)
             pace.observe(-fewest, time.perf_counter() - began)
             record.extend(state, info)
-            if not finite:
+            self.diverged = self.diverged | ~finite
+            if finite.ndim == 0 and not finite:
                 raise self._find_divergence(earlier, start, info)
             earlier, stop = start, self._review(record.done % REVIEW_STEPS == 0)
         if checkpoints:
@@ -89,10 +96,10 @@ class Run:
         if record.done % REVIEW_STEPS:
             self._review(True)
 
-    def _advance(self, state: State, done: int, count: int) -> tuple[State, Info, bool]:
-        chunk = compile_chunk(self.learner, self.optimizer, self.feed.draw, self.feed.mesh)
-        state, info, finite = chunk(state, self.feed.inputs(done)[0], count)
-        return state, jax.tree.map(lambda a: np.asarray(a)[:count].copy(), info), bool(finite)
+    def _advance(self, state: State, done: int, count: int) -> tuple[State, Info, np.ndarray]:
+        state, *outcome = self.chunk(state, self.feed.inputs(done)[0], count)
+        info, finite = to_host(outcome)
+        return state, jax.tree.map(lambda a: a[:count].copy(), info), finite
 
     def _review(self, in_full: bool) -> bool:
         """Report on the run. True if the callback asks to stop."""

@@ -1,5 +1,6 @@
 """The pure training step."""
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -78,8 +79,9 @@ def trainer(
 
     Args:
         learner: The algorithm.
-        optimizer: Any optax optimiser. Per-task state gets a copy for each task, which advances
-            only when that task is in the batch.
+        optimizer: Any optax optimiser. It also gets the batch's `value`, `grad` and `value_fn`.
+            Per-task state gets a copy for each task, which advances only when that task is in
+            the batch.
         tasks_per_step, max_rows: How to draw from a `TaskSet`; see `sample_batch`.
         axis_name: The mapped axis over which a `Batch` is split, with the state replicated.
             Of a `TaskSet`, which is replicated too, each device takes its share of the draw.
@@ -140,15 +142,30 @@ def update(
     places = batch.ids if slots is None else slots
     state = state.map_per_task(lambda rows: jax.tree.map(jnp.asarray, rows))
     own = state.map_per_task(lambda rows: jax.tree.map(lambda a: a[places], rows))
-    gradient, local_gradient, info = gradients(
-        step_keys(state)[2], learner, state.shared, own.local, batch, state.summary, axes
-    )
+    num_particles = len(jax.tree.leaves(state.shared.params)[0])
+
+    def at(params: PyTree) -> tuple[PyTree, PyTree, Info]:
+        shared = state.shared._replace(params=params)
+        return gradients(
+            step_keys(state)[2], learner, shared, own.local, batch, state.summary, axes
+        )
+
+    def value_fn(params: PyTree) -> jax.Array:
+        """The sum of the particles' objectives, with the gradient that all devices agree on."""
+        fixed = jax.lax.stop_gradient(params)
+        slope, _, info = at(fixed)
+        zero = optax.tree.vdot(slope, optax.tree.sub(params, fixed))
+        return num_particles * info.objective + zero
+
+    gradient, local_gradient, info = at(state.shared.params)
+    value = num_particles * info.objective
+    extra = {"value": value, "grad": gradient, "value_fn": value_fn}
     updates, optimizer_state = optax.chain(learner.precondition, optimizer).update(
-        gradient, state.optimizer_state, state.shared.params
+        gradient, state.optimizer_state, state.shared.params, **extra
     )
     shared = state.shared._replace(params=optax.apply_updates(state.shared.params, updates))
     if state.local is not None:
-        updates, local_state = jax.vmap(optimizer.update)(
+        updates, local_state = jax.vmap(functools.partial(_update_task, optimizer, value))(
             _after((gradient, info.objective), local_gradient), own.local_optimizer_state, own.local
         )
         new = optax.apply_updates(own.local, updates), local_state
@@ -181,6 +198,19 @@ def step_batch(
 def with_seen(state: State, seen: PyTree) -> State:
     """The state with another ledger of seen tasks."""
     return state._replace(shared=state.shared._replace(seen=seen))
+
+
+def _update_task(
+    optimizer: optax.GradientTransformation, value: jax.Array, gradient: PyTree, *rest: PyTree
+) -> tuple[PyTree, PyTree]:
+    def value_fn(local: PyTree) -> jax.Array:
+        raise ValueError(
+            "This learner keeps state for each task, which has no objective of its own to search "
+            "along. Use an optimiser without a line search, such as optax.adam."
+        )
+
+    update = optax.with_extra_args_support(optimizer).update
+    return update(gradient, *rest, value=value, grad=gradient, value_fn=value_fn)
 
 
 def _after(earlier: PyTree, tree: PyTree) -> PyTree:
