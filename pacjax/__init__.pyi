@@ -48,9 +48,13 @@ from .meta import pretraining as pretraining
 from .meta import proximal_reptile as proximal_reptile
 from .meta import recipe as recipe
 from .meta import reptile as reptile
+from .storage import export_adapt_and_predict as export_adapt_and_predict
+from .storage import export_predict as export_predict
 from .storage import load as load
 from .storage import load_calibrated as load_calibrated
+from .storage import load_posterior as load_posterior
 from .storage import save as save
+from .storage import save_posterior as save_posterior
 from .training import CheckpointWarning as CheckpointWarning
 from .training import DivergenceError as DivergenceError
 from .training import History as History

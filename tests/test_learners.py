@@ -13,16 +13,20 @@ import numpy as np
 import pytest
 
 import pacjax
+from pacjax.training.record import named
 from tests.learners import CASES, UNTRAINED, case_of, train, trained
 from tests.support import KEY, assert_trees_close, assert_trees_equal, pairs
 
 X = np.random.default_rng(1).uniform(-2, 2, (16, 2))
+# One of each kind of posterior, since calling a program compiles it.
+CALLED_AFTER_EXPORT = {"gohp-gp-svgd", "maml-classifier", "gohp-nn", "mlap", "default"}
 
 
 class Outcome(NamedTuple):
     prediction: object
     terms: dict
     gradient: object
+    posterior: object
 
 
 def context(name, size=4, padding=2, seed=5):
@@ -44,7 +48,8 @@ def outcome(name, shared, local, data, x):
         return sum(term.sum() for term in terms.values()), terms
 
     gradient, terms = jax.grad(total, has_aux=True)(params)
-    return Outcome(learner.predict(learner.adapt(KEY, shared, data), x), terms, gradient)
+    posterior = learner.adapt(KEY, shared, data)
+    return Outcome(learner.predict(posterior, x), terms, gradient, posterior)
 
 
 def run(name, data, x=X, state=None):
@@ -67,7 +72,7 @@ class Predicting:
     def test_padding_changes_no_prediction_term_or_gradient(self, name):
         padded = context(name)
         tight = pacjax.Data(padded.x[:4], padded.y[:4])
-        assert_trees_close(run(name, padded), run(name, tight), 1e-3, 1e-4)
+        assert_trees_close(run(name, padded)[:3], run(name, tight)[:3], 1e-3, 1e-4)
 
     def test_a_prediction_ignores_the_other_queries(self, name):
         others = np.concatenate([X[:1], 10 * X[1:]])
@@ -101,6 +106,26 @@ class Predicting:
         loaded, shared = pacjax.load(tmp_path / "model", learner if has_own_parts else None)
         assert loaded.config == learner.config
         assert_trees_equal(shared, state.shared)
+
+    def test_a_saved_posterior_opens_whole(self, name, tmp_path):
+        learner, shared, data = case_of(name).learner, trained(name).shared, context(name)
+        posterior = run(name, data).posterior
+        pacjax.save_posterior(tmp_path / "task", learner, shared, data, posterior)
+        _, loaded = pacjax.load_posterior(tmp_path / "task", learner)
+        assert_trees_equal(*map(named, (loaded, posterior)))
+
+    def test_it_exports_for_any_number_of_rows(self, name):
+        learner, shared = case_of(name).learner, trained(name).shared
+        data = context(name, padding=0)
+        program = pacjax.export_adapt_and_predict(KEY, learner, shared, data)
+        assert all(jax.export.is_symbolic_dim(out.shape[0]) for out in program.out_avals)
+        if name not in CALLED_AFTER_EXPORT:
+            return
+        found, wanted = program.call(data.x, data.y, X), run(name, data).prediction
+        names = ["mean", "std"] if case_of(name).kind == "regression" else ["probs"]
+        assert_trees_close(
+            [found[n] for n in names], [getattr(wanted, n) for n in names], 1e-3, 1e-3
+        )
 
 
 class Suite(Predicting):

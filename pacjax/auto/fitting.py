@@ -158,6 +158,11 @@ def _training_rows(tasks: TaskSet, kind: str, ordered: bool, family: str) -> Row
     require_task_set(tasks)
     rows = tasks.all_rows()
     x, y = rows.x, rows.y
+    if isinstance(x, dict):
+        raise ValueError(
+            "fit_auto takes one array of columns, not a dict. Join the entries, or use pacjax.fit "
+            "with a network that reads them."
+        )
     if x.ndim != 2 or not 0 < x.shape[1] <= settings.MAX_INPUTS or y.size != len(y):
         raise ValueError(
             f"A row has inputs of shape {x.shape[1:]} and a target of shape {y.shape[1:]}, but "

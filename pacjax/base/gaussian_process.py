@@ -14,11 +14,13 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import PyTree, Terms
 from pacjax.core.predictions import Regression
 from pacjax.data import Data, Scaling, Summary
+from pacjax.data.inputs import count_rows
 from pacjax.data.naming import stored_as
 from pacjax.inference.conditioning import Conditioned, condition
 from pacjax.inference.mapping import map_leading
 from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import init_sized
+from pacjax.networks.needs import combined, for_part
 
 # One matrix of this side takes 4 GiB, and a factorisation holds several.
 MAX_ROWS = 2**15
@@ -34,7 +36,11 @@ class GPPosterior(NamedTuple):
 @stored_as("gp")
 @recorded
 def gp(
-    mean: nn.Module | None = MLP(), kernel: Kernel = deep(), *, learn_noise: bool = True
+    mean: nn.Module | None = MLP(),
+    kernel: Kernel = deep(),
+    *,
+    learn_noise: bool = True,
+    standardize: bool = True,
 ) -> GibbsLearner:
     """A Gaussian-process prior, whose Gibbs posterior and log partition are exact.
 
@@ -49,11 +55,13 @@ def gp(
             noise, so ln Z at temperature 1 is the marginal likelihood (Rothfuss et al., 2021). If
             false, it is the squared error, and the noise variance is 1 / (2 temperature) in
             standard units (Ding et al., 2021).
+        standardize: See `point`.
     """
     network = None if mean is None else as_network(mean)
+    needs = combined({"mean": network.needs if network else None, "kernel": kernel.needs})
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
-        x, outputs = example_row(summary), summary.y_mean.size
+        x, outputs = example_row(summary, standardize), summary.y_mean.size
         keys = jax.random.split(key, outputs + 1)
         params = {"kernel": jax.vmap(kernel.init, (0, None))(keys[1:], x)}
         if network is not None:
@@ -63,7 +71,9 @@ def gp(
         return params
 
     def prior_mean(params: PyTree, x: jax.Array) -> jax.Array:
-        return jnp.zeros((len(x), 1)) if network is None else network.apply(params["mean"], x)
+        if network is None:
+            return jnp.zeros((count_rows(x), 1))
+        return network.apply(params["mean"], for_part(x, "mean"))
 
     def loss_shape(params: PyTree) -> tuple[jax.Array, jax.Array]:
         """v for each output and c, in a row's loss: sum((y - f)^2 / (2 v)) + c."""
@@ -73,7 +83,7 @@ def gp(
         return variance, 0.5 * jnp.sum(jnp.log(2 * jnp.pi * variance))
 
     def adapt(key: jax.Array, params: PyTree, data: Data, temperature: jax.Array) -> GPPosterior:
-        if len(data.y) > MAX_ROWS:
+        if isinstance(data.y.shape[0], int) and len(data.y) > MAX_ROWS:
             raise ValueError(
                 f"A Gaussian process conditions on at most {MAX_ROWS:,} rows of a task, but got "
                 f"{len(data.y):,}. Pass a sample of them (in fit, set max_rows), or use "
@@ -81,7 +91,7 @@ def gp(
             )
 
         def fit_output(kernel_params: PyTree, residual: jax.Array, noise: jax.Array) -> GPPosterior:
-            features = kernel.embed(kernel_params, data.x)
+            features = kernel.embed(kernel_params, for_part(data.x, "kernel"))
             gram = kernel.gram(kernel_params, features, features)
             return GPPosterior(features, condition(gram, residual, data.real, noise))
 
@@ -93,7 +103,7 @@ def gp(
         params: PyTree, posterior: GPPosterior, x: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         def of_output(kernel_params: PyTree, posterior: GPPosterior) -> tuple[jax.Array, jax.Array]:
-            features = kernel.embed(kernel_params, x)
+            features = kernel.embed(kernel_params, for_part(x, "kernel"))
             cross = kernel.gram(kernel_params, posterior.features, features)
             return posterior.conditioned.marginals(cross, kernel.diagonal(kernel_params, features))
 
@@ -139,5 +149,7 @@ def gp(
         risk = data.average((((data.y - mean) ** 2 + variance) / (2 * noise)).sum(axis=1)) + offset
         return risk + kl(params, posterior) / (temperature * data.size)
 
-    scaling = functools.partial(Scaling.from_summary, inputs=True, targets=True)
-    return GibbsLearner(init, scaling, predict, adapt, log_partition, support_objective, sample, kl)
+    scaling = functools.partial(Scaling.from_summary, inputs=standardize, targets=True)
+    return GibbsLearner(
+        init, scaling, predict, adapt, log_partition, support_objective, sample, kl, needs=needs
+    )

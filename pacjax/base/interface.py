@@ -10,6 +10,8 @@ from pacjax.core.config import Config
 from pacjax.core.learner import PyTree, Terms
 from pacjax.core.predictions import Prediction
 from pacjax.data import Data, Scaling, Summary
+from pacjax.data.inputs import AnyInputs, map_inputs
+from pacjax.networks.needs import Needs
 
 # `(params, support) -> params` for one task, where its start depends on its support set, as with
 # `class_means`. The learner's other functions take the result. `recipe` applies it before `adapt`.
@@ -49,6 +51,7 @@ class GibbsLearner(NamedTuple):
         minibatches: Whether a subsample of a task estimates the whole task's mean loss. If not, it
             counts as a smaller task, as it must where the objective depends on each row's noise.
         condition: See `Condition`. The two objectives apply it themselves.
+        needs: Those of its networks, if any, which `recipe` then supplies inside `x`.
     """
 
     init: Callable[[jax.Array, Summary], PyTree]
@@ -62,6 +65,7 @@ class GibbsLearner(NamedTuple):
     minibatches: bool = False
     condition: Condition | None = None
     config: Config | None = None
+    needs: Needs | None = None
 
 
 def conditioned(base: Any, params: PyTree, support: Data) -> PyTree:
@@ -70,9 +74,16 @@ def conditioned(base: Any, params: PyTree, support: Data) -> PyTree:
     return params if condition is None else condition(params, support)
 
 
-def example_row(summary: Summary) -> jax.Array:
-    """One standard row of inputs, for initialising a network."""
-    return jnp.zeros((1, *summary.x_shape))
+def example_row(summary: Summary, standardized: bool = True) -> AnyInputs:
+    """One row of zeros, of the shapes and types that a network will get."""
+    # In a dict, whole numbers are never standardised.
+    is_float = standardized and isinstance(summary.x_dtype, str)
+
+    def zeros(shape: tuple[int, ...], dtype: str) -> jax.Array:
+        is_whole = not (is_float or jnp.issubdtype(dtype, jnp.floating))
+        return jnp.zeros((1, *shape), dtype if is_whole else float)
+
+    return map_inputs(zeros, summary.x_shape, summary.x_dtype)
 
 
 def require_base(base: object, kind: type, recipe: str, *examples: str) -> None:

@@ -14,8 +14,10 @@ import jax.numpy as jnp
 from pacjax.core.config import Config, recorded
 from pacjax.core.learner import PyTree
 from pacjax.data.checks import require_positive
+from pacjax.data.inputs import count_rows, flat_rows, row_size
 from pacjax.data.naming import stored_as
 from pacjax.networks import MLP, as_network
+from pacjax.networks.needs import Needs, combined, for_part
 
 __all__ = ["Kernel", "add", "constant", "deep", "exponential", "linear", "squared_exponential"]
 
@@ -27,12 +29,14 @@ class Kernel(NamedTuple):
         init: `(key, x) -> params`, for example rows `x`.
         embed: `(params, x) -> features`, a pytree with one row for each row of `x`.
         pair: `(params, a, b) -> covariance` of two single rows of features.
+        needs: Those of its feature network, if any.
     """
 
     init: Callable[[jax.Array, jax.Array], PyTree]
     embed: Callable[[PyTree, jax.Array], PyTree]
     pair: Callable[[PyTree, PyTree, PyTree], jax.Array]
     config: Config | None = None
+    needs: Needs | None = None
 
     def gram(self, params: PyTree, a: PyTree, b: PyTree) -> jax.Array:
         """The covariance of every row of features in `a` with every row in `b`."""
@@ -62,7 +66,9 @@ def deep(
     def pair(params: PyTree, a: jax.Array, b: jax.Array) -> jax.Array:
         return variance * jnp.exp(params.get("log_variance", 0) - _squared_distance(a, b))
 
-    return Kernel(init, lambda params, x: network.apply(params["features"], x), pair)
+    return Kernel(
+        init, lambda params, x: network.apply(params["features"], x), pair, needs=network.needs
+    )
 
 
 @stored_as("squared_exponential")
@@ -94,8 +100,8 @@ def linear(*, variance: float = 0.5) -> Kernel:
     """A random slope for each column, each with its own learned variance."""
     require_positive(variance=variance)
     return Kernel(
-        lambda key, x: {"log_scales": jnp.zeros(x[0].size)},
-        lambda params, x: jax.lax.collapse(x, 1) * jnp.exp(params["log_scales"]),
+        lambda key, x: {"log_scales": jnp.zeros(row_size(x))},
+        lambda params, x: flat_rows(x) * jnp.exp(params["log_scales"]),
         lambda params, a, b: variance * jnp.mean(a * b),
     )
 
@@ -107,7 +113,7 @@ def constant(*, variance: float = 0.5) -> Kernel:
     require_positive(variance=variance)
     return Kernel(
         lambda key, x: {"log_variance": jnp.zeros(())},
-        lambda params, x: jnp.zeros(len(x)),
+        lambda params, x: jnp.zeros(count_rows(x)),
         lambda params, a, b: variance * jnp.exp(params["log_variance"]),
     )
 
@@ -123,12 +129,13 @@ def add(*kernels: Kernel) -> Kernel:
         return [kernel.init(jax.random.fold_in(key, i), x) for i, kernel in enumerate(kernels)]
 
     def embed(params: PyTree, x: jax.Array) -> PyTree:
-        return [kernel.embed(params[i], x) for i, kernel in enumerate(kernels)]
+        return [kernel.embed(params[i], for_part(x, str(i))) for i, kernel in enumerate(kernels)]
 
     def pair(params: PyTree, a: PyTree, b: PyTree) -> jax.Array:
         return jnp.asarray(sum(k.pair(params[i], a[i], b[i]) for i, k in enumerate(kernels)))
 
-    return Kernel(init, embed, pair)
+    needs = combined({str(i): kernel.needs for i, kernel in enumerate(kernels)})
+    return Kernel(init, embed, pair, needs=needs)
 
 
 def _stationary(
@@ -137,7 +144,7 @@ def _stationary(
     require_positive(variance=variance, length_scale=length_scale)
 
     def embed(params: PyTree, x: jax.Array) -> jax.Array:
-        return jax.lax.collapse(x, 1) * jnp.exp(-params["log_scales"]) / length_scale
+        return flat_rows(x) * jnp.exp(-params["log_scales"]) / length_scale
 
     def pair(params: PyTree, a: jax.Array, b: jax.Array) -> jax.Array:
         return (
@@ -145,7 +152,7 @@ def _stationary(
         )
 
     return Kernel(
-        lambda key, x: {"log_variance": jnp.zeros(()), "log_scales": jnp.zeros(x[0].size)},
+        lambda key, x: {"log_variance": jnp.zeros(()), "log_scales": jnp.zeros(row_size(x))},
         embed,
         pair,
     )

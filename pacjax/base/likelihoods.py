@@ -82,7 +82,7 @@ def custom_loss(
 
     def with_misfit(params: PyTree, outputs: jax.Array, y: jax.Array) -> jax.Array:
         values = loss(outputs, y)
-        if jnp.shape(values) != (len(y),):
+        if jnp.shape(values) != y.shape[:1]:
             raise ValueError(
                 f"The loss returned shape {jnp.shape(values)} for {len(y)} rows. Return one value "
                 "for each row: sum over outputs, and do not average over rows."

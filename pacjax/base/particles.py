@@ -35,6 +35,7 @@ def bnn(
     network: AnyNetwork = MLP((32, 32, 32, 32), activation="relu"),
     likelihood: Likelihood = gaussian(),
     *,
+    standardize: bool = True,
     prior_std: float = 0.05,
     num_prior_draws: int = 10,
     num_draws: int = 5,
@@ -49,7 +50,7 @@ def bnn(
     predicts with their mixture (Guan & Lu, 2022, Algorithms 2 and 3).
 
     Args:
-        network, likelihood: See `point`.
+        network, likelihood, standardize: See `point`.
         prior_std: Where the prior's deviations start, and where the hyper-prior pulls them.
         num_prior_draws: The draws behind ln Z, in mirrored pairs. The history's
             `effective_samples` says how many of them count.
@@ -62,7 +63,7 @@ def bnn(
     require_positive(prior_std=prior_std, inner_rate=inner_rate)
     require_optimizer_of_rate(inner_optimizer)
     require_shared_head(likelihood, "bnn")
-    single = point(network, likelihood)
+    single = point(network, likelihood, standardize=standardize)
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
         mean = single.init(key, summary)
@@ -124,6 +125,7 @@ def bnn(
         support_objective,
         sample,
         minibatches=True,
+        needs=single.needs,
     )
 
 
@@ -241,6 +243,7 @@ def first_order(
         sample,
         minibatches=True,
         condition=single.condition,
+        needs=single.needs,
     )
 
 

@@ -18,6 +18,7 @@ from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import AnyNetwork, Network, init_sized
 from pacjax.networks.masks import Mask, merge, select
 from pacjax.networks.mlp import dense
+from pacjax.networks.needs import Needs
 
 
 class PointLearner(NamedTuple):
@@ -29,6 +30,7 @@ class PointLearner(NamedTuple):
         loss_on: `(params, data) ->` the mean loss over real rows, as a function of a task's own
             weights. Work that does not depend on those is done here, once.
         condition: With `class_means`, `(params, support) ->` the `params` that the others take.
+        needs: See `GibbsLearner`.
     """
 
     init: Callable[[jax.Array, Summary], PyTree]
@@ -38,6 +40,7 @@ class PointLearner(NamedTuple):
     loss_on: Callable[[PyTree, Data], Callable[[PyTree], jax.Array]]
     condition: Condition | None = None
     config: Config | None = None
+    needs: Needs | None = None
 
     def loss(self, params: PyTree, weights: PyTree, data: Data) -> jax.Array:
         """The mean loss of a task's own `weights` over the real rows of `data`."""
@@ -73,11 +76,11 @@ def point(
     inputs = standardize and not model.raw_inputs
     scaling = functools.partial(Scaling.from_summary, inputs=inputs, targets=likelihood.numeric)
     if likelihood.head is not None:
-        return _with_class_means(model, likelihood, adapted, scaling)
+        return _with_class_means(model, likelihood, adapted, scaling, inputs)
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
         outputs = likelihood.num_outputs(summary)
-        weights = init_sized(model, key, example_row(summary), outputs)
+        weights = init_sized(model, key, example_row(summary, inputs), outputs)
         return {"weights": weights, "likelihood": likelihood.init(outputs)}
 
     def start(params: PyTree) -> PyTree:
@@ -97,7 +100,7 @@ def point(
         outputs = outputs_on(params, data.x)
         return lambda w: data.average(likelihood.loss(params["likelihood"], outputs(w), data.y))
 
-    return PointLearner(init, scaling, predict, start, loss_on)
+    return PointLearner(init, scaling, predict, start, loss_on, needs=model.needs)
 
 
 def require_shared_head(likelihood: Likelihood, learner: str) -> None:
@@ -126,12 +129,16 @@ def _features_on(
 
 
 def _with_class_means(
-    model: Network, likelihood: Likelihood, adapted: Mask, scaling: Callable[[Summary], Scaling]
+    model: Network,
+    likelihood: Likelihood,
+    adapted: Mask,
+    scaling: Callable[[Summary], Scaling],
+    inputs: bool,
 ) -> PointLearner:
     """The weights are a "body" and a "head", which is one log scale until it is conditioned."""
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
-        body = model.init(key, example_row(summary), likelihood.num_outputs(summary))
+        body = model.init(key, example_row(summary, inputs), likelihood.num_outputs(summary))
         if model.body is not None:
             body = {name: layer for name, layer in body.items() if name != "head"}
         return {"weights": {"body": body, "head": {"log_scale": jnp.zeros(())}}, "likelihood": {}}
@@ -169,4 +176,4 @@ def _with_class_means(
         outputs, known = outputs_on(params, data.x), params["weights"]["classes"].known(data)
         return lambda w: known.average(likelihood.loss({}, outputs(w), data.y))
 
-    return PointLearner(init, scaling, predict, start, loss_on, condition)
+    return PointLearner(init, scaling, predict, start, loss_on, condition, needs=model.needs)

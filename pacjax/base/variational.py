@@ -19,6 +19,7 @@ from pacjax.data.checks import require_count
 from pacjax.data.naming import stored_as, stored_fields
 from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import AnyNetwork
+from pacjax.networks.needs import Needs
 from pacjax.networks.noise import normal_like
 
 
@@ -53,7 +54,7 @@ class MeanFieldLearner(NamedTuple):
     Attributes:
         init, scaling, predict: See `BaseLearner`.
         risk: `(key, params, diagonal, data) ->` an unbiased estimate of the mean loss.
-        sample, kl: See `GibbsLearner`.
+        sample, kl, needs: See `GibbsLearner`.
         sample_rows: Like `sample`, with independent weights for each row. Only an `MLP` has it.
     """
 
@@ -65,6 +66,7 @@ class MeanFieldLearner(NamedTuple):
     kl: Callable[[PyTree, MeanFieldPosterior], jax.Array]
     sample_rows: Callable[[jax.Array, PyTree, MeanFieldPosterior, jax.Array], Prediction] | None
     config: Config | None = None
+    needs: Needs | None = None
 
 
 @stored_as("mean_field")
@@ -73,6 +75,7 @@ def mean_field(
     network: AnyNetwork = MLP(),
     likelihood: Likelihood = gaussian(),
     *,
+    standardize: bool = True,
     initial_log_var: float = -7.0,
     num_draws: int | None = 16,
 ) -> MeanFieldLearner:
@@ -81,7 +84,7 @@ def mean_field(
     An `MLP` trains by local reparameterisation; other networks draw their weights.
 
     Args:
-        network, likelihood: See `point`.
+        network, likelihood, standardize: See `point`.
         initial_log_var: Where the log-variances of the prior and the posteriors start.
         num_draws: A prediction is the equal mixture of this many networks drawn from the
             posterior. With None it is that of the mean network, which no Gibbs bound covers.
@@ -89,7 +92,7 @@ def mean_field(
     require_count(num_draws=num_draws)
     require_shared_head(likelihood, "mean_field")
     model = as_network(network)
-    single = point(model, likelihood)
+    single = point(model, likelihood, standardize=standardize)
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
         params = single.init(key, summary)
@@ -131,4 +134,5 @@ def mean_field(
         sample,
         lambda params, posterior: posterior.weights.kl(params["prior"]),
         None if model.noisy is None else sample_rows,
+        needs=single.needs,
     )

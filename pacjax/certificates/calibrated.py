@@ -16,6 +16,7 @@ from pacjax.certificates.trial import trial_of
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.core.predictions import Classification
 from pacjax.data import Data, TaskSet, split_tasks
+from pacjax.data.inputs import row_dtype, row_shape
 from pacjax.data.ledger import ledger_of, merged
 from pacjax.data.task import AnyArray
 from pacjax.evaluation.predicting import predict_tasks
@@ -103,8 +104,8 @@ def calibrate(
     seen = jax.device_put(merged(*earlier, ledger_of(tasks)))
     is_label, x = isinstance(prediction, Classification), tasks.data.x
     layout = {
-        "x_shape": x.shape[1:],
-        "x_dtype": jax.dtypes.canonicalize_dtype(x.dtype).name,
+        "x_shape": row_shape(x),
+        "x_dtype": row_dtype(x),
         "y_shape": tasks.data.y.shape[1:],
         "num_classes": prediction.log_probs.shape[-1] if is_label else None,
     }

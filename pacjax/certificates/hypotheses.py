@@ -13,6 +13,7 @@ from pacjax.certificates.precision import host_float64, to_float64
 from pacjax.certificates.scoring import row_losses
 from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Data, TaskSet
+from pacjax.data.inputs import row_size
 from pacjax.data.task_set import Rows
 from pacjax.losses import LossFunction
 
@@ -114,7 +115,7 @@ def _batches(
     for group in np.unique(groups):
         ids = np.flatnonzero(groups == group)
         widths = [max(int(part.sizes[ids].max()), 1) for part in (context, query)]
-        cost = num_parameters + sum(widths) * (widths[0] + math.prod(query.x.shape[1:]))
+        cost = num_parameters + sum(widths) * (widths[0] + row_size(query.x))
         per_call = min(max(CALL_BUDGET // cost, 1), len(ids))
         for start in range(0, len(ids), per_call):
             yield ids.take(np.arange(start, start + per_call), mode="clip"), widths

@@ -14,6 +14,7 @@ from pacjax.certificates.scoring import fresh_keys
 from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Data, stack_tasks
 from pacjax.data.checks import require_count
+from pacjax.data.inputs import take_rows
 from pacjax.losses import LossFunction, as_loss
 
 _HYPOTHESES, _ROW_DRAWS = 2000, 100_000
@@ -60,7 +61,7 @@ def certify_task(
         _require_adapted_from(shared, posterior)
     stacked = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], posterior)
     size = len(task.data.y)
-    rows = Data(task.data.x[None], task.data.y[None], np.ones((1, size), bool))
+    rows = Data(take_rows(task.data.x, None), task.data.y[None], np.ones((1, size), bool))
     (draw_key,) = fresh_keys(key, 1)
     by_row = learner.sample_rows is not None
     draw, usual = (drawn_row_losses, _ROW_DRAWS) if by_row else (drawn_losses, _HYPOTHESES)

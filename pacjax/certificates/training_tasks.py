@@ -21,6 +21,7 @@ from pacjax.certificates.trial import trial_of
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.checks import require_count
+from pacjax.data.inputs import row_size
 from pacjax.data.task_set import require_task_set
 from pacjax.losses import LossFunction, as_loss
 
@@ -215,7 +216,7 @@ def _repeated_losses(
 ) -> np.ndarray:
     """At least `num_draws` independent episode losses, equally many of each task."""
     passes = math.ceil(num_draws / len(episodes))
-    entries = sum(part.x.size for part in episodes.parts)
+    entries = sum(len(part.y) * row_size(part.x) for part in episodes.parts)
     num_calls = math.ceil(passes / max(4 * ROWS_PER_CALL // entries, 1))
     repeated = episodes[np.tile(np.arange(len(episodes)), math.ceil(passes / num_calls))]
     keys = jax.random.split(key, num_calls)

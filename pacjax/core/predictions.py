@@ -83,7 +83,7 @@ class Regression(NamedTuple):
 
     def unscaled(self, scaling: Scaling) -> "Regression":
         """From standard `[rows, outputs]` targets back to the user's units and shape."""
-        shape = (len(self.means), *scaling.y_mean.shape, self.means.shape[-1])
+        shape = (self.means.shape[0], *scaling.y_mean.shape, self.means.shape[-1])
         mean, std = scaling.y_mean[..., None], scaling.y_std[..., None]
         return Regression(mean + std * self.means.reshape(shape), std * self.stds.reshape(shape))
 

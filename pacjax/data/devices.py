@@ -47,7 +47,8 @@ def off_mesh(tree: Any) -> Any:
     """`tree`, with arrays that live on a mesh, as all made under `jax.set_mesh` do, on the host."""
 
     def of_leaf(leaf: Any) -> Any:
-        is_on_mesh = isinstance(leaf, jax.Array) and isinstance(leaf.sharding, NamedSharding)
+        is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+        is_on_mesh = is_array and isinstance(leaf.sharding, NamedSharding)
         return to_host(leaf) if is_on_mesh else leaf
 
     return jax.tree.map(of_leaf, tree)

@@ -15,7 +15,7 @@ def thinned(key: jax.Array, data: Data, *, latest: bool = False) -> Data:
 
     The choice ignores their values, so a posterior given them is as well calibrated as any.
     """
-    if len(data.y) <= MAX_CONTEXT_ROWS:
+    if jax.export.is_symbolic_dim(data.y.shape[0]) or len(data.y) <= MAX_CONTEXT_ROWS:
         return data
     size = jnp.maximum(data.size, MAX_CONTEXT_ROWS)
     if latest:

@@ -10,8 +10,9 @@ from jax.sharding import Mesh, PartitionSpec
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.core.predictions import Classification
 from pacjax.data import Data, TaskSet
-from pacjax.data.devices import AXES, Hosts, standard_mesh, to_devices, to_host
+from pacjax.data.devices import AXES, Hosts, flat_mesh, to_devices, to_host
 from pacjax.data.fingerprints import digest
+from pacjax.data.inputs import row_size
 from pacjax.data.task_set import Rows, require_task_set
 from pacjax.inference.threads import one_blas_thread
 
@@ -58,7 +59,7 @@ def predict_tasks(
     if mesh is None:
         common = jax.device_put(common)
     else:
-        mesh = standard_mesh(mesh)
+        mesh = flat_mesh(mesh)
         require_same_tasks(Hosts.of(mesh), tasks, "the tasks to score")
         common, num_devices = to_devices(to_host(common), mesh), mesh.size
     context, query = jax.device_get((tasks.data, tasks.query))
@@ -73,7 +74,7 @@ def predict_tasks(
         counts = -(-query.sizes[ids] // block)
         owners = np.repeat(ids, counts)
         skips = block * (np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts))
-        cost = (width + block) * max(width + int(np.prod(query.x.shape[1:])), LEAST_ROW_COST)
+        cost = (width + block) * max(width + row_size(query.x), LEAST_ROW_COST)
         share = -(-len(owners) // num_devices)
         per_call = num_devices * min(max(CALL_BUDGET // cost, 1), MAX_BLOCKS_PER_CALL, share)
         for start in range(0, len(owners), per_call):

@@ -54,7 +54,7 @@ def condition(
     # duplicated inputs break the factorisation.
     floor = 2 * jnp.finfo(gram.dtype).eps * jax.lax.stop_gradient(_diagonal(gram).sum())
     variance = jnp.maximum(noise_variance, floor)
-    root = whitener(gram / variance + jnp.eye(len(mask), dtype=gram.dtype))
+    root = whitener(gram / variance + jnp.eye(mask.shape[0], dtype=gram.dtype))
     residual = jnp.where(mask, residual, 0)
     whitened = _times(root, residual) * variance**-0.5
     log_partition = _log_partition(gram, residual, variance, root)
@@ -93,4 +93,4 @@ def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
 
 def _diagonal(matrix: jax.Array) -> jax.Array:
     """By a stride: `jnp.trace` and `jnp.diagonal` may read the whole matrix."""
-    return jax.lax.slice(matrix.ravel(), [0], [matrix.size], [len(matrix) + 1])
+    return jax.lax.slice(matrix.ravel(), [0], [matrix.size], [matrix.shape[0] + 1])

@@ -18,7 +18,8 @@ TINY = 8
 @jax.custom_jvp
 def whitener(matrix: jax.Array) -> jax.Array:
     """The inverse W of a positive definite matrix's Cholesky factor, so that W matrix W' = I."""
-    if len(matrix) <= TINY:
+    # An exported program of symbolic size then calls no library, which its host might lack.
+    if jax.export.is_symbolic_dim(matrix.shape[0]) or len(matrix) <= TINY:
         return _by_elimination(matrix)
     return jax.lax.platform_dependent(matrix, cpu=_one_at_a_time, default=_by_library)
 
@@ -36,7 +37,7 @@ def host_whitener(matrices: np.ndarray) -> np.ndarray:
 
 def product(a: jax.Array, b: jax.Array) -> jax.Array:
     """`a @ b` for a square `a`, at the full precision that accelerators otherwise do not give."""
-    if len(a) <= TINY:
+    if not jax.export.is_symbolic_dim(a.shape[0]) and len(a) <= TINY:
         return jnp.sum(a[:, :, None] * b, axis=1)
     return jnp.matmul(a, b, precision="highest")
 
@@ -69,7 +70,7 @@ _one_at_a_time.def_vmap(lambda size, batched, matrices: (_one_at_a_time(matrices
 
 def _by_elimination(matrix: jax.Array) -> jax.Array:
     """The row operations that turn the matrix into L' turn the identity into inv(L)."""
-    size = len(matrix)
+    size = matrix.shape[0]
     index = jnp.arange(size)[:, None]
 
     def eliminate(j: int, both: jax.Array) -> jax.Array:

@@ -15,6 +15,7 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, Shared, Terms
 from pacjax.data import Data, Summary, Task
 from pacjax.data.checks import require_count, require_probability
+from pacjax.data.inputs import take_rows
 from pacjax.data.naming import stored_as
 from pacjax.inference import minimize
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
@@ -131,8 +132,8 @@ def mlap(
 
 def _draw(key: jax.Array, data: Data, count: int | None) -> Data:
     """`count` real rows, drawn with replacement, or all rows if they are no more."""
-    if count is None or count >= len(data.y):
+    if count is None or jax.export.is_symbolic_dim(data.y.shape[0]) or count >= len(data.y):
         return data
     ranks = jax.random.randint(key, (count,), 0, jnp.maximum(data.size, 1))
     chosen = jnp.flatnonzero(data.real, size=len(data.y))[ranks]
-    return Data(data.x[chosen], data.y[chosen], data.real[chosen])
+    return Data(take_rows(data.x, chosen), data.y[chosen], data.real[chosen])

@@ -31,6 +31,7 @@ class _Ensemble(NamedTuple):
     predict: PyTree
     sample: PyTree
     condition: PyTree
+    needs: PyTree
 
 
 @stored_as("bmaml")
@@ -90,7 +91,9 @@ def bmaml(
             head = jax.tree.map(lambda h, e: h + spread * (e - e.mean(axis=0)), head, noise)
         return {**params, "starts": {**params["starts"], "head": head}}
 
-    ensemble = _Ensemble(init, base.scaling, *mixture(base.predict), base.condition and condition)
+    ensemble = _Ensemble(
+        init, base.scaling, *mixture(base.predict), base.condition and condition, base.needs
+    )
 
     def move(particle: Shared, start: PyTree, data: Data, num_steps: int) -> PyTree:
         hyper, loss = particle.frozen, base.loss_on(particle.params, data)

@@ -10,13 +10,15 @@ import numpy as np
 import optax
 
 from pacjax.base.interface import BaseLearner, conditioned
-from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
+from pacjax.core.learner import NETWORK_STATE, MetaLearner, PyTree, Shared, Terms, task_mean
 from pacjax.core.predictions import Classification, Prediction
 from pacjax.data import Data, Scaling, Summary, Task
 from pacjax.data.checks import require_count, require_finite, require_positive
+from pacjax.data.inputs import AnyInputs, map_inputs
 from pacjax.data.task import AnyArray
 from pacjax.inference import svgd
 from pacjax.inference.mapping import map_leading
+from pacjax.networks.needs import Needs, supply, supply_task
 
 Objective = Callable[[Shared, Terms, jax.Array, Summary], jax.Array]
 
@@ -27,6 +29,11 @@ class Posterior(NamedTuple):
     params: PyTree
     adapted: PyTree
     scaling: Scaling
+    network: PyTree = None
+
+    def inputs(self, x: AnyInputs) -> AnyInputs:
+        """New rows, as the base learner takes them."""
+        return supply(self.scaling.inputs(x), self.network)
 
 
 def mean_of(name: str) -> Objective:
@@ -61,10 +68,13 @@ def recipe(
             log density. Their predictions are mixed equally.
     """
     require_count(num_particles=num_particles)
+    needs: Needs | None = getattr(base, "needs", None)
 
     def init(key: jax.Array, summary: Summary) -> tuple[Shared, PyTree]:
         params = jax.vmap(lambda key: base.init(key, summary))(jax.random.split(key, num_particles))
         frozen: PyTree = {name: jnp.array(value, float) for name, value in (hyper or {}).items()}
+        if needs is not None:
+            frozen[NETWORK_STATE] = jax.tree.map(jnp.asarray, needs.state)
         shared = Shared(params, {**frozen, "scaling": base.scaling(summary)})
         if init_local is None:
             return shared, None
@@ -72,15 +82,19 @@ def recipe(
         return shared, jax.tree.map(lambda a: jax.lax.broadcast(a, [summary.num_tasks]), start)
 
     def scaled_terms(key: jax.Array, particle: Shared, local: PyTree, task: Task) -> Terms:
-        return task_terms(key, particle, local, particle.frozen["scaling"].task(task))
+        task = particle.frozen["scaling"].task(task)
+        if needs is not None:
+            task = supply_task(task, particle.frozen[NETWORK_STATE], key if needs.dropout else None)
+        return task_terms(key, particle, local, task)
 
     @jax.jit
     def adapt_particles(key: jax.Array, params: PyTree, frozen: PyTree, data: Data) -> Posterior:
-        rows = frozen["scaling"].rows(data)
+        rows, state = frozen["scaling"].rows(data), frozen[NETWORK_STATE] if needs else None
+        rows = rows._replace(x=supply(rows.x, state))
         keys = jax.random.split(key, num_particles)
         params = map_leading(lambda one: conditioned(base, one, rows), params)
         adapted = map_leading(lambda key, one: adapt(key, Shared(one, frozen), rows), keys, params)
-        return Posterior(params, adapted, frozen["scaling"])
+        return Posterior(params, adapted, frozen["scaling"], state)
 
     def checked_adapt(key: jax.Array, shared: Shared, data: Data) -> Posterior:
         if not isinstance(shared, Shared) or not isinstance(data, Data):
@@ -97,8 +111,8 @@ def recipe(
 
     @jax.jit
     def predict(posterior: Posterior, x: jax.Array) -> Prediction:
-        params, adapted, scaling = posterior
-        x = scaling.inputs(x)
+        params, adapted, scaling, _ = posterior
+        x = posterior.inputs(x)
         stacked = map_leading(lambda one, fitted: base.predict(one, fitted, x), params, adapted)
         return stacked.pooled().unscaled(scaling)
 
@@ -111,7 +125,7 @@ def recipe(
         choice_key, key = jax.random.split(key)
         chosen = jax.random.randint(choice_key, (), 0, num_particles)
         params, adapted = jax.tree.map(lambda a: a[chosen], (posterior.params, posterior.adapted))
-        x = posterior.scaling.inputs(_checked(x, "x"))
+        x = posterior.inputs(_checked(x, "x"))
         return draw(key, params, adapted, x).unscaled(posterior.scaling)
 
     def kl(posterior: Posterior) -> jax.Array:
@@ -136,10 +150,10 @@ def positive(**settings: float) -> dict[str, float]:
     return settings
 
 
-def _checked(values: AnyArray, name: str, mask: AnyArray = None) -> jax.Array:
+def _checked(values: AnyArray, name: str, mask: AnyArray = None) -> AnyInputs:
     require_finite(values, name, mask)
     try:
-        return jnp.asarray(values)
+        return map_inputs(jnp.asarray, values)
     except TypeError as error:
         cure = "Read images, or encode texts, first" if name == "x" else "Number classes from 0"
         raise TypeError(f"{name} is not an array of numbers. {cure}.") from error

@@ -10,10 +10,13 @@ import numpy as np
 import optax
 
 from pacjax.core.learner import PyTree
+from pacjax.data.inputs import AnyInputs, Supplied, count_rows, map_inputs, take_rows
 from pacjax.data.naming import stored_as
 from pacjax.networks.bert import Bert
 from pacjax.networks.conv import Conv4
+from pacjax.networks.foreign import BATCH_STATISTICS_CURE, Foreign, from_linen, from_nnx, from_pair
 from pacjax.networks.mlp import MLP
+from pacjax.networks.needs import Needs
 from pacjax.networks.noise import normal_like
 
 # Whatever `as_network` takes.
@@ -33,6 +36,7 @@ class Network(NamedTuple):
         raw_inputs: Whether standardising would ruin its inputs, as it would token ids.
         staged: Optional `(params, part, x) ->` `body` as a function of the parameters, of which
             only those in `part` will change. Work that they do not affect is done once.
+        needs: Its fixed state and whether it has dropout, which `as_network` fills in.
     """
 
     init: Callable[[jax.Array, jax.Array, int], PyTree]
@@ -41,40 +45,58 @@ class Network(NamedTuple):
     noisy: Callable[[jax.Array, PyTree, PyTree, jax.Array], jax.Array] | None = None
     raw_inputs: bool = False
     staged: Callable[[PyTree, PyTree, jax.Array], Callable[[PyTree], jax.Array]] | None = None
+    needs: Needs | None = None
 
 
-def as_network(network: AnyNetwork) -> Network:
+def as_network(network: AnyNetwork, *, dropout: bool = False, variables: PyTree = None) -> Network:
     """Wrap a network for the learners. One whose rows influence each other is refused at `init`.
+
+    State other than weights, such as batch statistics, stays fixed and is saved with the model. If
+    a flax module's `__call__` has `train`, `training` or `deterministic`, it is told the mode.
 
     Args:
         network: One of these, or a `Network`, which is taken on trust.
             A Linen module. One with `outputs=None` and a layer named `head` is sized to fit.
-            A function from `nnx.Rngs` to an NNX module, which runs in evaluation mode.
+            A function from `nnx.Rngs` to an NNX module.
             An NNX module, such as a pretrained one. Every particle starts at its weights.
             A pair `init(key, x) -> params` and `apply(params, x) -> [rows, outputs]`.
+        dropout: Meta-train in training mode, with a key for each row and step. `adapt` and
+            `predict` always use evaluation mode. A pair's `apply` then gets a third argument: a
+            key, or None.
+        variables: A Linen module's trained variables. Every particle starts at their "params".
+
+    Returns:
+        A `Network`, which every base learner takes.
+
+    >>> import flax.linen as nn
+    >>> class Net(nn.Module):
+    ...     @nn.compact
+    ...     def __call__(self, x, train):
+    ...         return nn.Dense(1)(nn.Dropout(0.1, deterministic=not train)(x))
+    >>> as_network(Net(), dropout=True).needs.dropout
+    True
     """
-    if isinstance(network, Network):
-        return network
-    if type(network) in (MLP, Conv4):
-        noisy = getattr(network, "noisy", None)
-        return _from_linen(network)._replace(body=network.body, noisy=noisy)
-    if type(network) is Bert:
-        return _from_linen(network)._replace(
-            body=network.body, raw_inputs=not network.is_frozen, staged=network.staged
-        )
+    if variables is not None and not isinstance(network, nn.Module):
+        raise TypeError(f"`variables` is for a Linen module, not a {type(network).__name__}.")
+    if isinstance(network, Network) or type(network) in (MLP, Conv4, Bert):
+        if dropout or variables is not None:
+            raise ValueError(
+                f"A {type(network).__name__} takes neither `dropout` nor `variables`. They are for "
+                "a module of your own."
+            )
+        return network if isinstance(network, Network) else _from_stock(network)
     if isinstance(network, nn.Module):
-        return _checked(_from_linen(network))
+        return _checked(from_linen(network, variables), dropout)
     if isinstance(network, tuple) and len(network) == 2 and all(map(callable, network)):
-        init, apply = network
-        return _checked(Network(lambda key, x, outputs: init(key, x), apply))
-    return _checked(_from_nnx(network))
+        return _checked(from_pair(*network, dropout), dropout)
+    return _checked(from_nnx(network), dropout)
 
 
 def init_sized(network: Network, key: jax.Array, x: jax.Array, outputs: int) -> PyTree:
     """Initialise a network, refusing one whose output width is not `outputs`."""
     params = network.init(key, x, outputs)
     shape = jax.eval_shape(network.apply, params, x).shape
-    if shape != (len(x), outputs):
+    if shape != (count_rows(x), outputs):
         raise ValueError(
             f"The network gives each row an output of shape {shape[1:]}, but the targets need "
             f"({outputs},). Change its last layer."
@@ -82,73 +104,55 @@ def init_sized(network: Network, key: jax.Array, x: jax.Array, outputs: int) -> 
     return params
 
 
-def _from_linen(module: nn.Module) -> Network:
-    is_open = getattr(module, "outputs", 0) is None
-
-    def init(key: jax.Array, x: jax.Array, outputs: int) -> PyTree:
-        variables = (module.clone(outputs=outputs) if is_open else module).init(key, x)
-        if state := sorted(set(variables) - {"params"}):
-            raise ValueError(
-                f"The network keeps {state[0]!r} beside its parameters, which tasks would share. "
-                "Use LayerNorm or GroupNorm in place of BatchNorm, or pass an (init, apply) pair "
-                "that closes over fixed statistics."
-            )
-        return variables.get("params", {})
+def _from_stock(module: Any) -> Network:
+    def sized(outputs: int) -> nn.Module:
+        return module.clone(outputs=outputs) if module.outputs is None else module
 
     def apply(params: PyTree, x: jax.Array) -> PyTree:
-        sized = module.clone(outputs=params["head"]["bias"].shape[-1]) if is_open else module
-        return sized.apply({"params": params}, x)
+        return sized(params["head"]["bias"].shape[-1]).apply({"params": params}, x)
 
-    return Network(init, apply)
-
-
-def _from_nnx(network: Any) -> Network:
-    refusal = TypeError(
-        f"{network!r} is not a network. Pass pacjax.networks.MLP(), a flax Linen or NNX "
-        "module, a function from nnx.Rngs to an NNX module, or a pair (init, apply)."
-    )
-    if not callable(network) or (isinstance(network, type) and issubclass(network, nn.Module)):
-        raise refusal
-    # Imported this late because it takes a fifth of a second, and breaks on new releases of JAX.
-    from flax import nnx
-
-    def make(key: jax.Array) -> Any:
-        return network if isinstance(network, nnx.Module) else network(nnx.Rngs(key))
-
-    module = make(jax.random.key(0))
-    if not isinstance(module, nnx.Module):
-        raise refusal
-    module = nnx.clone(module)
-    module.eval()
-    graph, _, *fixed = nnx.split(module, nnx.Param, ...)
-    return Network(
-        lambda key, x, outputs: nnx.to_pure_dict(nnx.state(make(key), nnx.Param)),
-        lambda params, x: nnx.merge(graph, params, *fixed, copy=True)(x),
-    )
+    network = Network(lambda key, x, outputs: sized(outputs).init(key, x)["params"], apply)
+    if type(module) is Bert:
+        return network._replace(
+            body=module.body, raw_inputs=not module.is_frozen, staged=module.staged
+        )
+    return network._replace(body=module.body, noisy=getattr(module, "noisy", None))
 
 
-def _checked(network: Network) -> Network:
+def _checked(foreign: Foreign, dropout: bool) -> Network:
     """A user's network, probed at `init`, and with a vector of outputs as one column."""
 
-    def init(key: jax.Array, x: jax.Array, outputs: int) -> PyTree:
-        _require_independent_rows(network, x.shape[1:], outputs)
-        return network.init(key, x, outputs)
+    def init(key: jax.Array, x: AnyInputs, outputs: int) -> PyTree:
+        _require_independent_rows(Network(foreign.init, apply), x, outputs)
+        return foreign.init(key, x, outputs)
 
-    def apply(params: PyTree, x: jax.Array) -> jax.Array:
-        result = network.apply(params, x)
+    def apply(params: PyTree, x: AnyInputs) -> jax.Array:
+        given = x if isinstance(x, Supplied) else Supplied(x, None, foreign.state)
+
+        def of_row(row: AnyInputs, key: jax.Array) -> jax.Array:
+            return foreign.call(params, given.state, take_rows(row, None), key)[0]
+
+        if dropout and given.keys is not None:
+            # Row by row, so that a row's mask depends on neither the padding nor its place.
+            result = jax.vmap(of_row)(given.x, given.keys)
+        else:
+            result = foreign.call(params, given.state, given.x, None)
         return result[:, None] if result.ndim == 1 else result
 
-    return Network(init, apply)
+    is_needy = dropout or jax.tree.leaves(foreign.state)
+    return Network(init, apply, needs=Needs(foreign.state, dropout) if is_needy else None)
 
 
-def _require_independent_rows(network: Network, row_shape: tuple[int, ...], outputs: int) -> None:
+def _require_independent_rows(network: Network, example: AnyInputs, outputs: int) -> None:
     def first_row_in_two_batches() -> jax.Array:
         key = jax.random.key(0)
-        params = network.init(key, jnp.zeros((1, *row_shape)), outputs)
+        zeros = map_inputs(lambda a: jnp.zeros((5, *a.shape[1:]), a.dtype), example)
+        params = network.init(key, take_rows(zeros, slice(1)), outputs)
         # Noise on the weights, or a last layer that starts at zero would hide everything.
-        x, noise = normal_like(key, (jnp.zeros((5, *row_shape)), params))
+        x, noise = normal_like(key, (optax.tree.cast(zeros, float), params))
+        x = map_inputs(_of_type, x, zeros)
         params = optax.tree.add_scale(params, 0.01, noise)
-        batches = x[np.array([[0, 1, 2], [0, 3, 4]])]
+        batches = take_rows(x, np.array([[0, 1, 2], [0, 3, 4]]))
         return jax.lax.map(lambda rows: network.apply(params, rows)[0], batches)
 
     # Compiled apart, so that it gives values also while the caller is being traced.
@@ -156,6 +160,10 @@ def _require_independent_rows(network: Network, row_shape: tuple[int, ...], outp
     if np.abs(one - other).max() > 1e-4 * np.abs(one).max():
         raise ValueError(
             "The network's output for one row depends on the other rows, so padding and other "
-            "queries would change a prediction. Use LayerNorm or GroupNorm in place of statistics "
-            "of the batch."
+            f"queries would change a prediction. {BATCH_STATISTICS_CURE}"
         )
+
+
+def _of_type(noise: jax.Array, like: jax.Array) -> jax.Array:
+    """Whole numbers may be ids, of which 0 and 1 are sure to be valid."""
+    return (noise if jnp.issubdtype(like.dtype, jnp.floating) else noise > 0).astype(like.dtype)

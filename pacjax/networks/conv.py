@@ -136,7 +136,7 @@ def _moments(x: jax.Array, groups: int) -> tuple[jax.Array, jax.Array]:
     """Each image's mean and variance in groups of channels (Wu & He, 2018)."""
 
     def group_mean(values: jax.Array) -> jax.Array:
-        of_groups = values.mean(axis=(1, 2)).reshape(len(x), groups, -1).mean(axis=-1)
+        of_groups = values.mean(axis=(1, 2)).reshape(x.shape[0], groups, -1).mean(axis=-1)
         return jnp.repeat(of_groups, x.shape[-1] // groups, axis=1)[:, None, None]
 
     mean = group_mean(x)

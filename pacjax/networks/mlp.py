@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from pacjax.core.learner import PyTree
+from pacjax.data.inputs import count_rows, flat_rows, row_size
 from pacjax.data.naming import stored_as
 from pacjax.networks.noise import fused_normal, normal_like
 
@@ -20,6 +21,8 @@ _ACTIVATIONS = {"tanh": nn.tanh, "relu": nn.relu, "elu": nn.elu, "gelu": nn.gelu
 @stored_as("MLP")
 class MLP(nn.Module):
     """Dense layers on flattened rows, ending in a linear layer named `head`.
+
+    The entries of a dict of inputs are put side by side, in the order of their keys.
 
     Attributes:
         hidden: The widths of the hidden layers. With none, the network is linear.
@@ -37,7 +40,7 @@ class MLP(nn.Module):
             raise ValueError(f"activation={self.activation!r}; choose from {list(_ACTIVATIONS)}.")
         if self.outputs is None:
             raise ValueError("An MLP used outside a learner needs its width: MLP(outputs=...).")
-        widths = math.prod(x.shape[1:]), *self.hidden, self.outputs
+        widths = row_size(x), *self.hidden, self.outputs
         shapes = list(itertools.pairwise(widths))
         initial = _draw_layers(self.make_rng("params"), shapes) if self.is_initializing() else []
         params = {
@@ -59,8 +62,8 @@ class MLP(nn.Module):
         are independent Gaussians, so they are drawn in place of its far more numerous weights.
         """
         units = [mean[name]["bias"] for name in self._names]
-        noise = normal_like(key, units, (len(x),), fused_normal)
-        x = jax.lax.collapse(x, 1)
+        noise = normal_like(key, units, (count_rows(x),), fused_normal)
+        x = flat_rows(x)
         for name, unit_noise in zip(self._names, noise, strict=True):
             # The floor keeps the root's slope finite when variances underflow.
             std = jnp.sqrt(dense(variance[name], x**2) + 1e-16)
@@ -71,7 +74,7 @@ class MLP(nn.Module):
 
     @nn.nowrap
     def _through_hidden(self, layer: Layer, params: PyTree, x: jax.Array) -> jax.Array:
-        x = jax.lax.collapse(x, 1)
+        x = flat_rows(x)
         for name in self._names[:-1]:
             x = _ACTIVATIONS[self.activation](layer(params[name], x))
         return x

@@ -46,7 +46,8 @@ def fused_normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     Not for noise that is broadcast later: XLA may then compute a number again for each use.
     """
     count, words = math.prod(shape), jax.random.key_data(key)
-    if not _MANY <= count < 2**32 or words.shape != (2,) or jnp.result_type(float) != "float32":
+    is_many = isinstance(count, int) and _MANY <= count < 2**32
+    if not is_many or words.shape != (2,) or jnp.result_type(float) != "float32":
         return jax.random.normal(key, shape)
     # 23 of the bits choose among equally spaced numbers in (-1, 1), all of them exact in float32.
     bits = _threefry(words, jnp.arange(count, dtype=jnp.uint32))

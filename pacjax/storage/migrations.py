@@ -11,9 +11,10 @@ def _from_version_1(contents: Contents) -> Contents:
 
     Those of version 1's default, "mixed_model" and its two kin, belong to `pacjax.legacy`. A
     model of a table gains the target's range and the outlook, which version 1 did not know.
+    Version 1 stored no state of a user's network, which therefore comes from the learner.
     """
     if "table" not in (header := contents.header):
-        return contents
+        return contents._replace(header=header | {"lacks_network_state": True})
     return contents._replace(
         header=header | {"table": header["table"] | {"range": None}, "outlook": None}
     )

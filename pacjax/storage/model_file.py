@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -20,12 +20,14 @@ import pacjax.meta
 import pacjax.networks
 from pacjax.certificates import Calibrated, Calibration
 from pacjax.core.config import first_difference, rebuild
-from pacjax.core.learner import MetaLearner, Shared
+from pacjax.core.learner import MetaLearner, Shared, is_network_state
 from pacjax.data import Summary, TaskSet, summarize
+from pacjax.data.inputs import map_inputs
 from pacjax.data.naming import map_named, named_leaves
 from pacjax.storage.atomic import Path, write_atomically
 from pacjax.storage.contents import Contents
 from pacjax.storage.migrations import FORMAT_VERSION, migrated
+from pacjax.storage.probe import has_own_code, make_probe, require_same_prediction
 from pacjax.training import State
 
 # How every file goes on after the eight bytes that give its header's length.
@@ -36,6 +38,13 @@ def save(path: Path, learner: MetaLearner | Calibrated, state: State | None = No
     """Write all that predictions and certificates need to one file, atomically.
 
     Pass a learner and its state, or only a model from `calibrate`.
+
+    >>> import pacjax, tempfile
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> pacjax.save(f"{folder.name}/model", learner, state)
+    >>> loaded, shared = pacjax.load(f"{folder.name}/model")
+    >>> loaded.config == learner.config
+    True
     """
     if isinstance(learner, Calibrated):
         model, learner = learner, learner.learner
@@ -44,33 +53,38 @@ def save(path: Path, learner: MetaLearner | Calibrated, state: State | None = No
         contents = pack(learner, state.shared, row_layout(state.summary))
     else:
         raise TypeError(f"`state` is a {type(state).__name__}. Pass the state that fit returned.")
-    try:
-        unpack(contents, learner)
-    except ValueError as error:
-        raise ValueError(
-            "`state` does not fit `learner`, so the file could not be loaded. Save it with the "
-            "learner that was trained."
-        ) from error
-    write(path, contents)
+    write(path, sealed(contents, learner))
 
 
-def load(path: Path, learner: MetaLearner | None = None) -> tuple[MetaLearner, Shared]:
-    """Read a saved model as `learner, shared`.
+def load(
+    path: Path, learner: MetaLearner | None = None, *, check: bool = True
+) -> tuple[MetaLearner, Shared]:
+    """Read a saved model. `save` has an example.
 
     Args:
         learner: Needed only if the saved one has parts of your own, such as a network.
+        check: Whether such a learner must give the prediction that was stored with the model.
+
+    Returns:
+        `learner, shared`, for `adapt`, `evaluate` and `certify`.
     """
-    return unpack(_read_of_arrays(path), learner)
+    return unpack(read_of_arrays(path), learner, check=check)
 
 
-def load_calibrated(path: Path, learner: MetaLearner | None = None) -> Calibrated:
-    """Read a saved model from `calibrate`. `load` reads the same file without its calibration."""
-    contents = _read_of_arrays(path)
+def load_calibrated(
+    path: Path, learner: MetaLearner | None = None, *, check: bool = True
+) -> Calibrated:
+    """Read a saved model from `calibrate`. The arguments are those of `load`.
+
+    Returns:
+        The `Calibrated` model. `load` reads the same file without its calibration.
+    """
+    contents = read_of_arrays(path)
     if (calibration := calibration_in(contents)) is None:
         raise ValueError(
             f"{path} is not calibrated. Open it with pacjax.load, and pass it to pacjax.calibrate."
         )
-    return Calibrated(*unpack(contents, learner), calibration, contents.header["rows"])
+    return Calibrated(*unpack(contents, learner, check=check), calibration, contents.header["rows"])
 
 
 def calibration_in(contents: Contents) -> Calibration | None:
@@ -97,11 +111,30 @@ def pack(
 ) -> Contents:
     """The arrays and header of a trained learner, given its `row_layout`."""
     arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(shared).items()}
-    more = {} if calibration is None else {"calibration": dataclasses.asdict(calibration)}
+    more: dict[str, Any] = {}
+    if calibration is not None:
+        more["calibration"] = dataclasses.asdict(calibration)
     return Contents(arrays, {"learner": learner.config, "rows": rows, **more})
 
 
-def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[MetaLearner, Shared]:
+def sealed(contents: Contents, learner: MetaLearner) -> Contents:
+    """Contents that are known to load, with a probe if the learner has code of the user's."""
+    try:
+        _, shared = unpack(contents, learner)
+    except ValueError as error:
+        raise ValueError(
+            "`state` does not fit `learner`, so the file could not be loaded. Save it with the "
+            "learner that was trained."
+        ) from error
+    if not has_own_code(learner):
+        return contents
+    probe = make_probe(learner, shared, contents.header["rows"])
+    return contents._replace(header=contents.header | {"probe": probe})
+
+
+def unpack(
+    contents: Contents, learner: MetaLearner | None = None, *, check: bool = True
+) -> tuple[MetaLearner, Shared]:
     """Undo `pack`."""
     arrays, header = contents
     if learner is None:
@@ -124,7 +157,16 @@ def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[Meta
             )
         return jax.numpy.asarray(found)
 
-    shared = map_named(fill, _template(learner, **header["rows"]))
+    init = _initializer(learner, **header["rows"])
+    template = jax.eval_shape(init)
+    fixed = set(filter(is_network_state, named_leaves(template)))
+    if header.get("lacks_network_state") and fixed:
+        own = jax.jit(lambda: {k: a for k, a in named_leaves(init()).items() if k in fixed})()
+        arrays = arrays | jax.device_get(own)
+    shared = map_named(fill, template)
+    if check and header.get("probe"):
+        as_stored = map_named(lambda name, _: arrays[name], template)
+        require_same_prediction(learner, as_stored, header["rows"], header["probe"])
     return learner, shared._replace(seen=jax.device_put(arrays.get("seen")))
 
 
@@ -169,7 +211,8 @@ def exported_parts() -> list[Any]:
     return [getattr(module, name) for module in modules for name in module.__all__]
 
 
-def _read_of_arrays(path: Path) -> Contents:
+def read_of_arrays(path: Path) -> Contents:
+    """`read`, refusing a model of a table."""
     contents = read(path)
     if "table" in contents.header:
         # Its learner works on centred and encoded values, so raw ones would give wrong predictions.
@@ -204,21 +247,20 @@ def _require_readable(path: Path, metadata: Mapping[str, str]) -> None:
         )
 
 
-def _template(
-    learner: MetaLearner,
-    x_shape: list[int],
-    x_dtype: str,
-    y_shape: list[int],
-    num_classes: int | None,
-) -> Shared:
-    """The structure and shapes of the learner's `Shared`, for rows of this kind."""
+def _initializer(
+    learner: MetaLearner, x_shape: Any, x_dtype: Any, y_shape: list[int], num_classes: int | None
+) -> Callable[[], Shared]:
+    """Makes the learner's `Shared` for rows of this kind, which shows its structure and shapes."""
+
+    def zeros(shape: list[int], dtype: str) -> np.ndarray:
+        return np.zeros((1, 1, *shape), jax.dtypes.canonicalize_dtype(dtype))
 
     def init() -> Shared:
-        x = np.zeros((1, 1, *x_shape), jax.dtypes.canonicalize_dtype(x_dtype))
+        x = map_inputs(zeros, x_shape, x_dtype)
         tasks = TaskSet.from_arrays(x, np.zeros((1, 1, *y_shape)), num_classes)
         return learner.init(jax.random.key(0), summarize(tasks))[0]
 
-    return jax.eval_shape(init)
+    return init
 
 
 def _digest(arrays: Mapping[str, np.ndarray], header: str) -> str:

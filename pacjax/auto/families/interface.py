@@ -80,5 +80,5 @@ class Shaped(Regression):
 
     def unscaled(self, scaling: Scaling) -> "Shaped":
         """In the targets' shape. These are built in the user's units, where their limits lie."""
-        shape = (len(self.means), *scaling.y_mean.shape, self.means.shape[-1])
+        shape = (self.means.shape[0], *scaling.y_mean.shape, self.means.shape[-1])
         return jax.tree.map(lambda leaf: leaf.reshape(shape), self)
