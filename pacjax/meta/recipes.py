@@ -17,8 +17,8 @@ from pacjax.data.checks import require_count, require_finite, require_positive
 from pacjax.data.inputs import AnyInputs, map_inputs
 from pacjax.data.task import AnyArray
 from pacjax.inference import svgd
-from pacjax.inference.mapping import map_leading
 from pacjax.networks.needs import Needs, supply, supply_task
+from pacjax.xla import map_leading
 
 Objective = Callable[[Shared, Terms, jax.Array, Summary], jax.Array]
 

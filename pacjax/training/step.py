@@ -17,6 +17,7 @@ from pacjax.data.ledger import ledger_of
 from pacjax.data.naming import stored_fields
 from pacjax.data.task_set import require_task_set
 from pacjax.training.gradients import Axes, Info, gradients
+from pacjax.xla import after
 
 # Where a device keeps the state of a batch's tasks; see `update`.
 Slots = jax.Array | slice | None
@@ -166,7 +167,7 @@ def update(
     shared = state.shared._replace(params=optax.apply_updates(state.shared.params, updates))
     if state.local is not None:
         updates, local_state = jax.vmap(functools.partial(_update_task, optimizer, value))(
-            _after((gradient, info.objective), local_gradient), own.local_optimizer_state, own.local
+            after((gradient, info.objective), local_gradient), own.local_optimizer_state, own.local
         )
         new = optax.apply_updates(own.local, updates), local_state
         if not isinstance(places, slice):
@@ -211,15 +212,6 @@ def _update_task(
 
     update = optax.with_extra_args_support(optimizer).update
     return update(gradient, *rest, value=value, grad=gradient, value_fn=value_fn)
-
-
-def _after(earlier: PyTree, tree: PyTree) -> PyTree:
-    """`tree` plus a zero that is known only once `earlier` is.
-
-    XLA then knows that nothing still reads the tasks' state, and updates it without a copy.
-    """
-    zero = jnp.nan_to_num(0 * sum(leaf.ravel()[:1].sum() for leaf in jax.tree.leaves(earlier)))
-    return jax.tree.map(lambda leaf: leaf + zero.astype(leaf.dtype), tree)
 
 
 def _replicate(rows: jax.Array, axis_name: Hashable) -> jax.Array:
