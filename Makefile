@@ -6,13 +6,19 @@ BIN := $(VENV)/bin
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python --editable $(1) \
 	|| $(BIN)/pip install --quiet --editable $(1)
 
-.PHONY: demo test check-install docs bench accelerator lint format install
+.PHONY: demo test test-newest check-install docs bench accelerator lint format install
 
 demo: $(VENV)/core
 	$(BIN)/pacjax demo
 
 test: install lint
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# The shared suites compile every learner many times, so by default only one of each kind runs.
+LEARNERS ?= gohp-gp-svgd or maml-classifier or mlap-classifier
+test-newest: $(BIN)/uv
+	$(BIN)/python .ci/newest_jax.py .venv-newest
+	.venv-newest/bin/pytest tests/test_learners*.py tests/test_example.py -k "$(LEARNERS) or example"
 
 check-install: $(BIN)/uv
 	$(BIN)/python .ci/check_install.py $(SOURCE)

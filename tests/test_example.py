@@ -40,8 +40,7 @@ def test_the_example_resumes_certifies_and_exports(tmp_path):
     steps = [int(step) for step in re.findall(r"^step (\d+)", output, re.M)]
     assert steps[0] >= 300
     assert steps[-1] == 600
-    # Without training, over half of the predictions are off by more than the tolerance.
-    assert float(re.search(r"at most ([\d.]+)%", output)[1]) < 25
+    assert float(re.search(r"at most (0\.\d+)", " ".join(output.split()))[1]) < 0.25
 
     rng = np.random.default_rng(2)
     size, title = rng.normal(50, 10, (120, 2)), rng.integers(12, size=(120, 3), dtype=np.int32)
