@@ -20,6 +20,7 @@ nav:
       - docs/troubleshooting.md
   - Larger runs:
       - docs/composing.md
+      - docs/networks.md
       - docs/devices.md
       - docs/checkpoints.md
       - docs/sweeps.md
@@ -37,6 +38,8 @@ nav:
       - Errata: docs/errata.md
       - docs/architecture.md
       - docs/new-learner.md
+      - docs/base-learner.md
+      - docs/glossary.md
 
 validation:
   links:

@@ -15,17 +15,46 @@ from benchmarks.docs_tables import ROOT, regenerate
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
-@pytest.fixture(params=PAGES, ids=lambda path: path.stem)
-def page(request):
-    return request.param
+def blocks_of(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.M)
 
 
+def pages_with(language):
+    chosen = [page for page in PAGES if blocks_of(page, language)]
+    assert chosen
+    return pytest.mark.parametrize("page", chosen, ids=lambda path: path.stem)
+
+
+@pages_with("python")
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.M))
-    exec(compile(code, page.name, "exec"), {"__name__": "example"})
+    exec(compile("\n".join(blocks_of(page, "python")), page.name, "exec"), {"__name__": "example"})
 
 
+@pages_with("py")
+def test_sketches_call_real_functions_with_real_arguments(page):
+    """These need the reader's own files or hardware, so they cannot run."""
+    nodes = ast.walk(ast.parse("\n".join(blocks_of(page, "py"))))
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    assert calls
+    for call in calls:
+        package, _, name = ast.unparse(call.func).partition(".")
+        if package == "pacjax" and re.fullmatch(r"[\w.]+", name):
+            signature = inspect.signature(operator.attrgetter(name)(pacjax))
+            signature.bind_partial(*call.args, **{word.arg: None for word in call.keywords})
+
+
+def test_no_code_escapes_these_tests_under_another_label():
+    labels = {
+        label for page in PAGES for label in re.findall(r"^ *```(.+)", page.read_text(), re.M)
+    }
+    assert labels <= {"python", "py", "sh", "text", "csv", "json"}
+    assert [page.name for page in PAGES if re.search(r"^ +```py", page.read_text(), re.M)] == []
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "<!-- end -->" in page.read_text()], ids=lambda p: p.stem
+)
 def test_tables_are_those_of_the_committed_results(page):
     assert regenerate(page.read_text()) == page.read_text()
 

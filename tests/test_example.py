@@ -29,7 +29,10 @@ print(json.dumps({name: value.tolist() for name, value in found.items()}))
 
 def test_the_example_resumes_certifies_and_exports(tmp_path):
     command = [sys.executable, ROOT / "examples/own_network.py", tmp_path, "--steps", "600"]
-    keywords = {"env": os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, "stdout": subprocess.PIPE}
+    keywords = {
+        "env": os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        "stdout": subprocess.PIPE,
+    }
     with subprocess.Popen([*command, "--checkpoint-seconds", "0"], text=True, **keywords) as child:
         try:
             assert "step 300\n" in iter(child.stdout.readline, "")

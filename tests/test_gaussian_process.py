@@ -4,6 +4,7 @@ import re
 
 import jax
 import numpy as np
+import optax
 import pytest
 import scipy.stats
 from jax.test_util import check_grads
@@ -53,6 +54,40 @@ def test_a_sum_of_kernels_gives_the_textbook_evidence_and_posterior(float64):
     np.testing.assert_allclose(log_evidence, wanted)
     np.testing.assert_allclose(prediction.mean, gain @ Y)
     np.testing.assert_allclose(prediction.std[:, 0], np.sqrt(variance))
+
+
+def test_each_of_three_outputs_is_a_textbook_process_with_its_own_kernel_and_noise(float64):
+    gp, data = pacjax.base.gp(None, kernels.constant()), pacjax.Data(X, X @ NEW.T)
+    variances, log_noise = np.array([0.1, 1.0, 5.0]), np.array([-1.0, 0.0, 1.0])
+    params = {"kernel": {"log_variance": np.log(2 * variances)}, "log_noise": log_noise}
+
+    @jax.jit
+    def compute():
+        prediction = gp.predict(params, gp.adapt(KEY, params, data, 1.0), NEW)
+        return gp.log_partition(KEY, params, data, 1.0)[0], prediction
+
+    (log_evidence, prediction), noises = compute(), (1e-3 + 0.3 * np.exp(log_noise)) ** 2
+    spread = 1 / (1 / variances + 6 / noises)
+    np.testing.assert_allclose(prediction.mean[0], spread * data.y.sum(axis=0) / noises)
+    np.testing.assert_allclose(prediction.std[0], np.sqrt(spread + noises))
+    each = zip(variances, noises, data.y.T, strict=True)
+    wanted = [scipy.stats.multivariate_normal(cov=v + n * np.eye(6)).logpdf(y) for v, n, y in each]
+    np.testing.assert_allclose(log_evidence, sum(wanted))
+
+
+def test_three_outputs_cover_their_level_given_enough_tasks():
+    def tasks(seed, count, rows):
+        rng = np.random.default_rng(seed)
+        x, own = rng.uniform(-2, 2, (count, rows, 3)), rng.normal(size=(count, 1, 3))
+        y = np.stack([np.sin(x[..., 0]), x[..., 1], np.cos(x[..., 2])], axis=-1) + 0.5 * own
+        y = (y + 0.1 * rng.normal(size=y.shape)) * [1, 100, 0.01]
+        return pacjax.stack_tasks(zip(x, y, strict=True))
+
+    learner, new = pacjax.pacoh(pacjax.base.gp()), pacjax.split_tasks(KEY, tasks(2, 200, 10), 5)
+    state, _ = pacjax.fit(KEY, learner, tasks(0, 300, 10), optax.adam(3e-3), 1500, tasks_per_step=5)
+    lower, upper = pacjax.predict_tasks(KEY, learner, state.shared, new).interval(0.95)
+    coverage = ((lower < new.query.y) & (new.query.y < upper)).mean(axis=0)
+    np.testing.assert_allclose(coverage, [0.95] * 3, atol=0.02)
 
 
 @pytest.mark.parametrize("size", [4, 12])

@@ -1,5 +1,6 @@
 from . import kernels as kernels
 from .gaussian_process import gp as gp
+from .interface import GibbsLearner as GibbsLearner
 from .likelihoods import Likelihood as Likelihood
 from .likelihoods import bounded_cross_entropy as bounded_cross_entropy
 from .likelihoods import cross_entropy as cross_entropy

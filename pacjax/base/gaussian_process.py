@@ -48,6 +48,10 @@ def gp(
     own kernel parameters and noise. Time grows with the cube of a task's rows, of which it takes
     at most 32,768.
 
+    The networks can overfit a few dozen small tasks, and intervals are then too narrow, for one
+    output or many. More tasks, `validation` in `fit` and a lower `hyper_prior_std` all help, and
+    `pacjax.calibrate` guarantees the coverage.
+
     Args:
         mean: The mean network, or None for the pooled mean of the targets.
         kernel: One of `pacjax.base.kernels`, or your own `Kernel`.
