@@ -94,6 +94,23 @@ def public(module):
         yield from public(value) if inspect.ismodule(value) else [(name, value)]
 
 
+def test_every_public_function_says_what_it_returns_and_those_at_the_top_have_an_example():
+    # Tables and plots have their examples in the manual.
+    elsewhere = "pacjax.tables", "pacjax.plots", "pacjax.evaluation.metrics"
+    lacking = []
+    for name, value in public(pacjax):
+        if inspect.isclass(value) or value.__module__.startswith(elsewhere):
+            continue
+        if (
+            inspect.signature(value).return_annotation is not None
+            and "Returns:" not in value.__doc__
+        ):
+            lacking.append(f"{name}: Returns")
+        if getattr(pacjax, name, None) is value and ">>> " not in value.__doc__:
+            lacking.append(f"{name}: an example")
+    assert lacking == []
+
+
 def test_the_api_page_has_every_public_name(site):
     headings = re.findall(r'<h\d id="pacjax\.([\w.]+)"', (site / "docs/api.html").read_text())
     wanted = list(public(pacjax))

@@ -34,7 +34,6 @@ def export_predict(
         A program whose `call(x)` gives a dict: `mean`, `std`, `lower` and `upper` in the targets'
         shape, or a classifier's `probs`, `[rows, classes]`, and `label`, `[rows]`.
 
-    >>> import jax, pacjax
     >>> posterior = learner.adapt(key, state.shared, context)
     >>> content = pacjax.export_predict(learner, posterior, context.x).serialize()
     >>> jax.export.deserialize(content).call(context.x[:3])["mean"].shape
@@ -69,7 +68,6 @@ def export_adapt_and_predict(
     Returns:
         A program whose `call(context_x, context_y, x)` gives the dict of `export_predict`.
 
-    >>> import pacjax
     >>> program = pacjax.export_adapt_and_predict(key, learner, state.shared, context)
     >>> program.call(context.x[:2], context.y[:2], context.x[2:])["std"].shape
     (3,)

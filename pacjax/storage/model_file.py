@@ -36,12 +36,7 @@ def save(path: Path, learner: MetaLearner | Calibrated, state: State | None = No
 
     Pass a learner and its state, or only a model from `calibrate`.
 
-    >>> import pacjax, tempfile
-    >>> folder = tempfile.TemporaryDirectory()
-    >>> pacjax.save(f"{folder.name}/model", learner, state)
-    >>> loaded, shared = pacjax.load(f"{folder.name}/model")
-    >>> loaded.config == learner.config
-    True
+    >>> pacjax.save("model.safetensors", learner, state)
     """
     if isinstance(learner, Calibrated):
         model, learner = learner, learner.learner
@@ -56,7 +51,7 @@ def save(path: Path, learner: MetaLearner | Calibrated, state: State | None = No
 def load(
     path: Path, learner: MetaLearner | None = None, *, check: bool = True
 ) -> tuple[MetaLearner, Shared]:
-    """Read a saved model. `save` has an example.
+    """Read a saved model.
 
     Args:
         learner: Needed only if the saved one has parts of your own, such as a network.

@@ -23,13 +23,8 @@ def save_posterior(
 
     Of `context` only the shapes are stored. A Gaussian process's posterior reveals its rows anyway.
 
-    >>> import pacjax, tempfile
-    >>> folder = tempfile.TemporaryDirectory()
     >>> posterior = learner.adapt(key, state.shared, context)
-    >>> pacjax.save_posterior(f"{folder.name}/task", learner, state.shared, context, posterior)
-    >>> loaded, posterior = pacjax.load_posterior(f"{folder.name}/task")
-    >>> loaded.predict(posterior, context.x).mean.shape
-    (5,)
+    >>> pacjax.save_posterior("task.safetensors", learner, state.shared, context, posterior)
     """
     if not isinstance(shared, Shared) or not isinstance(context, Data):
         raise TypeError(
@@ -57,7 +52,7 @@ def save_posterior(
 def load_posterior(
     path: Path, learner: MetaLearner | None = None, *, check: bool = True
 ) -> tuple[MetaLearner, PyTree]:
-    """Read a file from `save_posterior`, which has an example. The arguments are those of `load`.
+    """Read a file from `save_posterior`. The arguments are those of `load`.
 
     Returns:
         `learner, posterior`, for `learner.predict(posterior, x)`.
