@@ -9,7 +9,7 @@ import json
 import re
 
 from benchmarks.headlines import HEADLINES, ROOT
-from benchmarks.report import table, table_by_setting
+from benchmarks.report import rows_of, table, table_by_setting
 
 _BLOCK = re.compile(r"(<!-- results: (\S+) ((?:\S+ )*?)-->\n).*?(<!-- end -->)", re.DOTALL)
 _HEADLINE = re.compile(r"(<!-- headline: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -20,14 +20,15 @@ def regenerate(page: str) -> str:
 
     def fill(match: re.Match[str]) -> str:
         report = json.loads((ROOT / match[2]).read_text())
-        rows, layout = report["rows"], table
+        rows, layout = rows_of(report), table
         for option in match[3].split():
             field, _, wanted = option.rpartition("=")
             if option == "by-setting":
                 layout = table_by_setting
             else:
                 rows = [row for row in rows if str(row.get(field or "metric")) in wanted.split(",")]
-        source = f"From `{report['command']}` on {report['hardware']}."
+        machines = " and on ".join(dict.fromkeys(row["hardware"] for row in rows))
+        source = f"From `{report['command']}` on {machines}."
         return f"{match[1]}{layout(rows)}\n\n{source}\n{match[4]}"
 
     page = _HEADLINE.sub(lambda match: f"{match[1]}{HEADLINES[match[2]]()}\n\n{match[3]}", page)

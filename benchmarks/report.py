@@ -31,6 +31,17 @@ def hardware() -> str:
     return f"{name}, CPU cores: {cores}, jax {jax.__version__}, Python {platform.python_version()}"
 
 
+def stamped(rows: list[Row], machine: str | None = None) -> list[Row]:
+    """The rows, each with its `hardware`. That of a row without one is `machine`, or this one."""
+    machine = machine or hardware()
+    return [row | {"hardware": row.get("hardware", machine)} for row in rows]
+
+
+def rows_of(report: dict[str, Any]) -> list[Row]:
+    """A report's rows, each with the hardware that measured it."""
+    return stamped(report["rows"], report["hardware"])
+
+
 def write_report(
     module: str, rows: list[Row], out: str | None, arguments: list[str] | None = None
 ) -> None:
@@ -43,7 +54,7 @@ def write_report(
         "command": " ".join(["python -m", module, *(arguments or sys.argv[1:])]),
         "hardware": hardware(),
         "seconds": round(time.perf_counter() - _STARTED, 1),
-        "rows": rows,
+        "rows": stamped(rows),
     }
     if out:
         Path(out).write_text(json.dumps(report, indent=1) + "\n")
@@ -56,7 +67,7 @@ def update_report(
     if not (out and Path(out).exists()):
         return write_report(module, rows, out, arguments)
     fresh = {(row["setting"], row["method"]) for row in rows}
-    earlier = json.loads(Path(out).read_text())["rows"]
+    earlier = rows_of(json.loads(Path(out).read_text()))
     kept = [row for row in earlier if (row["setting"], row["method"]) not in fresh]
     return write_report(module, kept + rows, out, arguments or ["--out", out])
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.report import Row
+from benchmarks.report import Row, stamped
 
 
 def cached(folder: Path | None, name: str, compute: Callable[[], list[Row]]) -> list[Row]:
@@ -18,6 +18,8 @@ def cached(folder: Path | None, name: str, compute: Callable[[], list[Row]]) -> 
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_suffix(".part")
-        unfinished.write_text(json.dumps(compute()))
+        # Some parts are raw material for rows, and have no metric.
+        rows = [stamped([row])[0] if "metric" in row else row for row in compute()]
+        unfinished.write_text(json.dumps(rows))
         unfinished.replace(path)
     return json.loads(path.read_text())

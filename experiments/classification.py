@@ -7,10 +7,8 @@ is scored on the rest. `--first-seed 100` gives the splits on which the default'
 chosen. The logistic regressions choose their penalties on each split's training tasks.
 """
 
-import argparse
 import functools
 import itertools
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -23,7 +21,9 @@ import pandas as pd
 from scipy.special import log_softmax, softmax
 
 import pacjax
-from benchmarks.report import Row, write_report
+from benchmarks.report import Row
+from experiments.cache import cached
+from experiments.runner import Experiment
 from pacjax import TaskSet
 
 # On the intercept, and on the slopes.
@@ -188,17 +188,20 @@ def run(setting: Setting, data: Path, seed: int, num_steps: int) -> dict[str, di
 
 def main() -> None:
     """Run, print and write the report."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--preset", choices=PRESETS, default="quick")
-    parser.add_argument("--data", type=Path, default=os.environ.get("PACJAX_DATA", "data"))
+    parser = Experiment("classification", __doc__, PRESETS, data="the data sets", preset="quick")
     parser.add_argument("--settings", nargs="+", choices=SETTINGS)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--out", help="the JSON report")
     arguments = parser.parse_args()
     (num_seeds, num_steps), rows = PRESETS[arguments.preset], list[Row]()
     seeds = range(arguments.first_seed, arguments.first_seed + num_seeds)
     for name in arguments.settings or (["rings"] if arguments.preset == "quick" else SETTINGS):
-        runs = [run(SETTINGS[name], arguments.data, seed, num_steps) for seed in seeds]
+
+        def measure(name: str = name) -> list[Row]:
+            return [run(SETTINGS[name], arguments.data, seed, num_steps) for seed in seeds]
+
+        runs = cached(
+            arguments.cache, f"classification.{arguments.preset}.{name}.{seeds[0]}", measure
+        )
         print(f"{name}: {runs[0]['default']}", file=sys.stderr, flush=True)
         for method, first in runs[0].items():
             for metric in first:
@@ -206,7 +209,8 @@ def main() -> None:
                 row = {"setting": name, "method": method, "metric": metric, "per_seed": values}
                 decimals = 0 if metric == "fit_cpu_s" else 3
                 rows.append(row | {"value": float(np.mean(values)), "decimals": decimals})
-    write_report("experiments.classification", rows, arguments.out)
+    flags = ["--settings", *arguments.settings] if arguments.settings else []
+    parser.report(arguments, rows, *flags, *[f"--first-seed={seeds[0]}"] * bool(seeds[0]))
 
 
 if __name__ == "__main__":

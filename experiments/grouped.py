@@ -8,11 +8,9 @@ is fitted to the rows with the role `train`, and predicts `query` from `context`
 table's best peer, chosen with hindsight for each score.
 """
 
-import argparse
 import functools
 import json
 import logging
-import os
 import sys
 import time
 from pathlib import Path
@@ -22,8 +20,9 @@ import numpy as np
 import pandas as pd
 
 import pacjax
-from benchmarks.report import Row, write_report
+from benchmarks.report import Row
 from experiments.cache import cached
+from experiments.runner import Experiment
 
 SEEDS = {"quick": 1, "cpu": 5, "paper": 10}
 QUICK_TABLES = "dialyzer", "outliers"
@@ -109,14 +108,10 @@ def summary_rows(folder: str, rows: list[Row]) -> list[Row]:
 
 def main() -> None:
     """Run, print and write the report."""
-    parser = argparse.ArgumentParser("python -m experiments.grouped", description=__doc__)
-    parser.add_argument("--preset", choices=SEEDS, default="quick")
-    parser.add_argument("--data", type=Path, default=os.environ.get("PACJAX_DATA", "data"))
+    parser = Experiment("grouped", __doc__, SEEDS, data="the --folders", preset="quick")
     parser.add_argument(
         "--folders", nargs="+", default=["grouped", "awkward"], help="within --data"
     )
-    parser.add_argument("--cache", type=Path, help="a folder that keeps each finished fit")
-    parser.add_argument("--out", help="the JSON report")
     args, rows = parser.parse_args(), list[Row]()
     logging.getLogger("pacjax").setLevel(logging.ERROR)
     for folder in (args.data / name for name in args.folders):
@@ -134,10 +129,7 @@ def main() -> None:
             ]
             own += [row | {"folder": folder.name} for row in table_rows(name, runs, peers[name])]
         rows += own + summary_rows(folder.name, own)
-    shown = ["--preset", args.preset] + (
-        ["--folders", *args.folders] if "--folders" in sys.argv else []
-    )
-    write_report("experiments.grouped", rows, args.out, shown)
+    parser.report(args, rows, *(["--folders", *args.folders] if "--folders" in sys.argv else []))
 
 
 if __name__ == "__main__":

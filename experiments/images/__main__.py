@@ -1,20 +1,19 @@
 """Few-shot images: a certified Conv4, and five meta-learners against the size of observed tasks."""
 
-import argparse
 import functools
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import jax
 import numpy as np
 
-from benchmarks.report import Row, write_report
+from benchmarks.report import Row
 from experiments.cache import cached
 from experiments.images import grid, prototypes
 from experiments.images.data import READERS, WAYS, Pools
 from experiments.images.presets import PRESETS, Grid, Preset
+from experiments.runner import Experiment
 from pacjax.networks import Conv4
 
 
@@ -93,30 +92,24 @@ def _column(cells: dict[str, Row]) -> list[Row]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m experiments.images", description=__doc__)
-    parser.add_argument("--preset", choices=PRESETS, default="cpu")
-    parser.add_argument("--data", type=Path, required=True, help="the folder of the data sets")
-    parser.add_argument("--out", help="the JSON file to write")
-    parser.add_argument("--cache", type=Path, help="a folder that keeps each finished part")
+    parser = Experiment("images", __doc__, PRESETS, data="the data sets")
     parser.add_argument("--only", nargs="+", choices=READERS, help="run just these data sets")
     args = parser.parse_args()
     preset = PRESETS[args.preset]
     if not set(args.only or ()) <= set(preset.classifiers):
         parser.error(f"the {args.preset} preset has only {', '.join(preset.classifiers)}")
-    if args.preset == "quick":
-        # It is nearly all compilation.
-        jax.config.update("jax_disable_most_optimizations", True)
     try:
         # All are read first, so that a missing file does not end a long run halfway.
         data_sets = {name: READERS[name](args.data) for name in args.only or preset.classifiers}
     except (OSError, ValueError) as error:
         parser.error(f"{error} (docs/images.md says what --data must hold)")
     rows = []
-    for name, pools in data_sets.items():
-        rows += run(name, pools, preset, args.cache and args.cache / f"images.{args.preset}.{name}")
+    with parser.running(args):
+        for name, pools in data_sets.items():
+            cache = args.cache and args.cache / f"images.{args.preset}.{name}"
+            rows += run(name, pools, preset, cache)
     rows = [{**row, "decimals": row.get("decimals", prototypes.DECIMALS)} for row in rows]
-    arguments = ["--preset", args.preset, *(["--only", *args.only] if args.only else [])]
-    write_report("experiments.images", rows, args.out, arguments)
+    parser.report(args, rows, *(["--only", *args.only] if args.only else []))
 
 
 if __name__ == "__main__":

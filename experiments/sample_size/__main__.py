@@ -3,17 +3,14 @@
 The plot is saved beside --out, as a PNG file.
 """
 
-import argparse
 import functools
 import sys
 from pathlib import Path
 
-import jax
 import optax
-from threadpoolctl import threadpool_limits
 
-from benchmarks.report import write_report
 from experiments.cache import cached
+from experiments.runner import Experiment
 from experiments.sample_size.plot import plot
 from experiments.sample_size.study import Preset, cell
 
@@ -43,24 +40,17 @@ PRESETS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m experiments.sample_size", description=__doc__)
-    parser.add_argument("--preset", choices=PRESETS, default="cpu")
-    parser.add_argument("--data", help="unused: the tasks are synthetic")
-    parser.add_argument("--out", help="the JSON file to write")
-    parser.add_argument("--cache", type=Path, help="a folder that keeps each finished cell")
+    parser = Experiment("sample_size", __doc__, PRESETS)
     args = parser.parse_args()
     preset, rows = PRESETS[args.preset], []
-    if args.preset == "quick":
-        # It is nearly all compilation.
-        jax.config.update("jax_disable_most_optimizations", True)
-    with threadpool_limits(1, "blas"):
+    with parser.running(args):
         for method in preset.methods:
             for size in preset.sizes:
                 print(f"{method}: {size} rows", file=sys.stderr)
                 compute = functools.partial(cell, method, size, preset)
                 rows += cached(args.cache, f"sample_size.{args.preset}.{method}.{size}", compute)
     rows = [row | {"decimals": 3 if row["metric"] == "rmse" else 4} for row in rows]
-    write_report("experiments.sample_size", rows, args.out, ["--preset", args.preset])
+    parser.report(args, rows)
     if args.out:
         plot(rows, Path(args.out).with_suffix(".png"))
 
