@@ -43,7 +43,7 @@ class Experiment(argparse.ArgumentParser):
 
     @contextlib.contextmanager
     def running(self, args: argparse.Namespace) -> Iterator[None]:
-        """One BLAS thread, and little optimisation for a quick run, which is nearly all compiling."""
+        """One BLAS thread, and no optimising for a quick run, which is nearly all compilation."""
         name = "jax_disable_most_optimizations"
         earlier = jax.config.read(name)
         jax.config.update(name, earlier or args.preset == "quick")

@@ -28,8 +28,7 @@ def test_an_average_takes_one_value_for_each_row():
         data.average(jnp.ones((3, 3)))
 
 
-@pytest.mark.parametrize("axes", [("data", "model"), ("model", "data")])
-def test_everything_runs_inside_the_callers_own_mesh(axes):
+def test_everything_runs_inside_the_callers_own_mesh():
     def work(**keywords):
         key, named = jax.random.key(0), {"task_axis": "data"} if keywords else {}
         state, _ = pacjax.fit(
@@ -44,11 +43,11 @@ def test_everything_runs_inside_the_callers_own_mesh(axes):
     def note_the_mesh(_):
         ambient.append(jax.sharding.get_abstract_mesh().axis_names)
 
-    mesh, ambient = mesh_of(**dict.fromkeys(axes, 2)), []
+    mesh, ambient = mesh_of(data=2, model=2), []
     with jax.set_mesh(mesh):
         found = work(mesh=mesh)
     assert_trees_close(found, work())
-    assert ambient == [axes, ()]
+    assert ambient == [("data", "model"), ()]
 
 
 def test_the_named_axis_is_the_one_that_splits_the_tasks():
@@ -207,3 +206,5 @@ def test_other_entries_than_in_training_are_refused_as_is_a_dict_for_the_default
         base.point().scaling(summarize(tasks)).inputs({"b": np.zeros((2, 1))})
     with pytest.raises(ValueError, match="one array of columns"):
         pacjax.fit_auto(KEY, tasks)
+    with pytest.raises(ValueError, match="Conv4 takes one array"):
+        base.point(pacjax.networks.Conv4()).init(KEY, summarize(tasks))

@@ -3,7 +3,6 @@
 import functools
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
@@ -18,7 +17,7 @@ from pacjax.data.inputs import count_rows
 from pacjax.data.naming import stored_as
 from pacjax.inference.conditioning import Conditioned, condition
 from pacjax.networks import MLP, as_network
-from pacjax.networks.adapter import init_sized
+from pacjax.networks.adapter import AnyNetwork, init_sized
 from pacjax.networks.needs import combined, for_part
 from pacjax.xla import map_leading
 
@@ -36,7 +35,7 @@ class GPPosterior(NamedTuple):
 @stored_as("gp")
 @recorded
 def gp(
-    mean: nn.Module | None = MLP(),
+    mean: AnyNetwork = MLP(),
     kernel: Kernel = deep(),
     *,
     learn_noise: bool = True,

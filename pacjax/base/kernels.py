@@ -7,7 +7,6 @@ where the hyper-prior pulls them.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
@@ -17,6 +16,7 @@ from pacjax.data.checks import require_positive
 from pacjax.data.inputs import count_rows, flat_rows, row_size
 from pacjax.data.naming import stored_as
 from pacjax.networks import MLP, as_network
+from pacjax.networks.adapter import AnyNetwork
 from pacjax.networks.needs import Needs, combined, for_part
 
 __all__ = ["Kernel", "add", "constant", "deep", "exponential", "linear", "squared_exponential"]
@@ -50,7 +50,7 @@ class Kernel(NamedTuple):
 @stored_as("deep")
 @recorded
 def deep(
-    features: nn.Module = MLP(), *, variance: float = 0.5, learn_variance: bool = True
+    features: AnyNetwork = MLP(), *, variance: float = 0.5, learn_variance: bool = True
 ) -> Kernel:
     """The papers' kernel, `variance * exp(-|features(a) - features(b)|^2)`.
 

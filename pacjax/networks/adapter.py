@@ -111,7 +111,15 @@ def _from_stock(module: Any) -> Network:
     def apply(params: PyTree, x: jax.Array) -> PyTree:
         return sized(params["head"]["bias"].shape[-1]).apply({"params": params}, x)
 
-    network = Network(lambda key, x, outputs: sized(outputs).init(key, x)["params"], apply)
+    def init(key: jax.Array, x: AnyInputs, outputs: int) -> PyTree:
+        if isinstance(x, dict) and type(module) is not MLP:
+            raise ValueError(
+                f"{type(module).__name__} takes one array, and the inputs are a dict. Call it on "
+                "one entry, from a module of your own."
+            )
+        return sized(outputs).init(key, x)["params"]
+
+    network = Network(init, apply)
     if type(module) is Bert:
         return network._replace(
             body=module.body, raw_inputs=not module.is_frozen, staged=module.staged

@@ -65,7 +65,7 @@ def from_linen(module: nn.Module, variables: PyTree = None) -> Foreign:
             "params", {}
         )
 
-    def call(params: PyTree, state: PyTree, x: AnyInputs, key: jax.Array | None) -> jax.Array:
+    def call(params: PyTree, state: PyTree, x: AnyInputs, key: jax.Array | None) -> Any:
         sized = module.clone(outputs=params["head"]["bias"].shape[-1]) if is_open else module
         row = jax.tree.map(lambda a: jnp.zeros((1, *a.shape[1:]), a.dtype), x)
         start = functools.partial(create, sized, jax.random.key(0), row)
@@ -103,7 +103,7 @@ def from_nnx(network: Any) -> Foreign:
         raise refusal
     module = nnx.clone(module)
     module.eval()
-    graph, _, *parts = nnx.split(module, nnx.Param, nnx.RngState, ...)
+    graph, _, *parts = nnx.split(module, nnx.Param, (nnx.RngState, nnx.Intermediate), ...)
     streams, given = (off_mesh(nnx.to_pure_dict(part)) for part in parts)
     module.set_attributes(deterministic=False, raise_if_not_found=False)
     training_graph = nnx.graphdef(module)

@@ -72,7 +72,7 @@ def _posterior_in(contents: Contents, learner: MetaLearner, shared: Shared) -> P
         return jax.ShapeDtypeStruct((about["num_rows"], *shape), dtype)
 
     def fill(name: str, wanted: jax.ShapeDtypeStruct) -> jax.Array:
-        found = contents.arrays.get(_PREFIX + name)
+        found: PyTree = contents.arrays.get(_PREFIX + name)
         if found is not None and is_key(wanted):
             found = jax.random.wrap_key_data(found)
         if found is None or found.shape != wanted.shape:
