@@ -64,7 +64,16 @@ def judging(predictor: str, loss: Loss) -> Loss:
 
 
 def tolerance(limit: float) -> Loss:
-    """One where the predictive mean is off by more than `limit`, in the targets' units."""
+    """One where the predictive mean is off by more than `limit`, in the targets' units.
+
+    Returns:
+        A `Loss` in [0, 1], from a regression's prediction and targets to a value for each target.
+
+    >>> prediction = pacjax.Regression(means=np.array([[10.0], [10.0]]), stds=np.ones((2, 1)))
+    >>> loss = pacjax.losses.tolerance(1.0)
+    >>> loss(prediction, np.array([10.5, 13.0])).astype(float).tolist()
+    [0.0, 1.0]
+    """
     require_positive(tolerance=limit)
     return _exceeds(
         "mean",
@@ -79,6 +88,14 @@ def relative_tolerance(share: float) -> Loss:
     """One where the predictive mean is off by more than this share of the true value, such as 0.1.
 
     Where the true value is zero, every other prediction is wrong.
+
+    Returns:
+        A `Loss` in [0, 1], from a regression's prediction and targets to a value for each target.
+
+    >>> prediction = pacjax.Regression(means=np.array([[10.0], [10.0]]), stds=np.ones((2, 1)))
+    >>> loss = pacjax.losses.relative_tolerance(0.1)
+    >>> loss(prediction, np.array([10.5, 13.0])).astype(float).tolist()
+    [0.0, 1.0]
     """
     require_positive(relative_tolerance=share)
 
@@ -96,7 +113,16 @@ def relative_tolerance(share: float) -> Loss:
 
 
 def interval_miss(level: float = 0.95) -> Loss:
-    """One where the target lies outside its central interval of probability `level`."""
+    """One where the target lies outside its central interval of probability `level`.
+
+    Returns:
+        A `Loss` in [0, 1], from a regression's prediction and targets to a value for each target.
+
+    >>> prediction = pacjax.Regression(means=np.array([[10.0], [10.0]]), stds=np.ones((2, 1)))
+    >>> loss = pacjax.losses.interval_miss(0.95)
+    >>> loss(prediction, np.array([10.5, 13.0])).astype(float).tolist()
+    [0.0, 1.0]
+    """
     require_probability(level=level)
     return _exceeds(
         "interval",
@@ -108,7 +134,16 @@ def interval_miss(level: float = 0.95) -> Loss:
 
 
 def clipped_squared_error(scale: float) -> Loss:
-    """`min((error / scale)^2, 1)` of the predictive mean. Fix `scale` before seeing the tasks."""
+    """`min((error / scale)^2, 1)` of the predictive mean. Fix `scale` before seeing the tasks.
+
+    Returns:
+        A `Loss` in [0, 1], from a regression's prediction and targets to a value for each target.
+
+    >>> prediction = pacjax.Regression(means=np.array([[10.0], [10.0]]), stds=np.ones((2, 1)))
+    >>> loss = pacjax.losses.clipped_squared_error(1.0)
+    >>> loss(prediction, np.array([10.5, 13.0])).astype(float).tolist()
+    [0.25, 1.0]
+    """
     require_positive(scale=scale)
     loss = Loss(
         lambda prediction, y: jnp.minimum(((_of_numbers(prediction).mean - y) / scale) ** 2, 1),
@@ -118,7 +153,16 @@ def clipped_squared_error(scale: float) -> Loss:
 
 
 def zero_one() -> Loss:
-    """One where the likeliest label is wrong."""
+    """One where the likeliest label is wrong.
+
+    Returns:
+        A `Loss`, from a classifier's prediction and labels `[rows]` to `[rows]`.
+
+    >>> prediction = pacjax.Classification(np.log([[0.9, 0.1], [0.9, 0.1]]))
+    >>> loss = pacjax.losses.zero_one()
+    >>> loss(prediction, np.array([0, 1])).astype(float).tolist()
+    [0.0, 1.0]
+    """
     loss = Loss(
         lambda prediction, y: _of_labels(prediction).label != y,
         "the chance that a predicted label is wrong",

@@ -83,8 +83,9 @@ def test_three_outputs_cover_their_level_given_enough_tasks():
         y = (y + 0.1 * rng.normal(size=y.shape)) * [1, 100, 0.01]
         return pacjax.stack_tasks(zip(x, y, strict=True))
 
-    learner, new = pacjax.pacoh(pacjax.base.gp()), pacjax.split_tasks(KEY, tasks(2, 200, 10), 5)
-    state, _ = pacjax.fit(KEY, learner, tasks(0, 300, 10), optax.adam(3e-3), 1500, tasks_per_step=5)
+    learner, new = pacjax.pacoh(pacjax.base.gp()), pacjax.split_tasks(KEY, tasks(2, 1000, 10), 5)
+    optimizer = optax.adam(optax.cosine_decay_schedule(1e-2, 1500))
+    state, _ = pacjax.fit(KEY, learner, tasks(0, 300, 10), optimizer, 1500, tasks_per_step=5)
     lower, upper = pacjax.predict_tasks(KEY, learner, state.shared, new).interval(0.95)
     coverage = ((lower < new.query.y) & (new.query.y < upper)).mean(axis=0)
     np.testing.assert_allclose(coverage, [0.95] * 3, atol=0.02)

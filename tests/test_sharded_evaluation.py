@@ -42,6 +42,7 @@ def test_ten_thousand_ragged_tasks_need_few_compilations(shared, caplog):
     assert_trees_close(prediction.mean[start:end], alone.mean)
 
 
-def test_a_mesh_with_other_axes_is_refused(shared):
-    with pytest.raises(ValueError, match='knows only "tasks" and "particles"'):
-        pacjax.evaluate(KEY, LEARNER, shared, toy_tasks(), mesh=mesh_of(data=4))
+def test_devices_in_place_of_a_mesh_are_refused(shared):
+    episodes = pacjax.split_tasks(KEY, toy_tasks(), 2)
+    with pytest.raises(TypeError, match="`mesh` is a list"):
+        pacjax.predict_tasks(KEY, LEARNER, shared, episodes, mesh=jax.devices())

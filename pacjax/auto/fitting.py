@@ -69,6 +69,11 @@ def fit_auto(
 
     Returns:
         The learner and its state, for `adapt`, `evaluate`, `certify` and `save`.
+
+    >>> default, fitted = pacjax.fit_auto(key, tasks)
+    >>> split = pacjax.split_tasks(key, new_tasks, 2)
+    >>> pacjax.predict_tasks(key, default, fitted.shared, split).std.shape
+    (150,)
     """
     require_positive(learning_rate=learning_rate)
     learner, state, outlook = fit_default(

@@ -59,6 +59,11 @@ def gp(
             false, it is the squared error, and the noise variance is 1 / (2 temperature) in
             standard units (Ding et al., 2021).
         standardize: See `point`.
+
+    Returns:
+        A `GibbsLearner`, for `pacoh`, `gohp`, `pacmaml` or `marginal_likelihood`.
+
+    >>> learner = pacjax.pacoh(pacjax.base.gp(None, pacjax.base.kernels.squared_exponential()))
     """
     network = None if mean is None else as_network(mean)
     needs = combined({"mean": network.needs if network else None, "kernel": kernel.needs})

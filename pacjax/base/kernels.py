@@ -55,6 +55,12 @@ def deep(
     """The papers' kernel, `variance * exp(-|features(a) - features(b)|^2)`.
 
     A network that leaves its width open gives two features. Ding et al. fix the variance at 1/2.
+
+    Returns:
+        A `Kernel`, whose network maps `[rows, ...]` to `[rows, features]`.
+
+    >>> kernel = pacjax.base.kernels.deep(pacjax.networks.MLP((16,), outputs=4))
+    >>> base = pacjax.base.gp(kernel=kernel)
     """
     require_positive(variance=variance)
     network = as_network(features)
@@ -74,7 +80,13 @@ def deep(
 @stored_as("squared_exponential")
 @recorded
 def squared_exponential(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
-    """`variance * exp(-r^2 / 2)`, for smooth functions. See `exponential` for r."""
+    """`variance * exp(-r^2 / 2)`, for smooth functions. See `exponential` for r.
+
+    Returns:
+        A `Kernel` on flattened rows, with a learned variance and a scale for each column.
+
+    >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.squared_exponential(length_scale=2.0))
+    """
     return _stationary(lambda squared: jnp.exp(-squared / 2), variance, length_scale)
 
 
@@ -84,6 +96,11 @@ def exponential(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
     """`variance * exp(-r)`, for rough functions.
 
     r is the root mean square difference over columns, each in units of its own learned scale.
+
+    Returns:
+        A `Kernel` on flattened rows, with a learned variance and a scale for each column.
+
+    >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.exponential(length_scale=2.0))
     """
 
     def profile(squared: jax.Array) -> jax.Array:
@@ -97,7 +114,13 @@ def exponential(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
 @stored_as("linear")
 @recorded
 def linear(*, variance: float = 0.5) -> Kernel:
-    """A random slope for each column, each with its own learned variance."""
+    """A random slope for each column, each with its own learned variance.
+
+    Returns:
+        A `Kernel` on flattened rows, with a learned scale for each column.
+
+    >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.linear())
+    """
     require_positive(variance=variance)
     return Kernel(
         lambda key, x: {"log_scales": jnp.zeros(row_size(x))},
@@ -109,7 +132,13 @@ def linear(*, variance: float = 0.5) -> Kernel:
 @stored_as("constant")
 @recorded
 def constant(*, variance: float = 0.5) -> Kernel:
-    """A random offset for each task."""
+    """A random offset for each task.
+
+    Returns:
+        A `Kernel` with one learned variance.
+
+    >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.constant())
+    """
     require_positive(variance=variance)
     return Kernel(
         lambda key, x: {"log_variance": jnp.zeros(())},
@@ -121,7 +150,14 @@ def constant(*, variance: float = 0.5) -> Kernel:
 @stored_as("add")
 @recorded
 def add(*kernels: Kernel) -> Kernel:
-    """The sum of kernels."""
+    """The sum of kernels.
+
+    Returns:
+        A `Kernel`, whose parameters are a list with those of each.
+
+    >>> kernels = pacjax.base.kernels
+    >>> base = pacjax.base.gp(kernel=kernels.add(kernels.constant(), kernels.linear()))
+    """
     if not kernels:
         raise ValueError("There is nothing to add. Pass at least one kernel.")
 

@@ -46,7 +46,13 @@ def noise_std(log_noise: jax.Array) -> jax.Array:
 @stored_as("gaussian")
 @recorded
 def gaussian() -> Likelihood:
-    """The Gaussian negative log-likelihood in standard units, with a learned noise."""
+    """The Gaussian negative log-likelihood in standard units, with a learned noise.
+
+    Returns:
+        A `Likelihood` for outputs and targets of `[rows, outputs]`.
+
+    >>> base = pacjax.base.point(likelihood=pacjax.base.gaussian())
+    """
 
     def loss(params: PyTree, outputs: jax.Array, y: jax.Array) -> jax.Array:
         noise = noise_std(params["log_noise"])
@@ -78,6 +84,12 @@ def custom_loss(
     Args:
         loss: Numeric targets reach it in standard units, as `[rows, outputs]`.
         predictions: How to read the outputs: `gaussian()`, or `cross_entropy()` for logits.
+
+    Returns:
+        `predictions`, with your loss in place of its own.
+
+    >>> huber = pacjax.base.custom_loss(lambda out, y: optax.huber_loss(out, y).sum(axis=-1))
+    >>> base = pacjax.base.point(likelihood=huber)
     """
 
     def with_misfit(params: PyTree, outputs: jax.Array, y: jax.Array) -> jax.Array:
@@ -98,14 +110,26 @@ def custom_loss(
 @stored_as("squared_error")
 @recorded
 def squared_error() -> Likelihood:
-    """The squared error in standard units, summed over outputs. See `custom_loss` for the noise."""
+    """The squared error in standard units, summed over outputs. See `custom_loss` for the noise.
+
+    Returns:
+        A `Likelihood` for outputs and targets of `[rows, outputs]`.
+
+    >>> base = pacjax.base.point(likelihood=pacjax.base.squared_error())
+    """
     return custom_loss(lambda outputs, y: ((y - outputs) ** 2).sum(axis=-1))
 
 
 @stored_as("cross_entropy")
 @recorded
 def cross_entropy(num_classes: int | None = None) -> Likelihood:
-    """Softmax classification. By default the classes run up to the largest training label."""
+    """Softmax classification. By default the classes run up to the largest training label.
+
+    Returns:
+        A `Likelihood` for logits `[rows, classes]` and labels `[rows]`.
+
+    >>> base = pacjax.base.point(likelihood=pacjax.base.cross_entropy(5))
+    """
     require_count(2, num_classes=num_classes)
 
     def num_outputs(summary: Summary) -> int:
@@ -133,7 +157,13 @@ def cross_entropy(num_classes: int | None = None) -> Likelihood:
 @stored_as("bounded_cross_entropy")
 @recorded
 def bounded_cross_entropy(num_classes: int | None = None, *, p_min: float = 1e-4) -> Likelihood:
-    """Softmax classification with a loss in [0, 1]; see `pacjax.bounds.bounded_cross_entropy`."""
+    """Softmax classification with a loss in [0, 1]; see `pacjax.bounds.bounded_cross_entropy`.
+
+    Returns:
+        A `Likelihood` for logits `[rows, classes]` and labels `[rows]`.
+
+    >>> base = pacjax.base.point(likelihood=pacjax.base.bounded_cross_entropy(5))
+    """
     require_probability(p_min=p_min)
     loss = functools.partial(surrogates.bounded_cross_entropy, p_min=p_min)
     return custom_loss(loss, cross_entropy(num_classes))

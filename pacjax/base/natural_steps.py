@@ -22,6 +22,12 @@ def natural_gradient(learning_rate: Any, momentum: float = 0.7) -> optax.Gradien
         learning_rate: A step's length in standard deviations of the posterior, or a schedule. A
             step of length l has a KL of about l^2 / 2. Try 2, with a hundred steps.
         momentum: Steps are a moving average of such directions, which keeps this share.
+
+    Returns:
+        An optax optimiser for the means and log-variances of a `mean_field` posterior.
+
+    >>> base = pacjax.base.mean_field()
+    >>> learner = pacjax.mlap(base, inner_optimizer=pacjax.base.natural_gradient)
     """
     if not 0 <= momentum < 1:
         raise ValueError(f"momentum={momentum!r}, but it must be at least 0 and below 1.")

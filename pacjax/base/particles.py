@@ -57,6 +57,11 @@ def bnn(
         num_draws: The networks of a new task, for each prior.
         inner_steps, inner_rate, inner_optimizer: A new task's SVGD. It runs in units of the
             prior's deviations, and its rate decays to zero.
+
+    Returns:
+        A `GibbsLearner`, for `pacoh` or `gohp`. Its posterior stacks `num_draws` sets of weights.
+
+    >>> learner = pacjax.pacoh(pacjax.base.bnn(pacjax.networks.MLP((32, 32)), prior_std=0.1))
     """
     require_count(num_prior_draws=num_prior_draws, num_draws=num_draws)
     require_count(inner_steps=inner_steps)
@@ -168,6 +173,12 @@ def first_order(
             beta L + |v|^2 / (2 prior_std^2). With `optax.sgd` the rate must be below
             2 / (1 / prior_std^2 + beta * curvature), which falls with the task's size.
         new_task_steps: The steps on a new task, by default `inner_steps`.
+
+    Returns:
+        A `GibbsLearner`, for `pacoh`, `gohp` or `pacmaml`. Its posterior stacks `num_draws` sets of
+        weights.
+
+    >>> learner = pacjax.pacmaml(pacjax.base.first_order(adapted="head", inner_steps=5))
     """
     require_count(num_draws=num_draws, inner_steps=inner_steps, new_task_steps=new_task_steps)
     require_positive(prior_std=prior_std, inner_rate=inner_rate)

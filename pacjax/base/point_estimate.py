@@ -66,6 +66,11 @@ def point(
             function from the weights to a tree of booleans. All tasks share the others.
         standardize: Whether to standardise each column of the inputs. Turn it off for token ids,
             and for features whose scales matter. A `Bert` with layers to train never does.
+
+    Returns:
+        A `PointLearner`, for `maml`, `reptile` and their kin.
+
+    >>> learner = pacjax.maml(pacjax.base.point(pacjax.networks.MLP((64, 64))))
     """
     if not isinstance(likelihood, Likelihood):
         raise TypeError(

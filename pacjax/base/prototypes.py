@@ -94,6 +94,11 @@ def class_means(num_classes: int, *, scale: float = 1.0, normalize: bool = False
         scale: Where the factor on the squared distance starts. It is meta-learned.
         normalize: Give features unit length. Distances are then at most 2, which suits a `scale`
             of about 10.
+
+    Returns:
+        A `Likelihood` for labels `[rows]`, for `point` or `first_order`.
+
+    >>> base = pacjax.base.point(likelihood=pacjax.base.class_means(5))
     """
     require_count(2, num_classes=num_classes or 0)
     require_positive(scale=scale)

@@ -88,6 +88,11 @@ def mean_field(
         initial_log_var: Where the log-variances of the prior and the posteriors start.
         num_draws: A prediction is the equal mixture of this many networks drawn from the
             posterior. With None it is that of the mean network, which no Gibbs bound covers.
+
+    Returns:
+        A `MeanFieldLearner`, for `mlap`.
+
+    >>> learner = pacjax.mlap(pacjax.base.mean_field(pacjax.networks.MLP((64,)), num_draws=32))
     """
     require_count(num_draws=num_draws)
     require_shared_head(likelihood, "mean_field")

@@ -13,7 +13,11 @@ _XI = np.array([1 + np.cumprod(1 - np.arange(k) / k).sum() for k in range(1, 129
 
 
 def binary_kl(p: ArrayLike, q: ArrayLike) -> jax.Array:
-    """kl(p, q), the divergence of Bernoulli(p) from Bernoulli(q), with 0 ln 0 = 0."""
+    """kl(p, q), the divergence of Bernoulli(p) from Bernoulli(q), with 0 ln 0 = 0.
+
+    Returns:
+        The divergence in nats, in the broadcast shape of `p` and `q`.
+    """
     p, q = jnp.asarray(p, float), jnp.asarray(q, float)
     return _relative_entropy(p, q, q - p) + _relative_entropy(1 - p, 1 - q, p - q)
 
@@ -31,6 +35,9 @@ def kl_inverse(p: ArrayLike, budget: ArrayLike) -> jax.Array:
 
     Its gradients are implicit, and capped where they are infinite (at p = 0 and at budget 0). A
     `p` outside [0, 1] is refused, or gives NaN if it is traced.
+
+    Returns:
+        q, in the broadcast shape of `p` and `budget`.
 
     >>> print(f"{kl_inverse(0.1, 0.05):.4f}")
     0.2201
@@ -72,6 +79,9 @@ def log_xi(k: ArrayLike) -> jax.Array:
 
     It is exact up to k = 128. Beyond, Ramanujan's expansion is right to 14 digits.
 
+    Returns:
+        ln xi(k), in the shape of `k`.
+
     >>> print(f"{jnp.exp(log_xi(2)):.2f}")
     2.50
     """
@@ -90,6 +100,9 @@ def kl_isotropic(
     """KL(N(a, posterior_std^2 I) || N(b, prior_std^2 I)) in `dim` dimensions, given |a - b|^2.
 
     Guan & Lu's Eq. 6, with the factor `dim` that it omits.
+
+    Returns:
+        The divergence in nats, a scalar.
     """
     ratio = jnp.asarray(posterior_std) / prior_std
     per_dimension = (ratio**2 - 1) / 2 - jnp.log(ratio)
@@ -108,6 +121,9 @@ def kl_diagonal(
 
     With `prior_noise`, its exact average over N(0, prior_noise^2) noise on the prior's means and
     log-variances.
+
+    Returns:
+        The divergence in nats, a scalar.
     """
     noise = jnp.square(prior_noise)
     gap = log_var - prior_log_var

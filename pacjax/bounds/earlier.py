@@ -21,6 +21,9 @@ def pentina_lampert(observed: Observed, *, delta: ArrayLike) -> MetaBound:
           + (K_H + K_S + ln(2 / delta)) / (n sqrt(m)) + 1 / (8 sqrt(m))
 
     Both levels use Hoeffding's lemma, so it does not speed up at a small risk.
+
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
     """
     require_delta(delta)
     return _hoeffding(pool(observed), jnp.log(2 / delta))
@@ -32,6 +35,9 @@ def rothfuss(observed: Observed, *, delta: ArrayLike) -> MetaBound:
 
     It is `ding` at lambda = sqrt(n) and beta = sqrt(m). The term 1 / (8 sqrt(m)) is not divided by
     n: that version is false.
+
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
     """
     require_delta(delta)
     return _hoeffding(pool(observed), -jnp.log(delta))
@@ -46,6 +52,9 @@ def amit_meir(observed: Observed, *, delta: ArrayLike) -> MetaBound:
 
     The theorem needs n and m_i of 2 or more. A count of 1 gets a finite term above 1, which is
     trivially true.
+
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
     """
     require_delta(delta)
     tasks = pool(observed)
@@ -65,6 +74,9 @@ def amit_meir_seeger(observed: Observed, *, delta: ArrayLike) -> MetaBound:
         e_i = (K_H + K_i + ln(4 n sqrt(m_i) / delta)) / m_i
 
     It has the union over tasks that the authors' code leaves out.
+
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
     """
     require_delta(delta)
     tasks = pool(observed)

@@ -27,6 +27,9 @@ def guan_lu_kl(observed: Observed, *, delta: ArrayLike, as_printed: bool = False
     Each level gets delta / 2, so the constants are 4 where the paper prints 2. `as_printed` gives
     the paper's figure, for which its proof gives only 1 - 2 delta.
 
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
+
     >>> seen = Observed(empirical_risk=0.05, task_kl=2, task_size=100, hyper_kl=5, num_tasks=100)
     >>> print(f"{guan_lu_kl(seen, delta=0.05).value:.3f}")
     0.381
@@ -43,6 +46,9 @@ def guan_lu_chromatic(
 
     `chi_tasks` must cover the tasks *with their samples*, so two tasks that share rows are
     dependent. `chi_samples` covers the examples, given the tasks.
+
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
     """
     require_delta(delta)
     require_cover_weight(chi_tasks=chi_tasks, chi_samples=chi_samples)
@@ -59,6 +65,9 @@ def guan_lu_catoni(
                               + a1 a2 ln(C1) (K_H + K_S + ln(2 / delta)) / (n m)
 
     The paper's constants multiply r by 2.28, so with them it never approaches the risk.
+
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
     """
     return _catoni_bound(pool(observed), delta, c1, c2)
 
@@ -77,6 +86,9 @@ def guan_lu_gibbs(
     `log_partition_sum` is the hyper-posterior's mean of sum_i ln Z(S_i, prior), which stands for
     -(n m r + K_S). So the `empirical` term includes the tasks' KLs. It is a guarantee only for
     exact Gibbs posteriors and exact ln Z.
+
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
     """
     total, n, m = as_floats(log_partition_sum, num_tasks, task_size)
     observed = Observed(
@@ -89,6 +101,9 @@ def guan_lu_gibbs_weight(*, task_size: ArrayLike, c1: ArrayLike = 2.0) -> jax.Ar
     """Corollary 2's tau = 1 / (1 + m (e - 1) / (e ln C1)).
 
     `guan_lu_gibbs` is least for the hyper-posterior ~ hyper-prior * exp(+tau sum_i ln Z).
+
+    Returns:
+        tau, a scalar between 0 and 1.
     """
     require_catoni_constant(c1=c1)
     return jnp.log(c1) / (jnp.log(c1) + task_size * (1 - 1 / math.e))

@@ -32,6 +32,9 @@ def query_kl(
     the base learner may be deterministic. With `chi_tasks`, the weight of a cover of dependent
     tasks, it is `chromatic_kl`.
 
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
+
     >>> print(f"{query_kl(0.05, hyper_kl=5.0, num_tasks=1000, delta=0.05).value:.3f}")
     0.090
     """
@@ -55,6 +58,9 @@ def nested_kl(
 
     u = `empirical + task` bounds the risk on the observed tasks. A level that is given a chi (see
     `guan_lu_chromatic`) uses `chromatic_kl`.
+
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
     """
     require_delta(delta)
     tasks = pool(observed)
@@ -75,6 +81,9 @@ def nested_catoni(
 
     The grids list C, not ln C, for the environment (`c1_grid`) and the tasks (`c2_grid`). Each
     level shares delta / 2 among its constants.
+
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
     """
     require_delta(delta)
     require_catoni_constant(c1_grid=c1_grid, c2_grid=c2_grid)
@@ -96,6 +105,9 @@ def monte_carlo_risk(
 
     Each of the N draws needs its own prior and hypothesis, on a task drawn uniformly (or on every
     task equally often). Put the result in place of r, and take this delta out of the bound's.
+
+    Returns:
+        An upper bound on r in [0, 1]. Scalar arguments give a scalar.
     """
     require_delta(delta)
     return kl_inverse(sampled_risk, -jnp.log(delta) / jnp.asarray(num_draws, float))

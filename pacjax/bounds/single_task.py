@@ -24,6 +24,9 @@ def kl_xi(
 ) -> jax.Array:
     """`kl_inverse(r, (kl + ln(xi(k) / delta)) / k)`, the tightest of the kl forms.
 
+    Returns:
+        The bound on the risk, at most 1. Scalar arguments give a scalar.
+
     >>> print(f"{kl_xi(0.02, 100.0, num_samples=2000, delta=0.1):.3f}")
     0.102
     """
@@ -35,21 +38,33 @@ def kl_xi(
 def kl_maurer(
     empirical_risk: ArrayLike, kl: ArrayLike, *, num_samples: ArrayLike, delta: ArrayLike
 ) -> jax.Array:
-    """`kl_inverse(r, e)`: Guan & Lu's Theorem 1, after Maurer (2004). It holds from k = 1."""
+    """`kl_inverse(r, e)`: Guan & Lu's Theorem 1, after Maurer (2004). It holds from k = 1.
+
+    Returns:
+        The bound on the risk, at most 1. Scalar arguments give a scalar.
+    """
     return kl_inverse(empirical_risk, _budget(kl, num_samples, delta))
 
 
 def pinsker(
     empirical_risk: ArrayLike, kl: ArrayLike, *, num_samples: ArrayLike, delta: ArrayLike
 ) -> jax.Array:
-    """`r + sqrt(e / 2)`, a relaxation of `kl_maurer`."""
+    """`r + sqrt(e / 2)`, a relaxation of `kl_maurer`.
+
+    Returns:
+        The bound on the risk, which may exceed 1. Scalar arguments give a scalar.
+    """
     return jnp.sqrt(_budget(kl, num_samples, delta) / 2) + empirical_risk
 
 
 def refined_pinsker(
     empirical_risk: ArrayLike, kl: ArrayLike, *, num_samples: ArrayLike, delta: ArrayLike
 ) -> jax.Array:
-    """`r + sqrt(2 r e) + 2 e`, the relaxation of `kl_maurer` that suits a small risk."""
+    """`r + sqrt(2 r e) + 2 e`, the relaxation of `kl_maurer` that suits a small risk.
+
+    Returns:
+        The bound on the risk, which may exceed 1. Scalar arguments give a scalar.
+    """
     budget = _budget(kl, num_samples, delta)
     # The floor keeps the root's slope finite at zero risk, and can only raise the bound.
     root = jnp.sqrt(jnp.maximum(empirical_risk, 1e-30))
@@ -69,6 +84,9 @@ def catoni_exact(
         min(1, (1 - C^-r exp(-(kl + ln(1 / delta)) / k)) / (1 - 1 / C))
 
     To take the best of G constants, give each `delta / G`.
+
+    Returns:
+        The bound on the risk, at most 1. Scalar arguments give a scalar.
     """
     require_unit_risk(empirical_risk)
     exponent, factor = _catoni_parts(empirical_risk, kl, num_samples, delta, c)
@@ -83,7 +101,11 @@ def catoni_linear(
     delta: ArrayLike,
     c: ArrayLike = 3.0,
 ) -> jax.Array:
-    """`C / (C - 1) (r ln C + (kl + ln(1 / delta)) / k)`, a relaxation of `catoni_exact`."""
+    """`C / (C - 1) (r ln C + (kl + ln(1 / delta)) / k)`, a relaxation of `catoni_exact`.
+
+    Returns:
+        The bound on the risk, which may exceed 1. Scalar arguments give a scalar.
+    """
     exponent, factor = _catoni_parts(empirical_risk, kl, num_samples, delta, c)
     return factor * exponent
 
@@ -100,6 +122,9 @@ def chromatic_kl(
 
     `chi` is the weight of a cover by sets that are each *mutually* independent. The paper asks
     only for pairwise independence, under which the theorem is false.
+
+    Returns:
+        The bound on the risk, at most 1. Scalar arguments give a scalar.
     """
     require_cover_weight(chi=chi)
     return kl_maurer(

@@ -52,6 +52,9 @@ def ding(
     Args:
         task_tail, environment_tail: psi_1, of an example's loss, and psi_2, of a task's risk. The
             defaults are those of a loss in [0, 1].
+
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
     """
     require_delta(delta)
     require_positive(lam=lam, beta=beta)
@@ -77,6 +80,9 @@ def ding_corollary(
     """Corollary 5: `ding` with the smaller of `shift` and the hyper-posterior's `mean_gap`.
 
     That is the better of two bounds, so each gets delta / 2.
+
+    Returns:
+        A `MetaBound` of scalars, whose `value` bounds the transfer risk.
     """
     require_delta(delta)
     return ding(
@@ -95,6 +101,9 @@ def ding_shift(risk_gaps: ArrayLike, weights: ArrayLike, *, lam: ArrayLike) -> j
 
     A prior's gap is its transfer risk at the target size less that at the observed size. It needs
     the true environment, so this can be evaluated only in simulation.
+
+    Returns:
+        The scalar `shift` of `ding`, from `risk_gaps` and `weights` of `[priors]`.
     """
     require_positive(lam=lam)
     gaps, weights = as_floats(risk_gaps, weights)
@@ -109,6 +118,9 @@ def ding_weight(*, num_tasks: ArrayLike, lam: ArrayLike, beta: ArrayLike) -> jax
 
     With Gibbs posteriors, `ding` is least for the hyper-posterior ~ hyper-prior * exp(tau sum_i
     ln Z), which is PACOH's.
+
+    Returns:
+        tau, a scalar between 0 and 1.
     """
     require_positive(lam=lam, beta=beta)
     return 1 / (1 + jnp.asarray(num_tasks, float) * beta / lam)

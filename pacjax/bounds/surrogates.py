@@ -15,6 +15,9 @@ def bounded_cross_entropy(logits: ArrayLike, label: ArrayLike, *, p_min: float =
 
     Classes lie on the last axis. The gradient vanishes below `p_min`, and the loss can be less
     than the 0-1 loss: train on it, and certify the 0-1 loss itself.
+
+    Returns:
+        The losses, `[...]`, of logits `[..., classes]` and labels `[...]`.
     """
     require_probability(p_min=p_min)
     log_probs = jax.nn.log_softmax(jnp.asarray(logits, float))
@@ -27,6 +30,9 @@ def variational_objective(observed: Observed, *, delta: ArrayLike | None = None)
     """Variational Bayes, `sum_i (m_i r_i + K_i) + K_H`, with a negative log-likelihood as loss.
 
     It has no confidence level: `delta` is there so that it can be called like a bound.
+
+    Returns:
+        A scalar to minimise. It is no bound.
     """
     tasks = pool(observed, unit_loss=False)
     return tasks.n * tasks.mean(tasks.sizes * tasks.risks) + tasks.total_kl

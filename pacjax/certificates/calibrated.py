@@ -94,8 +94,15 @@ def calibrate(
         delta: If given, that holds with probability 1 - delta over `tasks`. Otherwise it holds on
             average over them.
 
+    Returns:
+        A `Calibrated` model, whose `predict` gives an interval or a label set for each row.
+
     Raises:
         ValueError: If the learner saw one of the tasks, or they are too few.
+
+    >>> model = pacjax.calibrate(key, learner, state.shared, new_tasks, 2, level=0.9)
+    >>> model.predict(key, pacjax.Data(context.x[:2], context.y[:2]), context.x[2:]).lower.shape
+    (3,)
     """
     checks.require_shared(shared)
     episodes = split_tasks(key, tasks, shots, ordered=ordered)

@@ -49,6 +49,9 @@ def cover_groups(labels: ArrayLike) -> Cover:
 
     Its weight is the size of the largest group.
 
+    Returns:
+        A `Cover`, for a certificate's `cover`. Its `weight` divides the number of variables.
+
     >>> cover_groups(["north", "south", "north", "west", "north"]).weight
     3.0
     """
@@ -66,6 +69,9 @@ def cover_window(times: ArrayLike, window: Any) -> Cover:
     Args:
         times: Numbers or dates, in any order.
         window: A number or, for dates, a time span.
+
+    Returns:
+        A `Cover`, for a certificate's `cover`. Its `weight` divides the number of variables.
 
     >>> cover_window([0, 1, 2, 3, 10, 11], 2).weight
     3.0
@@ -99,6 +105,9 @@ def cover_graph(graph: Any) -> Cover:
     Args:
         graph: A networkx graph with a node for every variable, the independent ones too, or a
             square adjacency matrix, dense or sparse. Directions and loops are ignored.
+
+    Returns:
+        A `Cover`, for a certificate's `cover`. Its `weight` divides the number of variables.
 
     >>> print(f"{cover_graph(nx.cycle_graph(5)).weight:.2f}")
     2.50

@@ -58,9 +58,17 @@ def certify(
             a coincidence, as happens with small tasks of discrete values.
         mesh: Spreads the tasks over its devices; see `predict_tasks`.
 
+    Returns:
+        A `Certificate`. Its `bound` is a float, and `print` states what it guarantees.
+
     Raises:
         ValueError: If the learner was trained, validated or calibrated on one of the tasks or on
             their pool, a task is there twice, or a loss lies outside [0, 1].
+
+    >>> loss = pacjax.losses.tolerance(3.0)
+    >>> certificate = pacjax.certify(key, learner, state.shared, new_tasks, 2, loss=loss)
+    >>> certificate.num_tasks, certificate.empirical_risk < certificate.bound < 1
+    (50, True)
     """
     checks.require_arguments(shared, loss, delta)
     checks.require_method(method, METHODS)

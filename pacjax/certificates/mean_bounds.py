@@ -24,6 +24,9 @@ def held_out_kl(mean_loss: float, *, num_tasks: int, delta: float, chi: float = 
 
     `chi` is the weight of a cover of dependent tasks.
 
+    Returns:
+        The upper bound on the expected loss, in [0, 1].
+
     >>> print(f"{held_out_kl(0.05, num_tasks=100, delta=0.05):.3f}")
     0.122
     """
@@ -36,7 +39,11 @@ def held_out_kl(mean_loss: float, *, num_tasks: int, delta: float, chi: float = 
 
 
 def clopper_pearson(errors: int, *, num_tasks: int, delta: float) -> float:
-    """The exact binomial bound, for tasks whose whole loss is 0 or 1."""
+    """The exact binomial bound, for tasks whose whole loss is 0 or 1.
+
+    Returns:
+        The upper bound on the expected loss, in [0, 1].
+    """
     require_delta(delta)
     require_count(num_tasks=num_tasks)
     require_count(0, errors=errors)
@@ -51,6 +58,9 @@ def held_out_betting(losses: ArrayLike, *, delta: float) -> float:
 
     Each product has expectation at most 1 if u is at most the risk, so Markov's inequality applies.
     The bound tightens when tasks are about equally hard.
+
+    Returns:
+        The upper bound on the expectation of `losses`, `[tasks]`, in [0, 1].
     """
     require_delta(delta)
     return least_refuted(by_betting, require_unit_losses(losses), delta)

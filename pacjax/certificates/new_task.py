@@ -48,6 +48,13 @@ def certify_task(
             100,000, and rounded up to a multiple of the rows.
         posterior: What `learner.adapt` returned for this `shared`, if you have it already. By
             default it is `learner.adapt(key, shared, data)`.
+
+    Returns:
+        A `Certificate`. Its `bound` is a float, and `print` states what it guarantees.
+
+    >>> new, loss = new_tasks[0].data, pacjax.losses.tolerance(3.0)
+    >>> pacjax.certificates.certify_task(key, learner, state.shared, new, loss=loss).shots
+    5
     """
     checks.require_arguments(shared, loss, delta)
     checks.require_stochastic(learner, "pacjax.certify on held-out tasks")

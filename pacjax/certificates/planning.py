@@ -59,6 +59,9 @@ def plan(
             Its figure is for equally hard tasks; unequal ones act like fewer queries.
         hyper_kl: Also plan `certify_queries` with one draw, at this K_H.
 
+    Returns:
+        A `Plan`, with the `num_tasks` of each method and their `floor`.
+
     >>> plan(0.1, risk=0.05).num_tasks["kl"], plan(0.1, risk=0.05).floor
     (180, 29)
     """

@@ -72,6 +72,9 @@ def certify_queries(
             rounded up to a multiple of the tasks. Their sampling error is paid for, with a tenth
             of `delta`.
 
+    Returns:
+        A `Certificate`. Its `bound` is a float, and `print` states what it guarantees.
+
     Raises:
         ValueError: If `shared` has no hyper-posterior, or its hyper-prior saw one of the tasks.
     """
@@ -146,6 +149,9 @@ def certify_nested(
         cover, row_cover: Of the tasks, and of all their rows given the tasks, if those depend on
             each other. Tasks that share rows need both. They go with method "kl".
         loss, delta, assume_unseen: See `certify`.
+
+    Returns:
+        A `Certificate`. Its `bound` is a float, and `print` states what it guarantees.
     """
     checks.require_arguments(shared, loss, delta)
     checks.require_method(method, NESTED)

@@ -62,6 +62,12 @@ def sample_batch(
 
     A task with more than `max_rows` rows gives a random subsample. By default `max_rows` is four
     times the mean task size, but at least 32 and at most 128.
+
+    Returns:
+        A `Batch`, whose rows are `[tasks_per_step, rows, ...]` with a mask.
+
+    >>> pacjax.sample_batch(key, tasks, 4).task.data.x.shape
+    (4, 5, 1)
     """
     require_count(tasks_per_step=tasks_per_step, max_rows=max_rows)
     task_key, row_key = jax.random.split(key)

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -51,7 +51,7 @@ def off_mesh(tree: Any) -> Any:
         is_on_mesh = is_array and isinstance(leaf.sharding, NamedSharding)
         return to_host(leaf) if is_on_mesh else leaf
 
-    return jax.tree.map(of_leaf, tree)
+    return jax.tree.map(of_leaf, tree, is_leaf=lambda part: isinstance(part, Iterator))
 
 
 def own_placement(mesh: Mesh | None) -> contextlib.AbstractContextManager[Any]:

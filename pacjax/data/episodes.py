@@ -34,8 +34,17 @@ def episode_sampler(
         queries: Further examples of each class to score. With 0 the task has no query.
         augment: `(key, x) -> x`, applied to all rows of an episode.
 
+    Returns:
+        A function from a key to a `Task`, with `ways * shots` rows of context and `ways * queries`
+        of query.
+
     Raises:
         ValueError: Naming the classes that have fewer than `shots + queries` examples.
+
+    >>> pool = pacjax.Pool(np.zeros((40, 8)), np.arange(40) // 4)
+    >>> task = jax.jit(pacjax.episode_sampler(pool, ways=3, shots=1, queries=2))(key)
+    >>> task.data.x.shape, task.query.x.shape
+    ((3, 8), (6, 8))
     """
     episode = _Episode(ways, shots, queries, augment)
     episode.require_possible(pool)
@@ -69,6 +78,9 @@ def sample_episodes(
         num_tasks: The number of episodes, whose rows may take 8 GiB. With `disjoint` it may be
             left out, for as many as there can be.
         disjoint: Use no class twice, and only one of each group of related classes.
+
+    Returns:
+        A `TaskSet`, each task with `ways * shots` rows of context and `ways * queries` of query.
 
     >>> pool = Pool(np.arange(40.0), np.arange(40) // 4)
     >>> tasks = sample_episodes(jax.random.key(0), pool, ways=3, shots=1, queries=2, disjoint=True)

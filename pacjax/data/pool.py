@@ -115,6 +115,13 @@ def split_classes(key: jax.Array, pool: Pool, counts: Sequence[int]) -> tuple[Po
     """Pools of `counts[i]` random classes each, which share none.
 
     Where the pool has related classes, `counts` are of groups, and a group is never divided.
+
+    Returns:
+        One `Pool` for each of `counts`, with its classes numbered from 0.
+
+    >>> pool = pacjax.Pool(np.zeros((40, 8)), np.arange(40) // 4)
+    >>> [len(part.names) for part in pacjax.split_classes(key, pool, [6, 4])]
+    [6, 4]
     """
     require_pool(pool)
     require_count(**{f"counts[{i}]": count for i, count in enumerate(counts)})

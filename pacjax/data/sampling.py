@@ -55,6 +55,10 @@ def split_task(
 
     The support is `support_size` rows (by default half of them), drawn without looking at the
     data, or fewer where that would leave under `min_query` rows. Padding does not alter the draw.
+
+    Returns:
+        `support, query`, each a `Data`. In a random split their masks mark their rows, and the
+        query is padded to the task's length.
     """
     if task.query is not None:
         return task.data, task.query

@@ -16,6 +16,13 @@ def split_tasks(
     The rows are drawn at random, or are the first ones if `ordered`. A task that already has a
     query keeps it. Tasks too small for this are left out; `large_enough` says which. With
     `shots=None` each task keeps its own split, or else is halved.
+
+    Returns:
+        A `TaskSet` of the tasks that are large enough, with the context as `data`, and a `query`.
+
+    >>> task = pacjax.split_tasks(key, tasks, 2)[0]
+    >>> task.data.x.shape, task.query.x.shape
+    ((2, 1), (3, 1))
     """
     require_task_set(tasks)
     require_count(0, shots=shots)

@@ -50,7 +50,11 @@ class Summary:
 
 
 def summarize(tasks: TaskSet, hosts: Hosts = Hosts()) -> Summary:
-    """The `Summary` of a task set, or of the sets of all `hosts`. Works under jit and vmap."""
+    """The `Summary` of a task set, or of the sets of all `hosts`. Works under jit and vmap.
+
+    Returns:
+        A `Summary`, with moments of `[columns]` for the inputs, and in a target's shape.
+    """
     xp, tasks = arrays_of(tasks)
     dtype = jax.dtypes.canonicalize_dtype(float)
 

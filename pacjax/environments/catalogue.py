@@ -36,6 +36,9 @@ def read_tfds(
             one that gives a text's token ids.
         y: The feature that holds the labels.
         download: Whether to fetch and prepare the data set if `data_dir` lacks it.
+
+    Returns:
+        A `Pool`, with the feature `x` as `[examples, ...]` and the classes of `y`.
     """
     shape, source = as_shape(size), _open(name, split, data_dir, download)
     features, where = source.dataset_info.features, f"{name}, split {split!r}"

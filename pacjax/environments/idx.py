@@ -17,6 +17,9 @@ def read_idx(images: str | os.PathLike[str], labels: str | os.PathLike[str]) -> 
     Args:
         images, labels: Such as `train-images-idx3-ubyte.gz` and `train-labels-idx1-ubyte.gz`,
             gzipped or not, of up to 8 GiB unpacked.
+
+    Returns:
+        A `Pool` of them.
     """
     x, y = _read(images, "images", rank=3), _read(labels, "labels", rank=1)
     if len(x) != len(y):

@@ -32,6 +32,9 @@ def read_images(source: str | os.PathLike[str], size: Size = None, *, grey: bool
         source: A folder, a zip file or a tar file.
         size, grey: See `read_image`. Without a `size`, all images must have the same one.
 
+    Returns:
+        A `Pool` of bytes, `[examples, height, width, channels]`.
+
     Raises:
         ValueError: Naming the images that cannot be read, a class's folder that has none, or
             images that lie outside the classes' folders.
@@ -58,6 +61,9 @@ def read_image_list(
         table: With the columns `filename` and `label`, in either case, between commas, semicolons
             or tabs. A filename may leave out leading folders.
         source, size, grey: See `read_images`.
+
+    Returns:
+        A `Pool` of bytes, `[examples, height, width, channels]`.
 
     Raises:
         ValueError: Naming the images that are missing, listed twice or cannot be read.

@@ -36,6 +36,9 @@ def physionet(path: str | os.PathLike[str], variable: str = "GCS", num_tasks: in
         path: `set-a.tar.gz`, `set-a.zip`, or the unpacked folder.
         variable: The papers use "GCS" and "HCT".
         num_tasks: The number of test tasks, and the most validation tasks.
+
+    Returns:
+        `Splits` of tasks with inputs `[rows, 1]` and targets `[rows]`.
     """
     require_count(num_tasks=num_tasks)
     source = require_download(path, "set-a.tar.gz", ADDRESS)

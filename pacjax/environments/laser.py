@@ -27,6 +27,9 @@ def swissfel(path: str | os.PathLike[str], *, seed: int = 29) -> Splits:
     Args:
         path: The unpacked download, which holds the folder `2018_10_31`.
         seed: Shuffles the runs and the rows.
+
+    Returns:
+        `Splits` of tasks with inputs `[rows, 12]` and targets `[rows]`.
     """
     runs = [run for name in EXPERIMENTS for run in _read(Path(path), name)]
     generator = np.random.RandomState(seed)

@@ -29,6 +29,9 @@ def read_image(
         path: A PNG, JPEG, BMP, GIF, PPM, TIFF or WebP file.
         size: The side of a square, or `(height, width)`, to stretch it to. Nothing is cropped.
         grey: Give one channel in place of red, green and blue.
+
+    Returns:
+        A NumPy array of `uint8`.
     """
     shape = as_shape(size)
     with open(path, "rb") as file:

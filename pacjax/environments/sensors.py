@@ -23,6 +23,9 @@ def berkeley(path: str | os.PathLike[str], *, seed: int = 29) -> Splits:
     Args:
         path: `berkeley_data.mat`.
         seed: Shuffles the sensors. The default gives the papers' split.
+
+    Returns:
+        `Splits` of tasks with inputs `[rows, 11]` and targets `[rows]`.
     """
     readings = _read(path)
     readings[4278, 6] = readings[[4277, 4279], 6].mean()  # A faulty reading.

@@ -30,6 +30,9 @@ def pixel_swaps(
         num_rows: The images of each task, drawn without replacement and in random order. By
             default all of them.
         query: Other images. All of them, in their order, become each task's query.
+
+    Returns:
+        A `TaskSet`, each task with inputs `[num_rows, height, width, channels]` and labels.
     """
     require_count(num_tasks=num_tasks, num_rows=num_rows)
     require_count(0, num_swaps=num_swaps)

@@ -13,6 +13,12 @@ def sinusoid(key: jax.Array, num_tasks: int = 20, num_rows: int = 5) -> TaskSet:
     """Tasks y = s x + a sin(1.5 (x - b)) + c + N(0, 0.1^2), with x ~ U(-5, 5).
 
     Each task draws a ~ U(0.7, 1.3), b ~ N(0, 0.1^2), c ~ N(5, 0.1^2) and s ~ N(0.5, 0.2^2).
+
+    Returns:
+        A `TaskSet`, each task with inputs `[num_rows, 1]` and targets `[num_rows]`.
+
+    >>> pacjax.environments.sinusoid(key, 20, 5)[0].data.x.shape
+    (5, 1)
     """
     return _draw(key, _sinusoid_task, num_tasks, num_rows)
 
@@ -22,6 +28,9 @@ def cauchy(key: jax.Array, num_tasks: int = 20, num_rows: int = 20) -> TaskSet:
 
     x has two coordinates, each N(0, 2.5^2) truncated to [-7.5, 5]. Each task draws f from a
     Gaussian process with covariance 0.04 exp(-|x - x'|^2).
+
+    Returns:
+        A `TaskSet`, each task with inputs `[num_rows, 2]` and targets `[num_rows]`.
     """
     return _draw(key, _cauchy_task, num_tasks, num_rows)
 

@@ -46,6 +46,9 @@ def glue(path: str | os.PathLike[str], task: str, split: str = "train") -> Texts
         path: A folder or archive with `<task>/<split>.tsv` somewhere in it.
         task: "MNLI", "MRPC", "QNLI", "QQP", "RTE", "SNLI" or "SST-2".
         split: Such as "train", "dev" or "dev_matched".
+
+    Returns:
+        `Texts`, with one label for each text or pair.
     """
     if task not in _GLUE:
         raise ValueError(f"task={task!r}; choose from {list(_GLUE)}.")
@@ -85,6 +88,9 @@ def leopard(path: str | os.PathLike[str], task: str) -> dict[str, Texts]:
     Args:
         path: A folder or archive with the release's `<task>/*.json` somewhere in it.
         task: The name of a task's folder, such as "airline" or "conll".
+
+    Returns:
+        The `Texts` of each file, by those names.
     """
     parts, pattern = {}, r".*?_(train_\d+_\d+|eval\w*)\.json"
     for name, content in _files(path, task, pattern, "LEOPARD", LEOPARD_ADDRESS):

@@ -47,6 +47,10 @@ def predict_tasks(
 
     Raises:
         FloatingPointError: If a prediction is not finite.
+
+    >>> split = pacjax.split_tasks(key, new_tasks, 2)
+    >>> pacjax.predict_tasks(key, learner, state.shared, split).mean.shape
+    (150,)
     """
     require_task_set(tasks)
     if not isinstance(shared, Shared):

@@ -16,6 +16,9 @@ def as_minimizer(loss: Callable[[PyTree], jax.Array], found: PyTree, num_steps: 
 
     They follow from the gradient being zero there, so they are exact only as far as `found` is a
     minimum. The Hessian is inverted by `num_steps` steps of conjugate gradients.
+
+    Returns:
+        A pytree with the structure and values of `found`.
     """
 
     def solve(hessian: Linear, vector: PyTree) -> PyTree:

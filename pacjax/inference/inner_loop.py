@@ -36,6 +36,9 @@ def minimize(
     Args:
         remat: Under differentiation, keep only each step's parameters and recompute the rest.
         unroll: Write out a few steps of a small model, which is faster but compiles for longer.
+
+    Returns:
+        The last parameters, with the structure and shapes of `start`.
     """
     optimizer = optax.with_extra_args_support(optimizer)
 
@@ -66,6 +69,9 @@ def lbfgs(learning_rate: Any = 1.0) -> optax.GradientTransformation:
 
     Under vmap every task waits for the longest search. That of `optax.lbfgs` runs to its limit
     once a task has converged, where this one accepts a step that changes only rounding errors.
+
+    Returns:
+        An optax optimiser that needs `value`, `grad` and `value_fn`, as `minimize` passes them.
     """
     search = optax.scale_by_backtracking_linesearch(
         max_backtracking_steps=6, decrease_factor=0.2, increase_factor=5.0, rtol=1e-5, atol=1e-7

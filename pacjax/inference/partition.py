@@ -11,6 +11,9 @@ def log_partition_estimate(losses: ArrayLike, beta: ArrayLike) -> jax.Array:
 
     The estimate of Z is unbiased, so its logarithm is too low on average, and rises with L.
 
+    Returns:
+        A scalar, for `losses` of `[L]`.
+
     >>> print(f"{log_partition_estimate(jnp.array([0.1, 0.2, 0.7]), 5.0):.4f}")
     -1.0940
     """
@@ -19,5 +22,9 @@ def log_partition_estimate(losses: ArrayLike, beta: ArrayLike) -> jax.Array:
 
 
 def effective_sample_size(losses: ArrayLike, beta: ArrayLike) -> jax.Array:
-    """(sum w)^2 / sum w^2 for w = exp(-beta * losses): from 1, if one draw decides Z, up to L."""
+    """(sum w)^2 / sum w^2 for w = exp(-beta * losses): from 1, if one draw decides Z, up to L.
+
+    Returns:
+        A scalar, for `losses` of `[L]`.
+    """
     return 1 / jnp.sum(jax.nn.softmax(-jnp.asarray(losses, float) * beta) ** 2)

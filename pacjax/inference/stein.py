@@ -24,6 +24,9 @@ def svgd_direction(
 
     By default h is the median squared distance between particles over ln(K + 1), held constant
     under differentiation, or 1 if that is zero.
+
+    Returns:
+        `[K, dim]`, to be added to the particles.
     """
     chex.assert_rank(particles, 2)
     chex.assert_equal_shape([particles, scores])
@@ -47,6 +50,9 @@ def svgd(bandwidth: float | None = None) -> optax.GradientTransformation:
     """Turn each particle's gradient of minus a log density into its SVGD descent direction.
 
     Every leaf has a leading particle axis. Chain it ahead of an optimiser.
+
+    Returns:
+        An optax transformation without state, which needs the particles as its `params`.
     """
 
     def precondition(gradients: PyTree, particles: PyTree) -> PyTree:
@@ -69,6 +75,9 @@ def transport(
     """Move particles towards the density exp(-energy) by SVGD. A lone one seeks its mode.
 
     Every leaf has a leading particle axis, and `energy` takes one particle.
+
+    Returns:
+        The moved particles, with the structure and shapes that they had.
     """
 
     def total(key: jax.Array, particles: PyTree) -> jax.Array:

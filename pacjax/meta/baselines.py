@@ -18,7 +18,13 @@ from pacjax.meta.recipes import mean_of, positive, recipe
 def marginal_likelihood(
     base: GibbsLearner = gp(kernel=kernels.squared_exponential()),
 ) -> MetaLearner:
-    """The one prior that maximises the tasks' summed log marginal likelihood."""
+    """The one prior that maximises the tasks' summed log marginal likelihood.
+
+    Returns:
+        A `MetaLearner` with one prior and no hyper-prior.
+
+    >>> learner = pacjax.marginal_likelihood(pacjax.base.gp())
+    """
     require_base(base, GibbsLearner, "Marginal likelihood", "gp")
 
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
@@ -43,6 +49,11 @@ def plain_bnn(
     """A Bayesian network with the fixed prior N(0, prior_std^2 I), and no meta-learning.
 
     It takes nothing but the scaling from the training tasks, so `fit` it for zero steps.
+
+    Returns:
+        A `MetaLearner`, as a baseline.
+
+    >>> learner = pacjax.plain_bnn(pacjax.base.bnn(prior_std=0.5))
     """
     require_base(base, GibbsLearner, "The plain BNN", "bnn")
 

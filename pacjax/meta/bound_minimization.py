@@ -30,6 +30,11 @@ def norm_regularizer(
     """|theta|^2 / (2 prior_std^2), which published runs use in place of the hyper-level KL.
 
     It leaves out the terms that grow with the dimension, so it is no divergence.
+
+    Returns:
+        A scalar, for `mlap(hyper_kl=...)`.
+
+    >>> learner = pacjax.mlap(pacjax.base.mean_field(), hyper_kl=pacjax.norm_regularizer)
     """
     return jnp.asarray(squared_distance) / (2 * jnp.square(prior_std))
 
@@ -69,6 +74,11 @@ def mlap(
         hyper_prior_std, hyper_posterior_std: kappa_P and kappa_Q.
         inner_steps, inner_rate, inner_optimizer: A new task's descent, whose rate decays to zero.
         inner_batch_size: The rows that each of those steps draws, by default all.
+
+    Returns:
+        A `MetaLearner` with `sample` and `kl`. It needs a `TaskSet`, not a stream.
+
+    >>> learner = pacjax.mlap(pacjax.base.mean_field(), pacjax.bounds.guan_lu_kl)
     """
     require_base(base, MeanFieldLearner, "Bound minimisation", "mean_field")
     require_count(inner_steps=inner_steps, inner_batch_size=inner_batch_size)

@@ -62,6 +62,11 @@ def bmaml(
         spread: The deviation of the noise by which they differ at the start.
         temperature, prior_std: The posterior of m rows is N(0, prior_std^2 I) exp(-beta L), with
             beta = temperature * m. Directions are divided by beta, so one rate suits any size.
+
+    Returns:
+        A `MetaLearner`, whose posterior is `num_particles` networks for the task.
+
+    >>> learner = pacjax.bmaml(pacjax.base.point(), num_particles=5)
     """
     require_base(base, PointLearner, "BMAML", "point")
     require_count(num_particles=num_particles, support_size=support_size)

@@ -42,6 +42,11 @@ def pacoh(
         task_weight: lambda / n, the weight of each task against the hyper-prior. `math.inf` gives
             Ding et al.'s experiments.
         hyper_prior_std: The hyper-prior's deviation, for every parameter of the prior.
+
+    Returns:
+        A `MetaLearner`, whose predictions mix those of its `num_particles` priors.
+
+    >>> learner = pacjax.pacoh(pacjax.base.gp(), num_particles=10)
     """
     require_base(base, GibbsLearner, "PACOH", "gp", "bnn", "first_order")
 
@@ -76,6 +81,11 @@ def gohp(
 
     It weights each task's ln Z by +1 / (1 + m (e - 1) / (e ln c1)), which makes it PACOH with
     beta = m and lambda / n = e ln(c1) / (e - 1).
+
+    Returns:
+        A `MetaLearner`, whose predictions mix those of its `num_particles` priors.
+
+    >>> learner = pacjax.gohp(pacjax.base.bnn(), num_particles=5)
     """
     if not c1 > 1:
         raise ValueError(f"c1={c1!r}, but Catoni's constant must be above 1. The paper uses 2.")
@@ -108,6 +118,11 @@ def pacmaml(
         support_size: m', the number of rows that new tasks will have, or None for half of each
             task. Tasks that come with a query use their own split.
         support_temperature: alpha / m', the weight of each row when fitting Q, on new tasks too.
+
+    Returns:
+        A `MetaLearner`, whose predictions mix those of its `num_particles` priors.
+
+    >>> learner = pacjax.pacmaml(pacjax.base.first_order(), support_size=5)
     """
     require_base(base, GibbsLearner, "PACMAML", "gp", "first_order")
     require_count(support_size=support_size)

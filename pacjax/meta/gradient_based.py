@@ -52,6 +52,11 @@ def maml(
         inner_optimizer: A function from that rate to any optax optimiser.
         new_task_steps: The steps on a new task, by default `inner_steps`.
         remat: Recompute each step's activations in the backward pass, to save memory.
+
+    Returns:
+        A `MetaLearner`, whose posterior is one network's weights for the task.
+
+    >>> learner = pacjax.maml(pacjax.base.point(adapted="head"), inner_steps=5)
     """
     require_base(base, PointLearner, "MAML", "point")
     require_count(support_size=support_size)
@@ -96,6 +101,11 @@ def implicit_maml(
     Args:
         strength: The pull towards p, which is 1 / (alpha sigma^2) in Ding et al.'s terms.
         solver_steps: The steps of conjugate gradients that apply the inverse.
+
+    Returns:
+        A `MetaLearner`, whose posterior is one network's weights for the task.
+
+    >>> learner = pacjax.implicit_maml(pacjax.base.point(), strength=2.0)
     """
     require_base(base, PointLearner, "Implicit MAML", "point")
     require_count(support_size=support_size)
@@ -121,6 +131,11 @@ def reptile(
     """Reptile (Nichol et al., 2018): move the start p towards each task's weights q.
 
     q comes from all of the task's rows, and the gradient is p - q. See `maml` for the arguments.
+
+    Returns:
+        A `MetaLearner`, whose posterior is one network's weights for the task.
+
+    >>> learner = pacjax.reptile(pacjax.base.point(), inner_steps=5)
     """
     require_base(base, PointLearner, "Reptile", "point")
     require_count(inner_steps=inner_steps)
@@ -142,6 +157,11 @@ def proximal_reptile(
 
     A task's weights q minimise L(q, task) + strength |q - p|^2 / 2, and the gradient of that
     minimum is strength (p - q). See `implicit_maml` for the arguments.
+
+    Returns:
+        A `MetaLearner`, whose posterior is one network's weights for the task.
+
+    >>> learner = pacjax.proximal_reptile(pacjax.base.point(), strength=2.0)
     """
     require_base(base, PointLearner, "Proximal Reptile", "point")
     adapt = _proximal(base, inner_optimizer, inner_steps, solver_steps=inner_steps)
@@ -160,6 +180,11 @@ def pretraining(
     """Multi-task pretraining: fit one network to all tasks, and fine-tune it on a new one.
 
     See `maml` for the arguments, which set the fine-tuning.
+
+    Returns:
+        A `MetaLearner`, whose posterior is one network's weights for the task.
+
+    >>> learner = pacjax.pretraining(pacjax.base.point(), inner_steps=20)
     """
     require_base(base, PointLearner, "Pretraining", "point")
     require_count(inner_steps=inner_steps)

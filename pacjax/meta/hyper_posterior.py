@@ -47,6 +47,12 @@ def gaussian_hyper_posterior(
         support_size: The rows to adapt on, by default half. A task with a query keeps its split.
         hyper_prior_std: The optimiser's steps are in this unit.
         num_tasks: How many tasks will certify, by default as many as it trains on.
+
+    Returns:
+        A `MetaLearner` to `fit` on the remaining tasks, whose `adapt` draws parameters first.
+
+    >>> loss = pacjax.losses.tolerance(1.0)
+    >>> wrapped = pacjax.gaussian_hyper_posterior(learner, state.shared, loss=loss)
     """
     if not isinstance(centre, Shared):
         raise TypeError(f"`centre` is a {type(centre).__name__}. Pass state.shared.")

@@ -37,7 +37,15 @@ class Posterior(NamedTuple):
 
 
 def mean_of(name: str) -> Objective:
-    """The objective that averages one term over tasks."""
+    """The objective that averages one term over tasks.
+
+    Returns:
+        An `objective` for `recipe`: the scalar mean of `terms[name]`, `[tasks]`, over real tasks.
+
+    >>> terms, weights = {"loss": np.array([1.0, 3.0, 9.0])}, np.array([1.0, 1.0, 0.0])
+    >>> float(pacjax.mean_of("loss")(None, terms, weights, None))
+    2.0
+    """
     return lambda particle, terms, weights, summary: task_mean(terms[name], weights)
 
 
@@ -66,6 +74,17 @@ def recipe(
         init_local: `(params) ->` the state that each training task starts with.
         num_particles: Several particles are moved by SVGD, for which `objective` must be minus a
             log density. Their predictions are mixed equally.
+
+    Returns:
+        A `MetaLearner`, whose `shared.params` have a leading axis of `num_particles`.
+
+    >>> point = pacjax.base.point()
+    >>> def adapt(key, particle, data):  # Every task keeps the shared weights.
+    ...     return point.start(particle.params)
+    >>> def terms(key, particle, local, task):
+    ...     return {"loss": point.loss(particle.params, adapt(key, particle, task.data), task.data)}
+    >>> mean = pacjax.mean_of("loss")
+    >>> pooled = pacjax.recipe(point, task_terms=terms, objective=mean, adapt=adapt)
     """
     require_count(num_particles=num_particles)
     needs: Needs | None = getattr(base, "needs", None)

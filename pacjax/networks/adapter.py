@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from pacjax.core.learner import PyTree
-from pacjax.data.inputs import AnyInputs, Supplied, count_rows, map_inputs, take_rows
+from pacjax.data.inputs import AnyInputs, Supplied, count_rows, map_inputs, row_dtype, take_rows
 from pacjax.data.naming import stored_as
 from pacjax.networks.bert import Bert
 from pacjax.networks.conv import Conv4
@@ -154,7 +154,7 @@ def _checked(foreign: Foreign, dropout: bool) -> Network:
 def _require_independent_rows(network: Network, example: AnyInputs, outputs: int) -> None:
     def first_row_in_two_batches() -> jax.Array:
         key = jax.random.key(0)
-        zeros = map_inputs(lambda a: jnp.zeros((5, *a.shape[1:]), a.dtype), example)
+        zeros = map_inputs(lambda a: jnp.zeros((5, *a.shape[1:]), row_dtype(a)), example)
         params = network.init(key, take_rows(zeros, slice(1)), outputs)
         # Noise on the weights, or a last layer that starts at zero would hide everything.
         x, noise = normal_like(key, (optax.tree.cast(zeros, float), params))

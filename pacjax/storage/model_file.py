@@ -59,6 +59,11 @@ def load(
 
     Returns:
         `learner, shared`, for `adapt`, `evaluate` and `certify`.
+
+    >>> pacjax.save("model", learner, state)
+    >>> loaded, shared = pacjax.load("model")
+    >>> loaded.config == learner.config
+    True
     """
     return unpack(read_of_arrays(path), learner, check=check)
 
@@ -70,6 +75,10 @@ def load_calibrated(
 
     Returns:
         The `Calibrated` model. `load` reads the same file without its calibration.
+
+    >>> pacjax.save("model", pacjax.calibrate(key, learner, state.shared, new_tasks, 2, level=0.9))
+    >>> pacjax.load_calibrated("model").calibration.level
+    0.9
     """
     contents = read_of_arrays(path)
     if (calibration := calibration_in(contents)) is None:

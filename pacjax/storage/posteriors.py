@@ -56,6 +56,12 @@ def load_posterior(
 
     Returns:
         `learner, posterior`, for `learner.predict(posterior, x)`.
+
+    >>> posterior = learner.adapt(key, state.shared, context)
+    >>> pacjax.save_posterior("task", learner, state.shared, context, posterior)
+    >>> _, loaded = pacjax.load_posterior("task", learner)
+    >>> learner.predict(loaded, context.x).mean.shape
+    (5,)
     """
     contents = read_of_arrays(path)
     if "posterior" not in contents.header:

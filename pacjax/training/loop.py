@@ -83,6 +83,10 @@ def fit(
 
     Raises:
         DivergenceError: On a NaN or infinity, carrying the last finite state.
+
+    >>> state, history = pacjax.fit(key, learner, tasks, optimizer, 300)
+    >>> history.objective.shape, bool(history.objective[-1] < history.objective[0])
+    ((300,), True)
     """
     require_count(0, num_steps=num_steps)
     require_count(patience=patience, tasks_per_step=tasks_per_step, max_rows=max_rows)
@@ -92,7 +96,7 @@ def fit(
         raise TypeError(f"callback={callback!r} is not a function. Try callback=print.")
     if mesh is None and task_axis is not None:
         raise ValueError(f"task_axis={task_axis!r}, but there is no mesh. Pass it as mesh=.")
-    callers_mesh = jax.sharding.get_mesh() if mesh is not None else None
+    callers_mesh = None if mesh is None else jax.sharding.get_mesh()
     with own_placement(mesh), contextlib.ExitStack() as stack:
         if mesh is not None:
             mesh = standard_mesh(mesh, task_axis)

@@ -86,6 +86,14 @@ def trainer(
         tasks_per_step, max_rows: How to draw from a `TaskSet`; see `sample_batch`.
         axis_name: The mapped axis over which a `Batch` is split, with the state replicated.
             Of a `TaskSet`, which is replicated too, each device takes its share of the draw.
+
+    Returns:
+        `init(key, tasks) -> state` and `step(state, batch) -> state, info`, as a named tuple.
+
+    >>> init, step = pacjax.trainer(learner, optimizer)
+    >>> later, info = jax.jit(step)(state, tasks)
+    >>> int(later.step - state.step), info.objective.shape
+    (1, ())
     """
     require_count(tasks_per_step=tasks_per_step, max_rows=max_rows)
 

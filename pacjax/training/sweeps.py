@@ -58,6 +58,10 @@ def sweep(
 
     Returns:
         A `Sweep`, whose arrays are `[settings, draws, seeds]`.
+
+    >>> grid = {"learning_rate": [1e-3, 1e-2]}
+    >>> pacjax.sweep(key, learner, tasks, optax.adam, 50, grid=grid, num_seeds=3).objective.shape
+    (2, 1, 3)
     """
     require_count(num_steps=num_steps, num_seeds=num_seeds)
     require_count(tasks_per_step=tasks_per_step, max_rows=max_rows)
