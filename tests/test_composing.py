@@ -145,6 +145,21 @@ def test_a_dict_of_columns_gives_the_model_of_their_array(name, tmp_path):
     assert_trees_close(found.log_likelihood.per_task, scores.log_likelihood.per_task, atol=1e-4)
 
 
+def test_a_calibrated_model_of_a_dict_is_that_of_its_array(tmp_path):
+    learner, sizes = CASES["marginal-likelihood"].learner, {"seed": 1, "sizes": [6] * 25}
+    x, y = pairs(seed=2)[0]
+
+    def intervals(tasks, new_tasks, wrap):
+        state, _ = pacjax.fit(KEY, learner, tasks, ADAM, 0)
+        pacjax.save(tmp_path / "model", pacjax.calibrate(KEY, learner, state.shared, new_tasks, 3))
+        model = pacjax.load_calibrated(tmp_path / "model")
+        found = model.predict(KEY, pacjax.Data(wrap(x[:3]), y[:3]), wrap(x[3:]))
+        return found.lower, found.upper
+
+    wanted = intervals(TASKS, toy_tasks(**sizes), np.asarray)
+    assert_trees_close(intervals(dict_tasks(), dict_tasks(**sizes), as_dict), wanted, atol=1e-3)
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if "default" not in name])
 def test_every_learner_takes_a_dict(name):
     learner, kind = CASES[name]

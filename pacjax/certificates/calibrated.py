@@ -16,7 +16,7 @@ from pacjax.certificates.trial import trial_of
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.core.predictions import Classification
 from pacjax.data import Data, Task, TaskSet, split_tasks, stack_tasks
-from pacjax.data.inputs import row_dtype, row_shape
+from pacjax.data.inputs import count_rows, map_inputs, row_dtype, row_shape
 from pacjax.data.ledger import ledger_of, merged
 from pacjax.data.task import AnyArray
 from pacjax.data.wording import counted
@@ -45,7 +45,16 @@ class Calibrated:
         """
         context, known = Data(*context), self.calibration
         y = np.asarray(context.y)
-        task = stack_tasks([Task(context, Data(x, np.zeros((len(x), *y.shape[1:]), y.dtype)))])
+        task = stack_tasks(
+            [
+                Task(
+                    context,
+                    Data(
+                        x, np.zeros((count_rows(map_inputs(np.asarray, x)), *y.shape[1:]), y.dtype)
+                    ),
+                )
+            ]
+        )
         size, (least, most) = len(task.data.y), known.shots_range or (known.shots or 0,) * 2
         if not least <= size <= most:
             shots = least if least == most else f"{least} to {most}"
