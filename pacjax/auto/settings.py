@@ -61,6 +61,10 @@ SIMPLICITY_BONUS, COUNT_BONUS, SMALL_COUNT_BONUS = 0.005, 0.02, 0.25
 TEAM_DEVIATION, SHARPNESS_DEVIATION = 4.0, 0.15  # of the priors of a classifier's log weights
 LEAST_TASKS_TO_TELL = 10
 
+# ---- Cross-validating: what each fold gets in place of the constants of these names
+
+FOLD_NUM_STEPS, FOLD_FITTED_ROWS, FOLD_JUDGED_ROWS = 28, 2_000, 600
+
 # ---- These enter predictions, as do the factors on the cues in `stack/`. Changing one changes the
 # model format.
 

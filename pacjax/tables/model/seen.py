@@ -1,0 +1,76 @@
+"""Refusing a table's tasks if a model has seen them, or if they repeat each other."""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from pacjax.certificates.seen import Hashes
+from pacjax.data.wording import listed
+from pacjax.tables.columns.column import loosely
+from pacjax.tables.columns.schema import Grouped
+
+
+class Seen(Hashes):
+    """The `Hashes` of a table's tasks."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, grouped: Grouped) -> "Seen":
+        """From the names and the encoded rows."""
+        values = np.concatenate([grouped.x, grouped.y[:, None]], axis=1, dtype="<f4")
+        # This turns -0.0 into 0.0.
+        values += 0.0
+        names = _hash_names(grouped.names)
+        owners = np.repeat(np.arange(len(names), dtype=np.int32), grouped.sizes)
+        return cls(names, _hash(row.tobytes() for row in values), owners)
+
+    def has_names(self, names: np.ndarray) -> np.ndarray:
+        """Which names are those of these tasks."""
+        return np.isin(_hash_names(names), self.names)
+
+
+def require_fresh(
+    grouped: Grouped,
+    source: str,
+    known: dict[str, Seen],
+    *,
+    names_coincide: bool,
+    rows_coincide: bool,
+) -> None:
+    """Refuse tasks that are no new and independent evidence.
+
+    Args:
+        known: The tasks that a model has seen, by what it did with them, such as "calibrated".
+    """
+    new = Seen.of(grouped)
+    for use, seen in known.items():
+        for what, waived, same in (
+            ("rows", rows_coincide, seen.same_rows),
+            ("names", names_coincide, seen.same_names),
+        ):
+            if not waived and (found := same(new)).any():
+                twins = seen.num_twins if what == "rows" else 0
+                hint = f" Among those tasks, too, {twins:,} equal another." if twins else ""
+                raise ValueError(
+                    f"{found.sum():,} of the {len(found):,} tasks in {source} have the {what} of "
+                    f"tasks that the model was {use} on ({listed(grouped.names[found])}), so they "
+                    f"prove nothing about new ones. Use tasks kept out of that or, if the equal "
+                    f"{what} are a coincidence, pass `{what}_coincide=True`.{hint}"
+                )
+    if not rows_coincide and (again := new.repeats()).any():
+        raise ValueError(
+            f"{again.sum():,} of the {len(again):,} tasks in {source} repeat another of them "
+            f"({listed(grouped.names[again])}), and would count as independent evidence. Keep "
+            "each task once or, if that is a coincidence, pass `rows_coincide=True`."
+        )
+
+
+def _hash_names(names: np.ndarray) -> np.ndarray:
+    return _hash(loosely(name).encode() for name in names)
+
+
+def _hash(items: Iterable[bytes]) -> np.ndarray:
+    digests = b"".join(hashlib.blake2b(item, digest_size=8).digest() for item in items)
+    return np.frombuffer(digests, "<u8")
