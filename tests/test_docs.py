@@ -102,7 +102,7 @@ def test_every_public_function_says_what_it_returns_and_those_at_the_top_have_an
         if inspect.isclass(value) or value.__module__.startswith(elsewhere):
             continue
         if (
-            inspect.signature(value).return_annotation is not None
+            inspect.signature(value).return_annotation not in (None, "None")
             and "Returns:" not in value.__doc__
         ):
             lacking.append(f"{name}: Returns")
