@@ -66,7 +66,7 @@ plugins:
         python:
           paths: [.]
           options:
-            extensions: ["docs/hooks.py:Docstrings"]
+            extensions: ["docs/hooks.py:Docstrings", "docs/hooks.py:LazyNames"]
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             docstring_section_style: list
             # Methods that only pacjax's own layers call are no part of the API.

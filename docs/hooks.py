@@ -1,5 +1,6 @@
 """What mkdocs needs to build the manual from the files that a git host shows."""
 
+import ast
 import re
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,22 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         if path.is_file()
     ]
     return Files([*own, *(file for file in files if file.src_dir != config.docs_dir)])
+
+
+class LazyNames(griffe.Extension):
+    """A package that loads its names lazily lists them in its `__init__.pyi`."""
+
+    def on_module_members(self, *, mod: griffe.Module, **_: Any) -> None:
+        """Export what the stub imports."""
+        stub = ROOT.joinpath(*mod.path.split("."), "__init__.pyi")
+        if not stub.exists():
+            return
+        imports = [n for n in ast.parse(stub.read_text()).body if isinstance(n, ast.ImportFrom)]
+        sources = {alias.name: node.module for node in imports for alias in node.names}
+        mod.exports = list(sources)
+        for name, source in sources.items():
+            if source:
+                mod.set_member(name, griffe.Alias(name, f"{mod.path}.{source}.{name}"))
 
 
 class Docstrings(griffe.Extension):
