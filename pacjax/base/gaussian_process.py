@@ -11,6 +11,7 @@ from pacjax.base.kernels import Kernel, deep
 from pacjax.base.likelihoods import noise_std
 from pacjax.core.config import recorded
 from pacjax.core.learner import PyTree, Terms
+from pacjax.core.needs import combined, for_part
 from pacjax.core.predictions import Regression
 from pacjax.data import Data, Scaling, Summary
 from pacjax.data.inputs import count_rows
@@ -18,7 +19,6 @@ from pacjax.data.naming import stored_as
 from pacjax.inference.conditioning import Conditioned, condition
 from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import AnyNetwork, init_sized
-from pacjax.networks.needs import combined, for_part
 from pacjax.xla import map_leading
 
 # One matrix of this side takes 4 GiB, and a factorisation holds several.

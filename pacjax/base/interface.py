@@ -8,10 +8,10 @@ import jax.numpy as jnp
 
 from pacjax.core.config import Config
 from pacjax.core.learner import PyTree, Terms
+from pacjax.core.needs import Needs
 from pacjax.core.predictions import Prediction
 from pacjax.data import Data, Scaling, Summary
 from pacjax.data.inputs import AnyInputs, map_inputs
-from pacjax.networks.needs import Needs
 
 # `(params, support) -> params` for one task, where its start depends on its support set, as with
 # `class_means`. The learner's other functions take the result. `recipe` applies it before `adapt`.

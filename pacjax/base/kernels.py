@@ -12,12 +12,12 @@ import jax.numpy as jnp
 
 from pacjax.core.config import Config, recorded
 from pacjax.core.learner import PyTree
+from pacjax.core.needs import Needs, combined, for_part
 from pacjax.data.checks import require_positive
 from pacjax.data.inputs import count_rows, flat_rows, row_size
 from pacjax.data.naming import stored_as
 from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import AnyNetwork
-from pacjax.networks.needs import Needs, combined, for_part
 
 __all__ = ["Kernel", "add", "constant", "deep", "exponential", "linear", "squared_exponential"]
 

@@ -11,6 +11,7 @@ from pacjax.base.interface import Condition, example_row
 from pacjax.base.likelihoods import Likelihood, squared_error
 from pacjax.core.config import Config, recorded
 from pacjax.core.learner import PyTree
+from pacjax.core.needs import Needs
 from pacjax.core.predictions import Prediction
 from pacjax.data import Data, Scaling, Summary
 from pacjax.data.naming import stored_as
@@ -18,7 +19,6 @@ from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import AnyNetwork, Network, init_sized
 from pacjax.networks.masks import Mask, merge, select
 from pacjax.networks.mlp import dense
-from pacjax.networks.needs import Needs
 
 
 class PointLearner(NamedTuple):

@@ -13,13 +13,13 @@ from pacjax.base.point_estimate import point, require_shared_head
 from pacjax.bounds import kl_diagonal
 from pacjax.core.config import Config, recorded
 from pacjax.core.learner import PyTree
+from pacjax.core.needs import Needs
 from pacjax.core.predictions import Prediction
 from pacjax.data import Data, Scaling, Summary
 from pacjax.data.checks import require_count
 from pacjax.data.naming import stored_as, stored_fields
 from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import AnyNetwork
-from pacjax.networks.needs import Needs
 from pacjax.networks.noise import normal_like
 
 

@@ -11,13 +11,13 @@ import optax
 
 from pacjax.base.interface import BaseLearner, conditioned
 from pacjax.core.learner import NETWORK_STATE, MetaLearner, PyTree, Shared, Terms, task_mean
+from pacjax.core.needs import Needs, supply, supply_task
 from pacjax.core.predictions import Classification, Prediction
 from pacjax.data import Data, Scaling, Summary, Task
 from pacjax.data.checks import require_count, require_finite, require_positive
 from pacjax.data.inputs import AnyInputs, map_inputs
 from pacjax.data.task import AnyArray
 from pacjax.inference import svgd
-from pacjax.networks.needs import Needs, supply, supply_task
 from pacjax.xla import map_leading
 
 Objective = Callable[[Shared, Terms, jax.Array, Summary], jax.Array]

@@ -10,13 +10,13 @@ import numpy as np
 import optax
 
 from pacjax.core.learner import PyTree
+from pacjax.core.needs import Needs
 from pacjax.data.inputs import AnyInputs, Supplied, count_rows, map_inputs, row_dtype, take_rows
 from pacjax.data.naming import stored_as
 from pacjax.networks.bert import Bert
 from pacjax.networks.conv import Conv4
 from pacjax.networks.foreign import BATCH_STATISTICS_CURE, Foreign, from_linen, from_nnx, from_pair
 from pacjax.networks.mlp import MLP
-from pacjax.networks.needs import Needs
 from pacjax.networks.noise import normal_like
 
 # Whatever `as_network` takes.
