@@ -22,6 +22,7 @@ nav:
       - docs/troubleshooting.md
   - Larger runs:
       - docs/composing.md
+      - docs/networks.md
       - docs/devices.md
       - docs/checkpoints.md
       - docs/sweeps.md
@@ -39,6 +40,8 @@ nav:
       - Errata: docs/errata.md
       - docs/architecture.md
       - docs/new-learner.md
+      - docs/base-learner.md
+      - docs/glossary.md
 
 validation:
   links:
@@ -63,7 +66,7 @@ plugins:
         python:
           paths: [.]
           options:
-            extensions: ["docs/hooks.py:Docstrings"]
+            extensions: ["docs/hooks.py:Docstrings", "docs/hooks.py:LazyNames"]
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             docstring_section_style: list
             # Methods that only pacjax's own layers call are no part of the API.

@@ -17,6 +17,7 @@ class Outcome(NamedTuple):
     prediction: object
     terms: dict
     gradient: object
+    posterior: object
 
 
 def context(name, size=4, padding=2, seed=5):
@@ -38,7 +39,8 @@ def outcome(name, shared, local, data, x):
         return sum(term.sum() for term in terms.values()), terms
 
     gradient, terms = jax.grad(total, has_aux=True)(params)
-    return Outcome(learner.predict(learner.adapt(KEY, shared, data), x), terms, gradient)
+    posterior = learner.adapt(KEY, shared, data)
+    return Outcome(learner.predict(posterior, x), terms, gradient, posterior)
 
 
 def run(name, data, x=X, state=None):
@@ -60,7 +62,7 @@ def error_on_new_tasks(name, state):
 def padding_changes_no_prediction_term_or_gradient(name):
     padded = context(name)
     tight = pacjax.Data(padded.x[:4], padded.y[:4])
-    assert_trees_close(run(name, padded), run(name, tight), 1e-3, 1e-4)
+    assert_trees_close(run(name, padded)[:3], run(name, tight)[:3], 1e-3, 1e-4)
 
 
 def a_prediction_ignores_the_other_queries(name):

@@ -69,6 +69,11 @@ def fit_auto(
 
     Returns:
         The learner and its state, for `adapt`, `evaluate`, `certify` and `save`.
+
+    >>> default, fitted = pacjax.fit_auto(key, tasks)
+    >>> split = pacjax.split_tasks(key, new_tasks, 2)
+    >>> pacjax.predict_tasks(key, default, fitted.shared, split).std.shape
+    (150,)
     """
     require_positive(learning_rate=learning_rate)
     learner, state, outlook = fit_default(
@@ -158,6 +163,11 @@ def training_rows(tasks: TaskSet, kind: str, ordered: bool, family: str) -> Rows
     require_task_set(tasks)
     rows = tasks.all_rows()
     x, y = rows.x, rows.y
+    if isinstance(x, dict):
+        raise ValueError(
+            "fit_auto takes one array of columns, not a dict. Join the entries, or use pacjax.fit "
+            "with a network that reads them."
+        )
     if x.ndim != 2 or not 0 < x.shape[1] <= settings.MAX_INPUTS or y.size != len(y):
         raise ValueError(
             f"A row has inputs of shape {x.shape[1:]} and a target of shape {y.shape[1:]}, but "

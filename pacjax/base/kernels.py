@@ -7,15 +7,17 @@ where the hyper-prior pulls them.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from pacjax.core.config import Config, recorded
 from pacjax.core.learner import PyTree
+from pacjax.core.needs import Needs, combined, for_part
 from pacjax.data.checks import require_positive
+from pacjax.data.inputs import count_rows, flat_rows, row_size
 from pacjax.data.naming import stored_as
 from pacjax.networks import MLP, as_network
+from pacjax.networks.adapter import AnyNetwork
 
 __all__ = ["Kernel", "add", "constant", "deep", "exponential", "linear", "squared_exponential"]
 
@@ -27,12 +29,14 @@ class Kernel(NamedTuple):
         init: `(key, x) -> params`, for example rows `x`.
         embed: `(params, x) -> features`, a pytree with one row for each row of `x`.
         pair: `(params, a, b) -> covariance` of two single rows of features.
+        needs: Those of its feature network, if any.
     """
 
     init: Callable[[jax.Array, jax.Array], PyTree]
     embed: Callable[[PyTree, jax.Array], PyTree]
     pair: Callable[[PyTree, PyTree, PyTree], jax.Array]
     config: Config | None = None
+    needs: Needs | None = None
 
     def gram(self, params: PyTree, a: PyTree, b: PyTree) -> jax.Array:
         """The covariance of every row of features in `a` with every row in `b`."""
@@ -46,11 +50,17 @@ class Kernel(NamedTuple):
 @stored_as("deep")
 @recorded
 def deep(
-    features: nn.Module = MLP(), *, variance: float = 0.5, learn_variance: bool = True
+    features: AnyNetwork = MLP(), *, variance: float = 0.5, learn_variance: bool = True
 ) -> Kernel:
     """The papers' kernel, `variance * exp(-|features(a) - features(b)|^2)`.
 
     A network that leaves its width open gives two features. Ding et al. fix the variance at 1/2.
+
+    Returns:
+        A `Kernel`, whose network maps `[rows, ...]` to `[rows, features]`.
+
+    >>> kernel = pacjax.base.kernels.deep(pacjax.networks.MLP((16,), outputs=4))
+    >>> base = pacjax.base.gp(kernel=kernel)
     """
     require_positive(variance=variance)
     network = as_network(features)
@@ -62,13 +72,21 @@ def deep(
     def pair(params: PyTree, a: jax.Array, b: jax.Array) -> jax.Array:
         return variance * jnp.exp(params.get("log_variance", 0) - _squared_distance(a, b))
 
-    return Kernel(init, lambda params, x: network.apply(params["features"], x), pair)
+    return Kernel(
+        init, lambda params, x: network.apply(params["features"], x), pair, needs=network.needs
+    )
 
 
 @stored_as("squared_exponential")
 @recorded
 def squared_exponential(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
-    """`variance * exp(-r^2 / 2)`, for smooth functions. See `exponential` for r."""
+    """`variance * exp(-r^2 / 2)`, for smooth functions. See `exponential` for r.
+
+    Returns:
+        A `Kernel` on flattened rows, with a learned variance and a scale for each column.
+
+    >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.squared_exponential(length_scale=2.0))
+    """
     return _stationary(lambda squared: jnp.exp(-squared / 2), variance, length_scale)
 
 
@@ -78,6 +96,11 @@ def exponential(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
     """`variance * exp(-r)`, for rough functions.
 
     r is the root mean square difference over columns, each in units of its own learned scale.
+
+    Returns:
+        A `Kernel` on flattened rows, with a learned variance and a scale for each column.
+
+    >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.exponential(length_scale=2.0))
     """
 
     def profile(squared: jax.Array) -> jax.Array:
@@ -91,11 +114,17 @@ def exponential(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
 @stored_as("linear")
 @recorded
 def linear(*, variance: float = 0.5) -> Kernel:
-    """A random slope for each column, each with its own learned variance."""
+    """A random slope for each column, each with its own learned variance.
+
+    Returns:
+        A `Kernel` on flattened rows, with a learned scale for each column.
+
+    >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.linear())
+    """
     require_positive(variance=variance)
     return Kernel(
-        lambda key, x: {"log_scales": jnp.zeros(x[0].size)},
-        lambda params, x: jax.lax.collapse(x, 1) * jnp.exp(params["log_scales"]),
+        lambda key, x: {"log_scales": jnp.zeros(row_size(x))},
+        lambda params, x: flat_rows(x) * jnp.exp(params["log_scales"]),
         lambda params, a, b: variance * jnp.mean(a * b),
     )
 
@@ -103,11 +132,17 @@ def linear(*, variance: float = 0.5) -> Kernel:
 @stored_as("constant")
 @recorded
 def constant(*, variance: float = 0.5) -> Kernel:
-    """A random offset for each task."""
+    """A random offset for each task.
+
+    Returns:
+        A `Kernel` with one learned variance.
+
+    >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.constant())
+    """
     require_positive(variance=variance)
     return Kernel(
         lambda key, x: {"log_variance": jnp.zeros(())},
-        lambda params, x: jnp.zeros(len(x)),
+        lambda params, x: jnp.zeros(count_rows(x)),
         lambda params, a, b: variance * jnp.exp(params["log_variance"]),
     )
 
@@ -115,7 +150,14 @@ def constant(*, variance: float = 0.5) -> Kernel:
 @stored_as("add")
 @recorded
 def add(*kernels: Kernel) -> Kernel:
-    """The sum of kernels."""
+    """The sum of kernels.
+
+    Returns:
+        A `Kernel`, whose parameters are a list with those of each.
+
+    >>> kernels = pacjax.base.kernels
+    >>> base = pacjax.base.gp(kernel=kernels.add(kernels.constant(), kernels.linear()))
+    """
     if not kernels:
         raise ValueError("There is nothing to add. Pass at least one kernel.")
 
@@ -123,12 +165,13 @@ def add(*kernels: Kernel) -> Kernel:
         return [kernel.init(jax.random.fold_in(key, i), x) for i, kernel in enumerate(kernels)]
 
     def embed(params: PyTree, x: jax.Array) -> PyTree:
-        return [kernel.embed(params[i], x) for i, kernel in enumerate(kernels)]
+        return [kernel.embed(params[i], for_part(x, str(i))) for i, kernel in enumerate(kernels)]
 
     def pair(params: PyTree, a: PyTree, b: PyTree) -> jax.Array:
         return jnp.asarray(sum(k.pair(params[i], a[i], b[i]) for i, k in enumerate(kernels)))
 
-    return Kernel(init, embed, pair)
+    needs = combined({str(i): kernel.needs for i, kernel in enumerate(kernels)})
+    return Kernel(init, embed, pair, needs=needs)
 
 
 def _stationary(
@@ -137,7 +180,7 @@ def _stationary(
     require_positive(variance=variance, length_scale=length_scale)
 
     def embed(params: PyTree, x: jax.Array) -> jax.Array:
-        return jax.lax.collapse(x, 1) * jnp.exp(-params["log_scales"]) / length_scale
+        return flat_rows(x) * jnp.exp(-params["log_scales"]) / length_scale
 
     def pair(params: PyTree, a: jax.Array, b: jax.Array) -> jax.Array:
         return (
@@ -145,7 +188,7 @@ def _stationary(
         )
 
     return Kernel(
-        lambda key, x: {"log_variance": jnp.zeros(()), "log_scales": jnp.zeros(x[0].size)},
+        lambda key, x: {"log_variance": jnp.zeros(()), "log_scales": jnp.zeros(row_size(x))},
         embed,
         pair,
     )

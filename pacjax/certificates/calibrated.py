@@ -16,6 +16,7 @@ from pacjax.certificates.trial import trial_of
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.core.predictions import Classification
 from pacjax.data import Data, Task, TaskSet, split_tasks, stack_tasks
+from pacjax.data.inputs import count_rows, map_inputs, row_dtype, row_shape
 from pacjax.data.ledger import ledger_of, merged
 from pacjax.data.task import AnyArray
 from pacjax.data.wording import counted
@@ -44,7 +45,16 @@ class Calibrated:
         """
         context, known = Data(*context), self.calibration
         y = np.asarray(context.y)
-        task = stack_tasks([Task(context, Data(x, np.zeros((len(x), *y.shape[1:]), y.dtype)))])
+        task = stack_tasks(
+            [
+                Task(
+                    context,
+                    Data(
+                        x, np.zeros((count_rows(map_inputs(np.asarray, x)), *y.shape[1:]), y.dtype)
+                    ),
+                )
+            ]
+        )
         size, (least, most) = len(task.data.y), known.shots_range or (known.shots or 0,) * 2
         if not least <= size <= most:
             shots = least if least == most else f"{least} to {most}"
@@ -93,8 +103,15 @@ def calibrate(
         delta: If given, that holds with probability 1 - delta over `tasks`. Otherwise it holds on
             average over them.
 
+    Returns:
+        A `Calibrated` model, whose `predict` gives an interval or a label set for each row.
+
     Raises:
         ValueError: If the learner saw one of the tasks, or they are too few.
+
+    >>> model = pacjax.calibrate(key, learner, state.shared, new_tasks, 2, level=0.9)
+    >>> model.predict(key, pacjax.Data(context.x[:2], context.y[:2]), context.x[2:]).lower.shape
+    (3,)
     """
     checks.require_shared(shared)
     episodes = split_tasks(key, tasks, shots, ordered=ordered)
@@ -109,8 +126,8 @@ def calibrate(
     seen = jax.device_put(merged(*earlier, ledger_of(tasks)))
     is_label, x = isinstance(prediction, Classification), tasks.data.x
     layout = {
-        "x_shape": x.shape[1:],
-        "x_dtype": jax.dtypes.canonicalize_dtype(x.dtype).name,
+        "x_shape": row_shape(x),
+        "x_dtype": row_dtype(x),
         "y_shape": tasks.data.y.shape[1:],
         "num_classes": prediction.log_probs.shape[-1] if is_label else None,
     }

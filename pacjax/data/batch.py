@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from pacjax.data.checks import require_count
+from pacjax.data.inputs import map_inputs
 from pacjax.data.sampling import sample_indices
 from pacjax.data.task import AnyArray, Data, Task, zero_padding
 from pacjax.data.task_set import Rows, TaskSet
@@ -61,6 +62,12 @@ def sample_batch(
 
     A task with more than `max_rows` rows gives a random subsample. By default `max_rows` is four
     times the mean task size, but at least 32 and at most 128.
+
+    Returns:
+        A `Batch`, whose rows are `[tasks_per_step, rows, ...]` with a mask.
+
+    >>> pacjax.sample_batch(key, tasks, 4).task.data.x.shape
+    (4, 5, 1)
     """
     require_count(tasks_per_step=tasks_per_step, max_rows=max_rows)
     task_key, row_key = jax.random.split(key)
@@ -115,8 +122,8 @@ def _gather_rows(key: jax.Array, rows: Rows, index: jax.Array, cap: int) -> tupl
         # Sorted, so that rows in time order stay in time order.
         drawn = jnp.sort(sample_indices(key, jnp.maximum(size, cap), cap))
         position = jnp.where(size > cap, drawn, position)
-    x, y = (
-        zero_padding(jnp.asarray(a).at[start + position].get(mode="clip"), mask)
-        for a in (rows.x, rows.y)
-    )
-    return Data(x, y, mask), size
+
+    def gather(array: AnyArray) -> jax.Array:
+        return zero_padding(jnp.asarray(array).at[start + position].get(mode="clip"), mask)
+
+    return Data(map_inputs(gather, rows.x), gather(rows.y), mask), size

@@ -15,6 +15,7 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, Shared, Terms
 from pacjax.data import Data, Summary, Task
 from pacjax.data.checks import require_count, require_probability
+from pacjax.data.inputs import take_rows
 from pacjax.data.naming import stored_as
 from pacjax.inference import minimize
 from pacjax.inference.inner_loop import OptimizerOfRate, require_optimizer_of_rate
@@ -29,6 +30,11 @@ def norm_regularizer(
     """|theta|^2 / (2 prior_std^2), which published runs use in place of the hyper-level KL.
 
     It leaves out the terms that grow with the dimension, so it is no divergence.
+
+    Returns:
+        A scalar, for `mlap(hyper_kl=...)`.
+
+    >>> learner = pacjax.mlap(pacjax.base.mean_field(), hyper_kl=pacjax.norm_regularizer)
     """
     return jnp.asarray(squared_distance) / (2 * jnp.square(prior_std))
 
@@ -68,6 +74,11 @@ def mlap(
         hyper_prior_std, hyper_posterior_std: kappa_P and kappa_Q.
         inner_steps, inner_rate, inner_optimizer: A new task's descent, whose rate decays to zero.
         inner_batch_size: The rows that each of those steps draws, by default all.
+
+    Returns:
+        A `MetaLearner` with `sample` and `kl`. It needs a `TaskSet`, not a stream.
+
+    >>> learner = pacjax.mlap(pacjax.base.mean_field(), pacjax.bounds.guan_lu_kl)
     """
     require_base(base, MeanFieldLearner, "Bound minimisation", "mean_field")
     require_count(inner_steps=inner_steps, inner_batch_size=inner_batch_size)
@@ -131,8 +142,8 @@ def mlap(
 
 def _draw(key: jax.Array, data: Data, count: int | None) -> Data:
     """`count` real rows, drawn with replacement, or all rows if they are no more."""
-    if count is None or count >= len(data.y):
+    if count is None or jax.export.is_symbolic_dim(data.y.shape[0]) or count >= len(data.y):
         return data
     ranks = jax.random.randint(key, (count,), 0, jnp.maximum(data.size, 1))
     chosen = jnp.flatnonzero(data.real, size=len(data.y))[ranks]
-    return Data(data.x[chosen], data.y[chosen], data.real[chosen])
+    return Data(take_rows(data.x, chosen), data.y[chosen], data.real[chosen])
