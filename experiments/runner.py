@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import json
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import jax
 from threadpoolctl import threadpool_limits
 
-from benchmarks.report import Row, update_report, write_report
+from benchmarks.report import Row, rows_of, update_report, write_report
 
 
 class Experiment(argparse.ArgumentParser):
@@ -52,6 +53,17 @@ class Experiment(argparse.ArgumentParser):
                 yield
         finally:
             jax.config.update(name, earlier)
+
+    def earlier_rows(self, args: argparse.Namespace, *flags: str) -> list[Row]:
+        """The rows that `--out` holds, if it exists. It must be from a run with the same flags."""
+        if not (args.out and Path(args.out).exists()):
+            return []
+        report = json.loads(Path(args.out).read_text())
+        if report["command"].split()[3:] != ["--preset", args.preset, *flags]:
+            self.error(
+                f"{args.out} is from `{report['command']}`. Use that preset, or another file."
+            )
+        return rows_of(report)
 
     def report(
         self, args: argparse.Namespace, rows: list[Row], *flags: str, partial: bool = False

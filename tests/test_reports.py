@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from benchmarks import docs_tables, report
 from experiments.cache import cached
 from experiments.runner import Experiment
@@ -22,6 +24,10 @@ def test_a_partial_rerun_and_a_cache_keep_the_hardware_of_earlier_rows(tmp_path,
     experiment.report(args, [row("b"), *cached(tmp_path, "c", list)], partial=True)
     stamps = {row["setting"]: row["hardware"] for row in json.loads(out.read_text())["rows"]}
     assert stamps == {"a": "oldest", "b": "new", "c": "older"}
+
+    assert [row["hardware"] for row in experiment.earlier_rows(args)] == list(stamps.values())
+    with pytest.raises(SystemExit):
+        experiment.earlier_rows(args, "--validation")
 
     page = docs_tables.regenerate(f"<!-- results: {out} setting=a,c -->\n<!-- end -->")
     assert "From `python -m experiments.toy --preset cpu` on oldest and on older." in page

@@ -15,3 +15,5 @@ from .gradient_based import reptile as reptile
 from .hyper_posterior import gaussian_hyper_posterior as gaussian_hyper_posterior
 from .recipes import mean_of as mean_of
 from .recipes import recipe as recipe
+from .wrappers import rescaled as rescaled
+from .wrappers import sweepable as sweepable

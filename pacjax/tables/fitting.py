@@ -2,27 +2,22 @@
 
 import dataclasses
 import logging
-import math
 import os
 from collections.abc import Sequence
 from typing import Any, cast
 
 import jax
 import numpy as np
-import optax
 from pandas.api.types import is_list_like
 
-import pacjax.training
 from pacjax.auto.fitting import Fitted, fit_default, require_family
 from pacjax.core.learner import MetaLearner
-from pacjax.data import TaskSet, split_tasks
+from pacjax.data import TaskSet
 from pacjax.data.checks import require_count, require_positive
-from pacjax.data.sampling import host_generator
-from pacjax.data.wording import counted
 from pacjax.storage.model_file import row_layout
 from pacjax.tables.episodes import rows_of
 from pacjax.tables.inferring import infer_schema
-from pacjax.tables.methods import METHODS, Method
+from pacjax.tables.methods import METHODS
 from pacjax.tables.model import TableModel
 from pacjax.tables.reading import Source, file_of, read_table
 from pacjax.tables.schema import Schema, locating
@@ -30,10 +25,8 @@ from pacjax.tables.seen import Seen
 from pacjax.tables.suspects import without_totals
 from pacjax.tables.table import suggestion
 from pacjax.tables.target_range import TargetRange
+from pacjax.tables.tuning import fit_method
 from pacjax.training import DivergenceError, History, State
-
-MIN_TASKS_TO_VALIDATE = 8
-MAX_VALIDATION_TASKS = 200
 
 log = logging.getLogger(__name__)
 
@@ -140,8 +133,7 @@ def fit(
         schema = dataclasses.replace(schema, range=chosen_range)
         return dataclasses.replace(model(learner, state), outlook=outlook)
     try:
-        chosen = METHODS[method]._replace(**settings)
-        return model(*_fit_method(key, tasks, schema.kind, ordered, chosen))
+        return model(*fit_method(key, tasks, schema.kind, ordered, METHODS[method], **settings))
     except DivergenceError as error:
         last = model(cast(MetaLearner, error.learner), error.state, error.history)
         raise TableDivergenceError(error.step, last) from None
@@ -174,42 +166,3 @@ def _fit_default(
     times = (i for i, c in zip(schema.starts, schema.features, strict=True) if schema.is_time(c))
     settings |= {"kind": schema.kind, "ordered": schema.order_by is not None, "family": family}
     return fit_default(key, tasks, time=next(times, None), offset=offset, **settings)
-
-
-def _fit_method(
-    key: jax.Array, tasks: TaskSet, kind: str, ordered: bool, method: Method
-) -> tuple[MetaLearner, State, History]:
-    """Train on most of the tasks, and stop early on the others."""
-    choice_key, split_key, fit_key = jax.random.split(key, 3)
-    if ordered:
-        tasks = split_tasks(split_key, tasks, None, ordered=True)
-    training, validation = _hold_out(choice_key, tasks)
-    learner = method.learner(kind)
-    state, history = pacjax.training.fit(
-        fit_key,
-        learner,
-        training,
-        optax.adam(method.learning_rate),
-        method.num_steps,
-        tasks_per_step=min(method.tasks_per_step, len(training)),
-        max_rows=math.ceil(method.max_rows / len(tasks.parts)),
-        validation=validation,
-    )
-    chosen = f", the best on {len(validation)} validation tasks" if validation else ""
-    log.info(f"Trained on {counted(len(training), 'task')}. Kept step {int(state.step):,}{chosen}.")
-    return learner, state, history
-
-
-def _hold_out(key: jax.Array, tasks: TaskSet) -> tuple[TaskSet, TaskSet | None]:
-    """A fifth of the tasks that can be split become validation tasks."""
-    candidates = np.flatnonzero(tasks.sizes > 1)
-    if len(candidates) < MIN_TASKS_TO_VALIDATE:
-        log.warning(
-            f"Under {MIN_TASKS_TO_VALIDATE} tasks have two rows or more, so none is held out to "
-            "stop training early. Predictions may be overconfident: check with `pacjax evaluate`."
-        )
-        return tasks, None
-    count = min(round(len(candidates) / 5), MAX_VALIDATION_TASKS)
-    chosen = host_generator(key).choice(candidates, count, replace=False)
-    held = np.isin(np.arange(len(tasks)), chosen)
-    return tasks[~held], tasks[held]

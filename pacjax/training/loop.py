@@ -20,6 +20,7 @@ from pacjax.data.fingerprints import digest
 from pacjax.data.ledger import extended, ledger_of, merged
 from pacjax.data.streams import Sampler
 from pacjax.data.task_set import require_task_set
+from pacjax.inference.partition import warn_of_few_draws
 from pacjax.training.checkpoints import Checkpoints
 from pacjax.training.chunks import compile_chunk
 from pacjax.training.divergence import first_fault
@@ -155,7 +156,9 @@ def fit(
                 "The validation loss was never finite. Check that the validation tasks have the "
                 "units and classes of the training tasks, and lower any inner learning rate."
             )
-        return finish(record.best or record.state), record.history()
+        history = record.history()
+        warn_of_few_draws(history.terms)
+        return finish(record.best or record.state), history
 
 
 def _feed(
