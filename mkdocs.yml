@@ -9,6 +9,8 @@ nav:
   - Installing: BUILD.md
   - Using it:
       - docs/tables.md
+      - docs/validate.md
+      - docs/sklearn.md
       - docs/tasks.md
       - docs/default.md
       - Choosing a method: docs/methods.md
@@ -20,6 +22,7 @@ nav:
       - docs/troubleshooting.md
   - Larger runs:
       - docs/composing.md
+      - docs/networks.md
       - docs/devices.md
       - docs/checkpoints.md
       - docs/sweeps.md
@@ -38,6 +41,8 @@ nav:
       - Errata: docs/errata.md
       - docs/architecture.md
       - docs/new-learner.md
+      - docs/base-learner.md
+      - docs/glossary.md
 
 validation:
   links:
@@ -62,11 +67,11 @@ plugins:
         python:
           paths: [.]
           options:
-            extensions: ["docs/hooks.py:Docstrings"]
+            extensions: ["docs/hooks.py:Docstrings", "docs/hooks.py:LazyNames"]
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             docstring_section_style: list
             # Methods that only pacjax's own layers call are no part of the API.
-            filters: ["!^_", "!^(all_rows|map_per_task|noisy|own_share|parts|pooled|staged|unscaled)$"]
+            filters: ["!^_", "!^(all_rows|label_dates|map_per_task|noisy|own_share|parts|pooled|staged|unscaled)$"]
             heading_level: 3
             line_length: 88
             members_order: source

@@ -17,7 +17,7 @@ from benchmarks.report import Row, write_report
 from experiments.cache import cached
 from experiments.regression.settings import SETTINGS
 from pacjax import TaskSet
-from pacjax.tables.methods import METHODS
+from pacjax.tables.model.methods import METHODS
 
 # A setting, a method and its number of seeds.
 Cell = tuple[str, str, int]

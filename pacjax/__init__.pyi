@@ -7,6 +7,7 @@ from . import inference as inference
 from . import losses as losses
 from . import networks as networks
 from . import plots as plots
+from . import sklearn as sklearn
 from . import tables as tables
 from .auto import fit_auto as fit_auto
 from .certificates import Certificate as Certificate
@@ -51,9 +52,13 @@ from .meta import recipe as recipe
 from .meta import reptile as reptile
 from .meta import rescaled as rescaled
 from .meta import sweepable as sweepable
+from .storage import export_adapt_and_predict as export_adapt_and_predict
+from .storage import export_predict as export_predict
 from .storage import load as load
 from .storage import load_calibrated as load_calibrated
+from .storage import load_posterior as load_posterior
 from .storage import save as save
+from .storage import save_posterior as save_posterior
 from .training import CheckpointWarning as CheckpointWarning
 from .training import DivergenceError as DivergenceError
 from .training import History as History

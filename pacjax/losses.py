@@ -5,8 +5,9 @@ also say in words what they measure. With several outputs, a row's loss is their
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +27,7 @@ __all__ = [
 ]
 
 LossFunction: TypeAlias = Callable[[Any, AnyArray], AnyArray]
+Arguments = ParamSpec("Arguments")
 # Keeps the smooth loss finite where the true value is zero.
 _TINY = 1e-20
 
@@ -51,6 +53,23 @@ class Loss:
         """What it judges: "mean", "label", "interval", "label set", or any of the "prediction"."""
         return getattr(self.function, "predictor", "prediction")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle cannot store a stock loss's closures, so it repeats the call.
+        call, original = getattr(self.function, "_made_by", (None, None))
+        if call and original is self:
+            return call, ()
+        return type(self), (self.function, self.description, self.smooth)
+
+
+def _stock(factory: Callable[Arguments, Loss]) -> Callable[Arguments, Loss]:
+    @functools.wraps(factory)
+    def build(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Loss:
+        loss = factory(*args, **kwargs)
+        vars(loss.function)["_made_by"] = functools.partial(build, *args, **kwargs), loss
+        return loss
+
+    return build
+
 
 def as_loss(loss: LossFunction) -> Loss:
     """Any function as a `Loss`."""
@@ -63,8 +82,18 @@ def judging(predictor: str, loss: Loss) -> Loss:
     return loss
 
 
+@_stock
 def tolerance(limit: float) -> Loss:
-    """One where the predictive mean is off by more than `limit`, in the targets' units."""
+    """One where the predictive mean is off by more than `limit`, in the targets' units.
+
+    Returns:
+        A `Loss` in [0, 1], from a regression's prediction and targets to a value for each target.
+
+    >>> prediction = pacjax.Regression(means=np.array([[10.0], [10.0]]), stds=np.ones((2, 1)))
+    >>> loss = pacjax.losses.tolerance(1.0)
+    >>> loss(prediction, np.array([10.5, 13.0])).astype(float).tolist()
+    [0.0, 1.0]
+    """
     require_positive(tolerance=limit)
     return _exceeds(
         "mean",
@@ -75,10 +104,19 @@ def tolerance(limit: float) -> Loss:
     )
 
 
+@_stock
 def relative_tolerance(share: float) -> Loss:
     """One where the predictive mean is off by more than this share of the true value, such as 0.1.
 
     Where the true value is zero, every other prediction is wrong.
+
+    Returns:
+        A `Loss` in [0, 1], from a regression's prediction and targets to a value for each target.
+
+    >>> prediction = pacjax.Regression(means=np.array([[10.0], [10.0]]), stds=np.ones((2, 1)))
+    >>> loss = pacjax.losses.relative_tolerance(0.1)
+    >>> loss(prediction, np.array([10.5, 13.0])).astype(float).tolist()
+    [0.0, 1.0]
     """
     require_positive(relative_tolerance=share)
 
@@ -95,8 +133,18 @@ def relative_tolerance(share: float) -> Loss:
     return judging("mean", loss)
 
 
+@_stock
 def interval_miss(level: float = 0.95) -> Loss:
-    """One where the target lies outside its central interval of probability `level`."""
+    """One where the target lies outside its central interval of probability `level`.
+
+    Returns:
+        A `Loss` in [0, 1], from a regression's prediction and targets to a value for each target.
+
+    >>> prediction = pacjax.Regression(means=np.array([[10.0], [10.0]]), stds=np.ones((2, 1)))
+    >>> loss = pacjax.losses.interval_miss(0.95)
+    >>> loss(prediction, np.array([10.5, 13.0])).astype(float).tolist()
+    [0.0, 1.0]
+    """
     require_probability(level=level)
     return _exceeds(
         "interval",
@@ -107,8 +155,18 @@ def interval_miss(level: float = 0.95) -> Loss:
     )
 
 
+@_stock
 def clipped_squared_error(scale: float) -> Loss:
-    """`min((error / scale)^2, 1)` of the predictive mean. Fix `scale` before seeing the tasks."""
+    """`min((error / scale)^2, 1)` of the predictive mean. Fix `scale` before seeing the tasks.
+
+    Returns:
+        A `Loss` in [0, 1], from a regression's prediction and targets to a value for each target.
+
+    >>> prediction = pacjax.Regression(means=np.array([[10.0], [10.0]]), stds=np.ones((2, 1)))
+    >>> loss = pacjax.losses.clipped_squared_error(1.0)
+    >>> loss(prediction, np.array([10.5, 13.0])).astype(float).tolist()
+    [0.25, 1.0]
+    """
     require_positive(scale=scale)
     loss = Loss(
         lambda prediction, y: jnp.minimum(((_of_numbers(prediction).mean - y) / scale) ** 2, 1),
@@ -117,8 +175,18 @@ def clipped_squared_error(scale: float) -> Loss:
     return judging("mean", loss)
 
 
+@_stock
 def zero_one() -> Loss:
-    """One where the likeliest label is wrong."""
+    """One where the likeliest label is wrong.
+
+    Returns:
+        A `Loss`, from a classifier's prediction and labels `[rows]` to `[rows]`.
+
+    >>> prediction = pacjax.Classification(np.log([[0.9, 0.1], [0.9, 0.1]]))
+    >>> loss = pacjax.losses.zero_one()
+    >>> loss(prediction, np.array([0, 1])).astype(float).tolist()
+    [0.0, 1.0]
+    """
     loss = Loss(
         lambda prediction, y: _of_labels(prediction).label != y,
         "the chance that a predicted label is wrong",

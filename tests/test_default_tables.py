@@ -45,7 +45,10 @@ def test_fit_ends_with_what_to_expect_and_a_zero_among_prices_is_named():
     assert (status, "first 0 at line 5" in err, "--family student" in err) == (0, True, True)
     found = pd.read_csv("out.csv")
     assert (found["lower"] > 0).all()
-    assert (found["mean"] / clean["mean"]).between(0.5, 1.1).all()
+    # The zero lowers its own task's predictions, within reason, and leaves the others alone.
+    ratios = found["mean"] / clean["mean"]
+    assert 0.7 < ratios[:8].median() < 1
+    np.testing.assert_allclose(ratios[8:], 1, rtol=1e-5)
     assert np.isfinite(
         json.loads(succeed("evaluate model new.csv --shots 0 --json"))["log_likelihood"]
     )
@@ -106,3 +109,29 @@ def test_the_experiment_sets_the_default_beside_the_peers(real_data, monkeypatch
     found = {(row["setting"], row["metric"]): row["value"] for row in rows}
     assert found["dialyzer", "error_ratio"] < 0.8
     assert 0.98 < found["awkward", "mean_error_ratio"] < 1.05
+
+
+@pytest.fixture(scope="module")
+def of_alike_shops():
+    return pacjax.tables.fit(alike(0), task="shop", target="y", family="normal", num_steps=24)
+
+
+def alike(seed, shift=0.0, noise=0.3, size=10):
+    """Shops that do not differ at all."""
+    x, errors = np.random.default_rng(seed).normal(size=(2, 20 * size))
+    y = 10 + 2 * x + shift + noise * errors
+    return pd.DataFrame({"shop": np.arange(20 * size) // size, "x": x, "y": y})
+
+
+@pytest.mark.parametrize("change", [{"shift": 3}, {"shift": -20}, {"noise": 3}], ids=str)
+def test_a_task_unlike_all_training_tasks_is_not_confidently_missed(of_alike_shops, change):
+    rows = of_alike_shops.predict(alike(1, **change), context=alike(2, size=20, **change))
+    assert rows["y"].between(rows["lower"], rows["upper"]).mean() > 0.8
+    assert np.std(rows["mean"] - rows["y"]) < 1.3 * change.get("noise", 0.3)
+
+
+def test_a_family_from_zero_is_refused_for_a_target_that_hardly_varies():
+    with pytest.raises(ValueError, match=r"vary by too small a part.*normal or student"):
+        pacjax.tables.fit(
+            shops(change=lambda y: 1e6 + y), task="shop", target="y", family="positive"
+        )

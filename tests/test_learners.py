@@ -11,10 +11,14 @@ import numpy as np
 import pytest
 
 import pacjax
+from pacjax.training.record import named
 from tests import numerical
 from tests.learners import CASES, UNTRAINED, case_of, train, trained
-from tests.numerical import X, context
+from tests.numerical import X, context, run
 from tests.support import KEY, assert_trees_close, assert_trees_equal
+
+# One of each kind of posterior, since calling a program compiles it.
+CALLED_AFTER_EXPORT = {"gohp-gp-svgd", "maml-classifier", "gohp-nn", "mlap", "default"}
 
 
 class Predicting:
@@ -44,6 +48,26 @@ class Predicting:
         loaded, shared = pacjax.load(tmp_path / "model", learner if has_own_parts else None)
         assert loaded.config == learner.config
         assert_trees_equal(shared, state.shared)
+
+    def test_a_saved_posterior_opens_whole(self, name, tmp_path):
+        learner, shared, data = case_of(name).learner, trained(name).shared, context(name)
+        posterior = run(name, data).posterior
+        pacjax.save_posterior(tmp_path / "task", learner, shared, data, posterior)
+        _, loaded = pacjax.load_posterior(tmp_path / "task", learner)
+        assert_trees_equal(*map(named, (loaded, posterior)))
+
+    def test_it_exports_for_any_number_of_rows(self, name):
+        learner, shared = case_of(name).learner, trained(name).shared
+        data = context(name, padding=0)
+        program = pacjax.export_adapt_and_predict(KEY, learner, shared, data)
+        assert all(jax.export.is_symbolic_dim(out.shape[0]) for out in program.out_avals)
+        if name not in CALLED_AFTER_EXPORT:
+            return
+        found, wanted = program.call(data.x, data.y, X), run(name, data).prediction
+        names = ["mean", "std"] if case_of(name).kind == "regression" else ["probs"]
+        assert_trees_close(
+            [found[n] for n in names], [getattr(wanted, n) for n in names], 1e-3, 1e-3
+        )
 
 
 class Suite(Predicting):

@@ -1,21 +1,20 @@
 """Few-shot images: a certified Conv4, and five meta-learners against the size of observed tasks."""
 
-import argparse
 import functools
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import jax
 import numpy as np
 
-from benchmarks.report import Row, write_report
+from benchmarks.report import Row
 from experiments.cache import cached
 from experiments.images import grid, prototypes
 from experiments.images.data import READERS, WAYS, Pools
 from experiments.images.presets import PRESETS, Grid, Preset
-from experiments.parts import earlier_rows, merged
+from experiments.parts import merged
+from experiments.runner import Experiment
 from pacjax.networks import Conv4
 
 
@@ -103,28 +102,18 @@ def _column(cells: dict[str, Row]) -> list[Row]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m experiments.images", description=__doc__)
-    parser.add_argument("--preset", choices=PRESETS, default="cpu")
-    parser.add_argument("--data", type=Path, required=True, help="the folder of the data sets")
-    parser.add_argument("--out", help="the JSON file to write")
-    parser.add_argument("--cache", type=Path, help="a folder that keeps each finished part")
+    parser = Experiment("images", __doc__, PRESETS, data="the data sets")
     parser.add_argument("--only", nargs="+", choices=READERS, help="run just these data sets")
     parser.add_argument(
         "--whole", action="store_true", help="run just the whole networks; keep --out's other rows"
     )
     args = parser.parse_args()
-    arguments = ["--preset", args.preset, *(["--only", *args.only] if args.only else [])]
+    flags = ["--only", *args.only] if args.only else []
     preset = PRESETS[args.preset]
     if not set(args.only or ()) <= set(preset.classifiers):
         parser.error(f"the {args.preset} preset has only {', '.join(preset.classifiers)}")
-    if args.preset == "quick":
-        # It is nearly all compilation.
-        jax.config.update("jax_disable_most_optimizations", True)
     names = list(args.only or preset.classifiers)
-    try:
-        earlier = earlier_rows(args.out, arguments) if args.whole else []
-    except ValueError as error:
-        parser.error(str(error))
+    earlier = parser.earlier_rows(args, *flags) if args.whole else []
     if args.whole:
         names = [n for n in names if any(n in g.data_sets and not g.frozen for g in preset.grids)]
     if not names:
@@ -135,11 +124,12 @@ def main() -> None:
     except (OSError, ValueError) as error:
         parser.error(f"{error} (docs/images.md says what --data must hold)")
     rows = []
-    for name, pools in data_sets.items():
-        cache = args.cache and args.cache / f"images.{args.preset}.{name}"
-        rows += run(name, pools, preset, cache, args.whole)
+    with parser.running(args):
+        for name, pools in data_sets.items():
+            cache = args.cache and args.cache / f"images.{args.preset}.{name}"
+            rows += run(name, pools, preset, cache, args.whole)
     rows = [{**row, "decimals": row.get("decimals", prototypes.DECIMALS)} for row in rows]
-    write_report("experiments.images", merged(earlier, rows), args.out, arguments)
+    parser.report(args, merged(earlier, rows), *flags)
 
 
 if __name__ == "__main__":

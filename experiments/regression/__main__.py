@@ -6,27 +6,27 @@ With --settings or --methods, only those rows of an existing --out file are repl
 import argparse
 import functools
 import itertools
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from benchmarks.report import Row, write_report
+from benchmarks.report import Row
 from experiments.cache import cached
-from experiments.parts import earlier_rows, merged
+from experiments.parts import merged
 from experiments.regression import baselines, default, grids, published, search
 from experiments.regression.published import PUBLISHED_RMSE, Choice
 from experiments.regression.settings import REFERENCE_PATIENTS, SETTINGS
+from experiments.runner import Experiment
 from pacjax import Metrics
 from pacjax.environments import Splits
 
 METHODS = ("auto", *baselines.BASELINES, *published.METHODS)
 METRICS = "rmse", "log_likelihood", "coverage", "calibration_error"
+# The papers take it within each task.
+SCORES = {"calibration_error": "task_calibration_error"}
 DECIMALS = {"log_likelihood": 2, "seconds": 0, "steps": 0}
 
 
@@ -105,7 +105,7 @@ def cell(preset: Preset, data: Path, name: str, method: str, choice: Choice) -> 
             for seed, s in enumerate(splits)
         ]
         extra = [row("steps", (published.TRAINING | choice)["steps"], chosen=choice)]
-    rows = [summary(metric, [r.scores[metric].mean for r in results]) for metric in METRICS]
+    rows = [summary(m, [r.scores[SCORES.get(m, m)].mean for r in results]) for m in METRICS]
     if (name, method) in PUBLISHED_RMSE:
         rows.insert(1, row("published_rmse", PUBLISHED_RMSE[name, method]))
     if name.startswith("physionet") and method != "auto":
@@ -134,29 +134,16 @@ def rows_of(preset: Preset, args: argparse.Namespace, name: str, method: str) ->
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m experiments.regression", description=__doc__)
-    parser.add_argument("--preset", choices=PRESETS, default="cpu")
-    parser.add_argument(
-        "--data",
-        type=Path,
-        default=os.environ.get("PACJAX_DATA", "data"),
-        help="the folder of downloads (default: $PACJAX_DATA, or data)",
-    )
-    parser.add_argument("--out", help="the JSON file to write")
+    parser = Experiment("regression", __doc__, PRESETS, data="the downloads")
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, help="default: all with data")
     parser.add_argument("--methods", nargs="+", choices=METHODS, help="default: all")
-    parser.add_argument("--cache", type=Path, help="a folder that keeps each finished cell")
     parser.add_argument(
         "--search", action="store_true", help="choose the published methods' settings; test nothing"
     )
     args = parser.parse_args()
-    preset, arguments = PRESETS[args.preset], ["--preset", args.preset]
-    arguments += ["--search"] * args.search
+    preset, flags = PRESETS[args.preset], ["--search"] * args.search
 
-    try:
-        earlier = earlier_rows(args.out, arguments) if args.settings or args.methods else []
-    except ValueError as error:
-        parser.error(str(error))
+    earlier = parser.earlier_rows(args, *flags) if args.settings or args.methods else []
     names = []
     for name in args.settings or SETTINGS:
         file = SETTINGS[name].file
@@ -172,11 +159,8 @@ def main() -> None:
     if not cells:
         parser.error(f"The {args.preset} preset runs none of those. The paper preset has the most.")
 
-    if args.preset == "quick":
-        # It is nearly all compilation.
-        jax.config.update("jax_disable_most_optimizations", True)
     rows = []
-    with threadpool_limits(1, "blas"):
+    with parser.running(args):
         for name, method in cells:
             rows += rows_of(preset, args, name, method)
     for row in rows:
@@ -185,7 +169,7 @@ def main() -> None:
         )
         row["decimals"] = 4 if is_small else DECIMALS.get(row["metric"], 3)
     rows = merged(earlier, rows, list(itertools.product(SETTINGS, METHODS)))
-    write_report("experiments.regression", rows, args.out, arguments)
+    parser.report(args, rows, *flags)
 
 
 if __name__ == "__main__":

@@ -69,6 +69,11 @@ def fit_auto(
 
     Returns:
         The learner and its state, for `adapt`, `evaluate`, `certify` and `save`.
+
+    >>> default, fitted = pacjax.fit_auto(key, tasks)
+    >>> split = pacjax.split_tasks(key, new_tasks, 2)
+    >>> pacjax.predict_tasks(key, default, fitted.shared, split).std.shape
+    (150,)
     """
     require_positive(learning_rate=learning_rate)
     learner, state, outlook = fit_default(
@@ -103,13 +108,13 @@ def fit_default(
         offset: What was subtracted from each column.
     """
     require_count(0, num_steps=num_steps)
-    rows = _training_rows(tasks, kind, ordered, family)
+    rows = training_rows(tasks, kind, ordered, family)
     generator, y = host_generator(key), rows.y.astype(float)
     with one_blas_thread():
         drawn = samples.draw(generator, rows)
         places = np.sort(np.concatenate([group.places[group.mask] for group in drawn.fitted]))
         x, owners = rows.x[places].astype(float), rows.owners[places]
-        time = _rising_column(x, owners) if ordered and time is None else time
+        time = rising_column(x, owners) if ordered and time is None else time
         layout = find_layout(x, y[places], time)
         trials = held_out.draw(generator, drawn, ordered)
         offset = np.zeros(x.shape[1]) if offset is None else offset
@@ -150,7 +155,7 @@ def require_family(family: str, kind: str) -> None:
         )
 
 
-def _training_rows(tasks: TaskSet, kind: str, ordered: bool, family: str) -> Rows:
+def training_rows(tasks: TaskSet, kind: str, ordered: bool, family: str) -> Rows:
     """Each task's rows, query included, on the host, with one number for a target."""
     if kind not in KINDS:
         raise ValueError(f"kind={kind!r}, but it must be {' or '.join(map(repr, KINDS))}.")
@@ -158,6 +163,11 @@ def _training_rows(tasks: TaskSet, kind: str, ordered: bool, family: str) -> Row
     require_task_set(tasks)
     rows = tasks.all_rows()
     x, y = rows.x, rows.y
+    if isinstance(x, dict):
+        raise ValueError(
+            "fit_auto takes one array of columns, not a dict. Join the entries, or use pacjax.fit "
+            "with a network that reads them."
+        )
     if x.ndim != 2 or not 0 < x.shape[1] <= settings.MAX_INPUTS or y.size != len(y):
         raise ValueError(
             f"A row has inputs of shape {x.shape[1:]} and a target of shape {y.shape[1:]}, but "
@@ -200,7 +210,7 @@ def _require_classes(num_classes: int | None) -> None:
         )
 
 
-def _rising_column(x: np.ndarray, owners: np.ndarray) -> int | None:
+def rising_column(x: np.ndarray, owners: np.ndarray) -> int | None:
     """Of the columns that never fall within a task, the one that rises most often."""
     changes = np.diff(x, axis=0)[np.diff(owners) == 0]
     rises = np.sum(changes > 0, axis=0) * (changes >= 0).all(axis=0)

@@ -37,6 +37,7 @@ def bnn(
     network: AnyNetwork = MLP((32, 32, 32, 32), activation="relu"),
     likelihood: Likelihood = gaussian(),
     *,
+    standardize: bool = True,
     prior_std: float = 0.05,
     num_prior_draws: int = 10,
     num_draws: int = 5,
@@ -52,7 +53,7 @@ def bnn(
     predicts with their mixture (Guan & Lu, 2022, Algorithms 2 and 3).
 
     Args:
-        network, likelihood: See `point`.
+        network, likelihood, standardize: See `point`.
         prior_std: Where the prior's deviations start, and where the hyper-prior pulls them.
         num_prior_draws: The draws behind ln Z, in mirrored pairs. The history's
             `effective_samples` says how many of them count.
@@ -62,6 +63,11 @@ def bnn(
         proposal_rank: If above zero, the draws behind ln Z come from a proposal fitted to each
             task, and are reweighted. It is the posterior of the linearised network in this many
             directions, and the prior in the others. Z stays unbiased, and more draws count.
+
+    Returns:
+        A `GibbsLearner`, for `pacoh` or `gohp`. Its posterior stacks `num_draws` sets of weights.
+
+    >>> learner = pacjax.pacoh(pacjax.base.bnn(pacjax.networks.MLP((32, 32)), prior_std=0.1))
     """
     require_count(0, proposal_rank=proposal_rank)
     require_count(num_prior_draws=num_prior_draws, num_draws=num_draws)
@@ -70,7 +76,7 @@ def bnn(
     require_optimizer_of_rate(inner_optimizer)
     require_shared_head(likelihood, "bnn")
     model = as_network(network)
-    single = point(model, likelihood)
+    single = point(model, likelihood, standardize=standardize)
 
     def init(key: jax.Array, summary: Summary) -> PyTree:
         mean = single.init(key, summary)
@@ -155,6 +161,7 @@ def bnn(
         support_objective,
         sample,
         minibatches=True,
+        needs=single.needs,
     )
 
 
@@ -197,6 +204,12 @@ def first_order(
             beta L + |v|^2 / (2 prior_std^2). With `optax.sgd` the rate must be below
             2 / (1 / prior_std^2 + beta * curvature), which falls with the task's size.
         new_task_steps: The steps on a new task, by default `inner_steps`.
+
+    Returns:
+        A `GibbsLearner`, for `pacoh`, `gohp` or `pacmaml`. Its posterior stacks `num_draws` sets of
+        weights.
+
+    >>> learner = pacjax.pacmaml(pacjax.base.first_order(adapted="head", inner_steps=5))
     """
     require_count(num_draws=num_draws, inner_steps=inner_steps, new_task_steps=new_task_steps)
     require_positive(prior_std=prior_std, inner_rate=inner_rate)
@@ -272,6 +285,7 @@ def first_order(
         sample,
         minibatches=True,
         condition=single.condition,
+        needs=single.needs,
     )
 
 

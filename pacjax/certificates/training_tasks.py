@@ -21,6 +21,7 @@ from pacjax.certificates.trial import trial_of
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.checks import require_count
+from pacjax.data.inputs import row_size
 from pacjax.data.task_set import require_task_set
 from pacjax.losses import LossFunction, as_loss
 
@@ -70,6 +71,9 @@ def certify_queries(
         num_draws: Without `one_draw`, the adaptations that measure the hyper-posterior's loss,
             rounded up to a multiple of the tasks. Their sampling error is paid for, with a tenth
             of `delta`.
+
+    Returns:
+        A `Certificate`. Its `bound` is a float, and `print` states what it guarantees.
 
     Raises:
         ValueError: If `shared` has no hyper-posterior, or its hyper-prior saw one of the tasks.
@@ -145,6 +149,9 @@ def certify_nested(
         cover, row_cover: Of the tasks, and of all their rows given the tasks, if those depend on
             each other. Tasks that share rows need both. They go with method "kl".
         loss, delta, assume_unseen: See `certify`.
+
+    Returns:
+        A `Certificate`. Its `bound` is a float, and `print` states what it guarantees.
     """
     checks.require_arguments(shared, loss, delta)
     checks.require_method(method, NESTED)
@@ -215,7 +222,7 @@ def _repeated_losses(
 ) -> np.ndarray:
     """At least `num_draws` independent episode losses, equally many of each task."""
     passes = math.ceil(num_draws / len(episodes))
-    entries = sum(part.x.size for part in episodes.parts)
+    entries = sum(len(part.y) * row_size(part.x) for part in episodes.parts)
     num_calls = math.ceil(passes / max(4 * ROWS_PER_CALL // entries, 1))
     repeated = episodes[np.tile(np.arange(len(episodes)), math.ceil(passes / num_calls))]
     keys = jax.random.split(key, num_calls)

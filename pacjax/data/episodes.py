@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacjax.data.checks import require_count
+from pacjax.data.inputs import take_rows
 from pacjax.data.origin import Origin
 from pacjax.data.pool import Pool, require_pool, require_room, unrelated
 from pacjax.data.sampling import host_generator, sample_distinct
@@ -33,8 +34,17 @@ def episode_sampler(
         queries: Further examples of each class to score. With 0 the task has no query.
         augment: `(key, x) -> x`, applied to all rows of an episode.
 
+    Returns:
+        A function from a key to a `Task`, with `ways * shots` rows of context and `ways * queries`
+        of query.
+
     Raises:
         ValueError: Naming the classes that have fewer than `shots + queries` examples.
+
+    >>> pool = pacjax.Pool(np.zeros((40, 8)), np.arange(40) // 4)
+    >>> task = jax.jit(pacjax.episode_sampler(pool, ways=3, shots=1, queries=2))(key)
+    >>> task.data.x.shape, task.query.x.shape
+    ((3, 8), (6, 8))
     """
     episode = _Episode(ways, shots, queries, augment)
     episode.require_possible(pool)
@@ -69,6 +79,9 @@ def sample_episodes(
             left out, for as many as there can be.
         disjoint: Use no class twice, and only one of each group of related classes.
 
+    Returns:
+        A `TaskSet`, each task with `ways * shots` rows of context and `ways * queries` of query.
+
     >>> pool = Pool(np.arange(40.0), np.arange(40) // 4)
     >>> tasks = sample_episodes(jax.random.key(0), pool, ways=3, shots=1, queries=2, disjoint=True)
     >>> len(tasks), tasks[0].data.y.tolist(), tasks[0].query.y.tolist()
@@ -82,11 +95,11 @@ def sample_episodes(
     count = num_tasks if classes is None else len(classes)
     if count is None:
         raise ValueError("Say how many episodes to draw, as in sample_episodes(key, pool, 600).")
-    size = count * ways * (shots + queries) * pool.x[0].nbytes
+    size = count * ways * (shots + queries) * sum(a[0].nbytes for a in jax.tree.leaves(pool.x))
     require_room(size, "Draw fewer episodes, or train on episode_sampler, which copies nothing")
     index = np.asarray(_many_rows(episode, count, key, classes, *_by_class(pool)))
     parts = [
-        Rows.from_sizes(pool.x[rows.ravel()], np.tile(y, count), np.full(count, len(y)))
+        Rows.from_sizes(take_rows(pool.x, rows.ravel()), np.tile(y, count), np.full(count, len(y)))
         for rows, y in episode.parts(index)
     ]
     return TaskSet(
@@ -107,10 +120,16 @@ class _Episode:
         self, origin: Origin, x: jax.Array, order: jax.Array, offsets: jax.Array, key: jax.Array
     ) -> Task:
         key, augment_key = jax.random.split(key)
-        x = x[self.rows(key, None, order, offsets)]
+        index = self.rows(key, None, order, offsets)
+        x = take_rows(x, index)
         x = x if self.augment is None else self.augment(augment_key, x)
-        places = self.parts(np.arange(len(x)))
-        return Task(*(Data(x[rows[0] : rows[-1] + 1], jnp.asarray(y)) for rows, y in places))
+        places = self.parts(np.arange(len(index)))
+        return Task(
+            *(
+                Data(take_rows(x, slice(rows[0], rows[-1] + 1)), jnp.asarray(y))
+                for rows, y in places
+            )
+        )
 
     def rows(
         self, key: jax.Array, classes: jax.Array | None, order: jax.Array, offsets: jax.Array

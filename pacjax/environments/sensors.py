@@ -27,6 +27,9 @@ def berkeley(path: str | os.PathLike[str], *, seed: int = 29, num_validation: in
         seed: Shuffles the sensors. The default gives the papers' split.
         num_validation: Takes this many sensors out of training, and cuts them as the test sensors
             are cut. Their queries are then from days that training never saw.
+
+    Returns:
+        `Splits` of tasks with inputs `[rows, 11]` and targets `[rows]`.
     """
     require_count(0, num_validation=num_validation)
     if num_validation >= TRAINING_SENSORS:

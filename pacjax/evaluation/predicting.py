@@ -1,7 +1,6 @@
 """Adapting to many ragged tasks and predicting their queries, with few compiled shapes."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,8 +11,9 @@ from jax.sharding import Mesh, PartitionSpec
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.core.predictions import Classification
 from pacjax.data import Data, TaskSet
-from pacjax.data.devices import AXES, Hosts, standard_mesh, to_devices, to_host
+from pacjax.data.devices import AXES, Hosts, flat_mesh, own_placement, to_devices, to_host
 from pacjax.data.fingerprints import digest
+from pacjax.data.inputs import row_size
 from pacjax.data.task_set import Rows, require_task_set
 from pacjax.evaluation.shapes import Shape, compiled_shapes, exact_shapes
 from pacjax.inference.threads import one_blas_thread
@@ -21,7 +21,7 @@ from pacjax.inference.threads import one_blas_thread
 # Each holds about 15 MB and 300 memory mappings, and Linux allows a process 65,530 of those.
 MAX_PROGRAMS = 32
 
-# The tasks' positions, their contexts and a block of each one's query inputs, to a prediction.
+# The tasks' ids, their contexts and a block of each one's query inputs, to a prediction.
 Run = Callable[[np.ndarray, Data, np.ndarray], Any]
 
 
@@ -32,6 +32,7 @@ def predict_tasks(
     tasks: TaskSet,
     *,
     mesh: Mesh | None = None,
+    task_ids: np.ndarray | None = None,
 ) -> Any:
     """Adapt to each task's data and predict its query rows.
 
@@ -41,24 +42,33 @@ def predict_tasks(
     Args:
         mesh: Spreads the tasks over all of its devices. On several hosts, every process passes
             the same tasks and gets the whole result.
+        task_ids: A 32-bit number for each task, which its key follows from in place of its
+            position. A task then gets the same draws whichever others are predicted with it.
 
     Returns:
         One prediction, of NumPy arrays, for all query rows end to end.
 
     Raises:
         FloatingPointError: If a prediction is not finite.
+
+    >>> split = pacjax.split_tasks(key, new_tasks, 2)
+    >>> pacjax.predict_tasks(key, learner, state.shared, split).mean.shape
+    (150,)
     """
     require_task_set(tasks)
     if not isinstance(shared, Shared):
         raise TypeError(f"`shared` is a {type(shared).__name__}. Pass state.shared.")
     if tasks.query is None or len(tasks.query.y) == 0:
         raise ValueError("The tasks have no query rows. Make some with pacjax.split_tasks.")
-    if mesh is not None:
-        mesh = standard_mesh(mesh)
-        require_same_tasks(Hosts.of(mesh), tasks, "the tasks to score")
     context, query = jax.tree.map(np.asarray, (tasks.data, tasks.query))
+    task_ids = np.arange(len(tasks)) if task_ids is None else np.asarray(task_ids)
+    if task_ids.shape != (len(tasks),):
+        raise ValueError(f"task_ids has shape {task_ids.shape}. Pass one number for each task.")
     places, pieces = [], []
-    with one_blas_thread():
+    with one_blas_thread(), own_placement(mesh):
+        if mesh is not None:
+            mesh = flat_mesh(mesh)
+            require_same_tasks(Hosts.of(mesh), tasks, "the tasks to score")
         for ids, shape, run in _groups(key, learner, shared, mesh, context, query):
             # A long query is cut into blocks, each of which adapts again with the task's key.
             counts = shape.num_blocks(query.sizes[ids])
@@ -68,7 +78,7 @@ def predict_tasks(
                 chosen = np.minimum(np.arange(start, start + shape.batch), len(owners) - 1)
                 data, _ = context.window(owners[chosen], shape.width)
                 new, index = query.window(owners[chosen], shape.block, shape.block * skips[chosen])
-                prediction = run(owners[chosen], data, new.x)
+                prediction = run(task_ids[owners[chosen]].astype(np.uint32), data, new.x)
                 places.append(index[new.mask])
                 pieces.append(jax.tree.map(lambda a, m=new.mask: a[m], prediction))
     # The last call of a group repeats a block to fill its shape.
@@ -95,11 +105,11 @@ def _groups(
     query: Rows,
 ) -> Iterator[tuple[np.ndarray, Shape, Run]]:
     """The positions of tasks that are predicted together, in what shape, and by what."""
-    path, queries, row_size = learner.host_path, query.sizes, math.prod(query.x.shape[1:])
+    path, queries, width = learner.host_path, query.sizes, row_size(query.x)
     shared = shared._replace(seen=None)
     if path and mesh is None and (path.adapt, path.predict) == (learner.adapt, learner.predict):
         is_short = context.sizes <= path.most_rows
-        for ids, shape in exact_shapes(context.sizes, queries * is_short, row_size):
+        for ids, shape in exact_shapes(context.sizes, queries * is_short, width):
             yield ids, shape, lambda _, data, x: path.run(shared, data, x)
         if not (queries := queries * ~is_short).any():
             return
@@ -109,7 +119,7 @@ def _groups(
     def run(program: Callable[..., Any], *blocks: Any) -> Any:
         return to_host(program(common, blocks if mesh is None else to_devices(blocks, mesh, AXES)))
 
-    for ids, shape in compiled_shapes(context.sizes, queries, row_size, mesh.size if mesh else 1):
+    for ids, shape in compiled_shapes(context.sizes, queries, width, mesh.size if mesh else 1):
         yield ids, shape, functools.partial(run, _program(learner, mesh, shape))
 
 

@@ -31,6 +31,7 @@ class _Ensemble(NamedTuple):
     predict: PyTree
     sample: PyTree
     condition: PyTree
+    needs: PyTree
 
 
 @stored_as("bmaml")
@@ -61,6 +62,11 @@ def bmaml(
         spread: The deviation of the noise by which they differ at the start.
         temperature, prior_std: The posterior of m rows is N(0, prior_std^2 I) exp(-beta L), with
             beta = temperature * m. Directions are divided by beta, so one rate suits any size.
+
+    Returns:
+        A `MetaLearner`, whose posterior is `num_particles` networks for the task.
+
+    >>> learner = pacjax.bmaml(pacjax.base.point(), num_particles=5)
     """
     require_base(base, PointLearner, "BMAML", "point")
     require_count(num_particles=num_particles, support_size=support_size)
@@ -90,7 +96,9 @@ def bmaml(
             head = jax.tree.map(lambda h, e: h + spread * (e - e.mean(axis=0)), head, noise)
         return {**params, "starts": {**params["starts"], "head": head}}
 
-    ensemble = _Ensemble(init, base.scaling, *mixture(base.predict), base.condition and condition)
+    ensemble = _Ensemble(
+        init, base.scaling, *mixture(base.predict), base.condition and condition, base.needs
+    )
 
     def move(particle: Shared, start: PyTree, data: Data, num_steps: int) -> PyTree:
         hyper, loss = particle.frozen, base.loss_on(particle.params, data)

@@ -10,10 +10,12 @@ import numpy as np
 import optax
 
 from pacjax.base.interface import BaseLearner, conditioned
-from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
+from pacjax.core.learner import NETWORK_STATE, MetaLearner, PyTree, Shared, Terms, task_mean
+from pacjax.core.needs import Needs, supply, supply_task
 from pacjax.core.predictions import Classification, Prediction
 from pacjax.data import Data, Scaling, Summary, Task
 from pacjax.data.checks import require_count, require_finite, require_positive
+from pacjax.data.inputs import AnyInputs, map_inputs
 from pacjax.data.task import AnyArray
 from pacjax.inference import svgd
 from pacjax.xla import map_leading
@@ -27,10 +29,23 @@ class Posterior(NamedTuple):
     params: PyTree
     adapted: PyTree
     scaling: Scaling
+    network: PyTree = None
+
+    def inputs(self, x: AnyInputs) -> AnyInputs:
+        """New rows, as the base learner takes them."""
+        return supply(self.scaling.inputs(x), self.network)
 
 
 def mean_of(name: str) -> Objective:
-    """The objective that averages one term over tasks."""
+    """The objective that averages one term over tasks.
+
+    Returns:
+        An `objective` for `recipe`: the scalar mean of `terms[name]`, `[tasks]`, over real tasks.
+
+    >>> terms, weights = {"loss": np.array([1.0, 3.0, 9.0])}, np.array([1.0, 1.0, 0.0])
+    >>> float(pacjax.mean_of("loss")(None, terms, weights, None))
+    2.0
+    """
     return lambda particle, terms, weights, summary: task_mean(terms[name], weights)
 
 
@@ -59,12 +74,26 @@ def recipe(
         init_local: `(params) ->` the state that each training task starts with.
         num_particles: Several particles are moved by SVGD, for which `objective` must be minus a
             log density. Their predictions are mixed equally.
+
+    Returns:
+        A `MetaLearner`, whose `shared.params` have a leading axis of `num_particles`.
+
+    >>> point = pacjax.base.point()
+    >>> def adapt(key, particle, data):  # Every task keeps the shared weights.
+    ...     return point.start(particle.params)
+    >>> def terms(key, particle, local, task):
+    ...     return {"loss": point.loss(particle.params, adapt(key, particle, task.data), task.data)}
+    >>> mean = pacjax.mean_of("loss")
+    >>> pooled = pacjax.recipe(point, task_terms=terms, objective=mean, adapt=adapt)
     """
     require_count(num_particles=num_particles)
+    needs: Needs | None = getattr(base, "needs", None)
 
     def init(key: jax.Array, summary: Summary) -> tuple[Shared, PyTree]:
         params = jax.vmap(lambda key: base.init(key, summary))(jax.random.split(key, num_particles))
         frozen: PyTree = {name: jnp.array(value, float) for name, value in (hyper or {}).items()}
+        if needs is not None:
+            frozen[NETWORK_STATE] = jax.tree.map(jnp.asarray, needs.state)
         shared = Shared(params, {**frozen, "scaling": base.scaling(summary)})
         if init_local is None:
             return shared, None
@@ -72,15 +101,19 @@ def recipe(
         return shared, jax.tree.map(lambda a: jax.lax.broadcast(a, [summary.num_tasks]), start)
 
     def scaled_terms(key: jax.Array, particle: Shared, local: PyTree, task: Task) -> Terms:
-        return task_terms(key, particle, local, particle.frozen["scaling"].task(task))
+        task = particle.frozen["scaling"].task(task)
+        if needs is not None:
+            task = supply_task(task, particle.frozen[NETWORK_STATE], key if needs.dropout else None)
+        return task_terms(key, particle, local, task)
 
     @jax.jit
     def adapt_particles(key: jax.Array, params: PyTree, frozen: PyTree, data: Data) -> Posterior:
-        rows = frozen["scaling"].rows(data)
+        rows, state = frozen["scaling"].rows(data), frozen[NETWORK_STATE] if needs else None
+        rows = rows._replace(x=supply(rows.x, state))
         keys = jax.random.split(key, num_particles)
         params = map_leading(lambda one: conditioned(base, one, rows), params)
         adapted = map_leading(lambda key, one: adapt(key, Shared(one, frozen), rows), keys, params)
-        return Posterior(params, adapted, frozen["scaling"])
+        return Posterior(params, adapted, frozen["scaling"], state)
 
     def checked_adapt(key: jax.Array, shared: Shared, data: Data) -> Posterior:
         if not isinstance(shared, Shared) or not isinstance(data, Data):
@@ -97,8 +130,8 @@ def recipe(
 
     @jax.jit
     def predict(posterior: Posterior, x: jax.Array) -> Prediction:
-        params, adapted, scaling = posterior
-        x = scaling.inputs(x)
+        params, adapted, scaling, _ = posterior
+        x = posterior.inputs(x)
         stacked = map_leading(lambda one, fitted: base.predict(one, fitted, x), params, adapted)
         return stacked.pooled().unscaled(scaling)
 
@@ -111,7 +144,7 @@ def recipe(
         choice_key, key = jax.random.split(key)
         chosen = jax.random.randint(choice_key, (), 0, num_particles)
         params, adapted = jax.tree.map(lambda a: a[chosen], (posterior.params, posterior.adapted))
-        x = posterior.scaling.inputs(_checked(x, "x"))
+        x = posterior.inputs(_checked(x, "x"))
         return draw(key, params, adapted, x).unscaled(posterior.scaling)
 
     def kl(posterior: Posterior) -> jax.Array:
@@ -136,10 +169,10 @@ def positive(**settings: float) -> dict[str, float]:
     return settings
 
 
-def _checked(values: AnyArray, name: str, mask: AnyArray = None) -> jax.Array:
+def _checked(values: AnyArray, name: str, mask: AnyArray = None) -> AnyInputs:
     require_finite(values, name, mask)
     try:
-        return jnp.asarray(values)
+        return map_inputs(jnp.asarray, values)
     except TypeError as error:
         cure = "Read images, or encode texts, first" if name == "x" else "Number classes from 0"
         raise TypeError(f"{name} is not an array of numbers. {cure}.") from error

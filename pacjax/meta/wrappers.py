@@ -22,6 +22,9 @@ def sweepable(build: Callable[..., MetaLearner], **settings: float) -> MetaLearn
     Initial parameters and predictions always use the values given here, and counts cannot vary.
     To save a model, train `build(**best)`.
 
+    Returns:
+        A `MetaLearner` whose `shared.frozen` has each of the settings.
+
     >>> import pacjax
     >>> def build(prior_std):
     ...     return pacjax.gohp(pacjax.base.bnn(prior_std=prior_std))
@@ -57,6 +60,11 @@ def rescaled(learner: MetaLearner, *, factor: float) -> MetaLearner:
     """`learner` with its predictive distributions stretched about their means by `factor`.
 
     It takes the same `shared`. Means, training and drawn hypotheses stay as they are.
+
+    Returns:
+        A `MetaLearner` that differs only in `predict`.
+
+    >>> wider = pacjax.rescaled(learner, factor=1.2)
     """
     require_positive(factor=factor)
 

@@ -1,12 +1,15 @@
 """The saved model: one safetensors file, with no code in it. docs/model-format.md describes it."""
 
+from __future__ import annotations
+
 import dataclasses
 import hashlib
 import importlib
 import json
+import math
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -14,66 +17,91 @@ import safetensors
 import safetensors.numpy
 
 import pacjax
+from pacjax import certificates
 from pacjax.auto.learner import stacked_model
-from pacjax.certificates import Calibrated, Calibration
 from pacjax.core.config import first_difference, rebuild
-from pacjax.core.learner import MetaLearner, Shared
+from pacjax.core.learner import MetaLearner, Shared, is_network_state
 from pacjax.data import Summary, TaskSet, summarize
+from pacjax.data.inputs import map_inputs, named_inputs
 from pacjax.data.naming import map_named, named_leaves, stored_name
 from pacjax.storage.atomic import Path, write_atomically
 from pacjax.storage.contents import Contents
 from pacjax.storage.migrations import FORMAT_VERSION, migrated
-from pacjax.training import State
+from pacjax.storage.probe import has_own_code, make_probe, require_same_prediction
+
+if TYPE_CHECKING:
+    from pacjax.certificates import Calibrated, Calibration
+    from pacjax.training import State
 
 # How every file goes on after the eight bytes that give its header's length.
 _OPENING = b'{"__metadata__":{"format":"pacjax-model"'
+# Of one row's input, and of its target.
+MAX_ROW_VALUES = 2**26
+_UNSOUND = "Its header does not describe its arrays: copy the file again, or refit."
 
 
 def save(path: Path, learner: MetaLearner | Calibrated, state: State | None = None) -> None:
     """Write all that predictions and certificates need to one file, atomically.
 
     Pass a learner and its state, or only a model from `calibrate`.
+
+    >>> pacjax.save("model.safetensors", learner, state)
     """
-    if isinstance(learner, Calibrated):
+    if isinstance(learner, certificates.Calibrated):
         model, learner = learner, learner.learner
         contents = pack(learner, model.shared, model._row_layout, model.calibration)
-    elif isinstance(state, State):
+    elif isinstance(state, pacjax.State):
         contents = pack(learner, state.shared, row_layout(state.summary))
     else:
         raise TypeError(f"`state` is a {type(state).__name__}. Pass the state that fit returned.")
-    try:
-        unpack(contents, learner)
-    except ValueError as error:
-        raise ValueError(
-            "`state` does not fit `learner`, so the file could not be loaded. Save it with the "
-            "learner that was trained."
-        ) from error
-    write(path, contents)
+    write(path, sealed(contents, learner))
 
 
-def load(path: Path, learner: MetaLearner | None = None) -> tuple[MetaLearner, Shared]:
-    """Read a saved model as `learner, shared`.
+def load(
+    path: Path, learner: MetaLearner | None = None, *, check: bool = True
+) -> tuple[MetaLearner, Shared]:
+    """Read a saved model.
 
     Args:
         learner: Needed only if the saved one has parts of your own, such as a network.
+        check: Whether such a learner must give the prediction that was stored with the model.
+
+    Returns:
+        `learner, shared`, for `adapt`, `evaluate` and `certify`.
+
+    >>> pacjax.save("model", learner, state)
+    >>> loaded, shared = pacjax.load("model")
+    >>> loaded.config == learner.config
+    True
     """
-    return unpack(_read_of_arrays(path), learner)
+    return unpack(read_of_arrays(path), learner, check=check)
 
 
-def load_calibrated(path: Path, learner: MetaLearner | None = None) -> Calibrated:
-    """Read a saved model from `calibrate`. `load` reads the same file without its calibration."""
-    contents = _read_of_arrays(path)
+def load_calibrated(
+    path: Path, learner: MetaLearner | None = None, *, check: bool = True
+) -> Calibrated:
+    """Read a saved model from `calibrate`. The arguments are those of `load`.
+
+    Returns:
+        The `Calibrated` model. `load` reads the same file without its calibration.
+
+    >>> pacjax.save("model", pacjax.calibrate(key, learner, state.shared, new_tasks, 2, level=0.9))
+    >>> pacjax.load_calibrated("model").calibration.level
+    0.9
+    """
+    contents = read_of_arrays(path)
     if (calibration := calibration_in(contents)) is None:
         raise ValueError(
             f"{path} is not calibrated. Open it with pacjax.load, and pass it to pacjax.calibrate."
         )
-    return Calibrated(*unpack(contents, learner), calibration, contents.header["rows"])
+    model = unpack(contents, learner, check=check)
+    return certificates.Calibrated(*model, calibration, contents.header["rows"])
 
 
 def calibration_in(contents: Contents) -> Calibration | None:
     """A file's calibration, if it has one."""
     values = contents.header.get("calibration")
-    return None if values is None else Calibration.from_dict(values)
+    return None if values is None else certificates.Calibration.from_dict(values)
 
 
 def row_layout(summary: Summary) -> dict[str, Any]:
@@ -94,13 +122,37 @@ def pack(
 ) -> Contents:
     """The arrays and header of a trained learner, given its `row_layout`."""
     arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(shared).items()}
-    more = {} if calibration is None else {"calibration": dataclasses.asdict(calibration)}
+    more: dict[str, Any] = {}
+    if calibration is not None:
+        more["calibration"] = dataclasses.asdict(calibration)
     return Contents(arrays, {"learner": learner.config, "rows": rows, **more})
 
 
-def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[MetaLearner, Shared]:
-    """Undo `pack`."""
+def sealed(contents: Contents, learner: MetaLearner) -> Contents:
+    """Contents that are known to load, with a probe if the learner has code of the user's."""
+    try:
+        _, shared = unpack(contents, learner)
+    except ValueError as error:
+        raise ValueError(
+            "`state` does not fit `learner`, so the file could not be loaded. Save it with the "
+            "learner that was trained."
+        ) from error
+    if not has_own_code(learner):
+        return contents
+    probe = make_probe(learner, shared, contents.header["rows"])
+    return contents._replace(header=contents.header | {"probe": probe})
+
+
+def unpack(
+    contents: Contents,
+    learner: MetaLearner | None = None,
+    *,
+    on_host: bool = False,
+    check: bool = True,
+) -> tuple[MetaLearner, Shared]:
+    """Undo `pack`. With `on_host`, a learner that can predict from NumPy arrays gets those."""
     arrays, header = contents
+    _require_plausible(header["rows"], arrays)
     if learner is None:
         config = header["learner"] or {"custom": "the recipe"}
         # The default has no parts, and importing the others would add a fifth to `pacjax predict`.
@@ -115,17 +167,28 @@ def unpack(contents: Contents, learner: MetaLearner | None = None) -> tuple[Meta
             "Pass the learner that was saved."
         )
 
-    def fill(name: str, wanted: jax.ShapeDtypeStruct) -> jax.Array:
+    def fill(name: str, wanted: jax.ShapeDtypeStruct) -> np.ndarray:
         found = arrays.get(name)
         if found is None or found.shape != wanted.shape:
             raise ValueError(
                 f"The learner needs {name} of shape {wanted.shape}, but the file has "
                 f"{'none' if found is None else found.shape}. Pass the learner that was saved."
             )
-        return jax.device_put(found)
+        return found
 
-    shared = map_named(fill, _template(learner, **header["rows"]))
-    return learner, shared._replace(seen=jax.device_put(arrays.get("seen")))
+    init = _initializer(learner, **header["rows"])
+    try:
+        template = jax.eval_shape(init)
+    except (MemoryError, OverflowError):
+        raise ValueError(f"The model's learner is too large to build. {_UNSOUND}") from None
+    fixed = set(filter(is_network_state, named_leaves(template)))
+    if header.get("lacks_network_state") and fixed:
+        own = jax.jit(lambda: {k: a for k, a in named_leaves(init()).items() if k in fixed})()
+        arrays = arrays | jax.device_get(own)
+    shared = map_named(fill, template)._replace(seen=arrays.get("seen"))
+    if check and header.get("probe"):
+        require_same_prediction(learner, shared, header["rows"], header["probe"])
+    return learner, shared if on_host and learner.host_path else jax.device_put(shared)
 
 
 def write(path: Path, contents: Contents) -> None:
@@ -169,7 +232,8 @@ def exported_parts() -> list[Any]:
     return [getattr(module, name) for module in modules for name in module.__all__]
 
 
-def _read_of_arrays(path: Path) -> Contents:
+def read_of_arrays(path: Path) -> Contents:
+    """`read`, refusing a model of a table."""
     contents = read(path)
     if "table" in contents.header:
         # Its learner works on centred and encoded values, so raw ones would give wrong predictions.
@@ -204,21 +268,39 @@ def _require_readable(path: Path, metadata: Mapping[str, str]) -> None:
         )
 
 
-def _template(
-    learner: MetaLearner,
-    x_shape: list[int],
-    x_dtype: str,
-    y_shape: list[int],
-    num_classes: int | None,
-) -> Shared:
-    """The structure and shapes of the learner's `Shared`, for rows of this kind."""
+def _require_plausible(rows: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Refuse shapes that would be allocated before any array could contradict them."""
+    for name, shape in (
+        named_inputs(rows["x_shape"], "x_shape") | {"y_shape": rows["y_shape"]}
+    ).items():
+        is_shape = all(isinstance(size, int) and size >= 0 for size in shape)
+        if not is_shape or math.prod(max(size, 1) for size in shape) > MAX_ROW_VALUES:
+            raise ValueError(
+                f"The model claims {name} {shape}, and the limit is {MAX_ROW_VALUES:,} "
+                f"values. {_UNSOUND}"
+            )
+    means = arrays.get("frozen/scaling/x_mean", np.zeros(()))
+    if means.ndim == 1 and list(means.shape) != list(rows["x_shape"])[-1:]:
+        raise ValueError(
+            f"The model claims x_shape {rows['x_shape']}, but was trained on {len(means):,} "
+            f"columns. {_UNSOUND}"
+        )
+
+
+def _initializer(
+    learner: MetaLearner, x_shape: Any, x_dtype: Any, y_shape: list[int], num_classes: int | None
+) -> Callable[[], Shared]:
+    """Makes the learner's `Shared` for rows of this kind, which shows its structure and shapes."""
+
+    def zeros(shape: list[int], dtype: str) -> np.ndarray:
+        return np.zeros((1, 1, *shape), jax.dtypes.canonicalize_dtype(dtype))
 
     def init() -> Shared:
-        x = np.zeros((1, 1, *x_shape), jax.dtypes.canonicalize_dtype(x_dtype))
+        x = map_inputs(zeros, x_shape, x_dtype)
         tasks = TaskSet.from_arrays(x, np.zeros((1, 1, *y_shape)), num_classes)
         return learner.init(jax.random.key(0), summarize(tasks))[0]
 
-    return jax.eval_shape(init)
+    return init
 
 
 def _digest(arrays: Mapping[str, np.ndarray], header: str) -> str:
