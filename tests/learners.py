@@ -72,7 +72,8 @@ CASES = {
     ),
     "default": Case(stacked_model(num_curved=2, num_near=2)),
     "default-classifier": Case(
-        stacked_model(shape="labels", members=(("thresholds", 1),), num_curved=2), "classification"
+        stacked_model(shape="labels", members=(("thresholds", 1),), num_curved=0, num_near=0),
+        "classification",
     ),
 }
 

@@ -79,7 +79,7 @@ def no_context_gives_a_finite_prediction_that_a_context_changes(name):
 
 def meta_training_helps_on_new_tasks(name):
     before = error_on_new_tasks(name, train(name, num_steps=0)[0])
-    assert error_on_new_tasks(name, trained(name)) < 0.7 * before
+    np.testing.assert_array_less(error_on_new_tasks(name, trained(name)), 0.7 * before)
 
 
 OF_PREDICTIONS = (

@@ -31,7 +31,8 @@ def swell(sites: Sites, fit: Fit) -> AnyArray:
     errors = xp.abs(left_out_errors(sites, fit)) * fit.mask * (sites.variances == 0)
     total, count = errors.sum(axis=-1, keepdims=True), xp.maximum(size - 1, 1)
     # Without the wildest row, which may be an outlier, and in deviations if the others are normal.
-    usual = (total - errors.max(axis=-1, keepdims=True)) / count * (math.pi / 2) ** 0.5
+    # The derivative of `max` is NaN where XLA computes its argument twice and rounds otherwise.
+    usual = (total - xp.sort(errors)[..., -1:]) / count * (math.pi / 2) ** 0.5
     excess = (usual - 1) * xp.sqrt(2 * count) / settings.SURPRISE
     whole = xp.minimum(total / (count + 1) * (math.pi / 2) ** 0.5, 2 * usual)
     return 1 + xp.clip(2 * (excess - 1), 0, 1) * (whole**2 - 1)

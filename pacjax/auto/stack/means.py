@@ -38,7 +38,7 @@ class Opinions(NamedTuple):
         reach = settings.FARTHEST_OPINION * xp.exp(typical)
         means = xp.clip(means, middle - reach, middle + reach)
         swollen = xp.median(moments[..., 1] * xp.sqrt(moments[..., 2]), axis=1)
-        least = swollen * (1 - 1 / moments[..., 2].max(axis=1))
+        least = swollen * (1 - 1 / xp.sort(moments[..., 2])[:, -1])
         return cls(means, xp.exp(typical[:, 0]), xp.clip(logs - typical, -2, 2), least)
 
 

@@ -126,9 +126,9 @@ def _read(view: Arrays, mean: AnyArray, variance: AnyArray) -> AnyArray:
         (1 + 2 * view["shift"]) * special(xp).expit(warped) - view["shift"],
     )
     centre = values @ _WEIGHTS / _WEIGHTS.sum()
-    # In units of the widest gap, so that no square leaves float32's range.
+    # In units of the gaps, so that no square leaves float32's range.
     gaps = values - centre[..., None]
-    unit = xp.abs(gaps).max(axis=-1) + 1e-30
+    unit = xp.abs(gaps).sum(axis=-1) + 1e-30
     spread = (gaps / unit[..., None]) ** 2 @ _WEIGHTS / _WEIGHTS.sum()
     return xp.stack([centre, unit * xp.sqrt(spread + 1e-12)], axis=-1)
 
