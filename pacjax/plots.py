@@ -5,6 +5,7 @@ Each draws on matplotlib axes that the caller provides, and leaves the figure to
 
 from __future__ import annotations
 
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,7 +33,7 @@ __all__ = [
     "plot_validation",
 ]
 
-_MAX_POINTS, _MAX_BARS, _LONGEST_NAME = 100, 15, 24
+_MAX_POINTS, _MAX_BARS, _LONGEST_NAME, _CAPTION_WIDTH = 100, 15, 24, 60
 
 
 def plot_prediction(
@@ -185,6 +186,7 @@ def plot_importance(axes: Axes, explanation: Any) -> None:
     )
     axes.barh(np.arange(len(values)), values, xerr=errors)
     axes.set_yticks(np.arange(len(values)), [name[:_LONGEST_NAME] for name in values.index])
+    _as_written(axes)
     error = "log loss" if explanation.classes else "RMSE"
     axes.set(title="Importance", xlabel=f"rise in {error} when shuffled")
     axes.set_ylim(max(len(values), 3) - 0.5, -0.5)
@@ -223,14 +225,15 @@ def plot_effect(axes: Axes, explanation: Any, column: str) -> None:
     )
     if len(parts) > 1:
         axes.legend()
+    _as_written(axes)
 
 
 def plot_certificate(axes: Axes, certificate: Certificate) -> None:
-    """The steps from the measured risk up to the bound, which add up to it.
+    """The steps from the measured risk up to the bound, above a caption of what is bounded.
 
     Each step pays for one source of error in `delta_spent`: having sampled a random predictor,
-    having finitely many rows of a task, or finitely many tasks. A step includes the KL of its
-    level, which is no separate summand of a kl bound.
+    having finitely many rows of a task, or finitely many tasks or groups. A step includes the KL
+    of its level, which is no separate summand of a kl bound.
     """
     levels = _levels(certificate)
     ends = np.minimum(list(levels.values()), certificate.bound)
@@ -240,13 +243,23 @@ def plot_certificate(axes: Axes, certificate: Certificate) -> None:
     axes.bar_label(steps, [f"{widths[0]:.3g}", *(f"+{w:.3g}" for w in widths[1:])], padding=3)
     total = axes.barh("bound", certificate.bound, color="dimgrey")
     axes.bar_label(total, [f"{certificate._rounded:f}"], padding=3)
+    quantity = certificate.quantity.rstrip(",")
+    caption = textwrap.fill(f"{quantity[:1].upper()}{quantity[1:]}", _CAPTION_WIDTH)
+    axes.set_xlabel(f"{caption}\n({certificate.method})", fontsize="small", parse_math=False)
     vacuous = " (vacuous)" if certificate.vacuous else ""
     axes.set(
         title=f"Certificate at {100 * (1 - certificate.delta):.10g}% confidence{vacuous}",
-        xlabel=f"risk ({certificate.method})",
         xlim=(0, 1.35 * certificate.bound),
     )
     axes.yaxis.set_inverted(True)
+
+
+def _as_written(axes: Axes) -> None:
+    """A dollar sign in a user's name starts no formula."""
+    from matplotlib.text import Text
+
+    for text in axes.findobj(Text):
+        text.set_parse_math(False)
 
 
 def _levels(certificate: Certificate) -> dict[str, float]:
@@ -256,6 +269,8 @@ def _levels(certificate: Certificate) -> dict[str, float]:
     if "risk_bound" in details:
         levels["sampling"] = details["risk_bound"]
     sources = [name for name in ("rows", "tasks") if name in certificate.delta_spent]
+    if certificate.independent == "groups":
+        sources = [name.replace("tasks", "groups") for name in sources]
     if "within_tasks" in details:
         levels[f"finite {sources.pop(0)}"] = details["within_tasks"]
     return levels | {f"finite {' and '.join(sources)}": certificate.bound}

@@ -1,6 +1,10 @@
 """What each plot draws, read back from its axes."""
 
+import io
+import types
+
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
@@ -110,3 +114,36 @@ def test_a_certificates_steps_add_up_to_its_bound(axes, sources, details, steps)
     names = [label.get_text() for label in axes.get_yticklabels()]
     drawn = dict(zip(names, (bar.get_width() for bar in axes.patches), strict=True))
     assert drawn == pytest.approx({"measured": 0.1, **steps, "bound": 0.5})
+
+
+def test_a_certificates_plot_says_what_is_bounded_and_counted(axes):
+    certificate = pacjax.Certificate(
+        bound=0.5,
+        empirical_risk=0.1,
+        num_tasks=9,
+        independent="groups",
+        delta=0.05,
+        delta_spent={"tasks": 0.05},
+        method="a bound",
+        quantity="the chance that '$a^^$' is wrong, on a task of a new group,",
+    )
+    plots.plot_certificate(axes, certificate)
+    axes.figure.savefig(io.BytesIO())
+    assert axes.get_xlabel().startswith(
+        "The chance that '$a^^$' is wrong, on a task of a new group"
+    )
+    assert axes.get_yticklabels()[1].get_text() == "finite groups"
+
+
+def test_a_dollar_sign_in_an_explanation_starts_no_formula():
+    name, figure = "$a^^$", Figure()
+    effect = pd.DataFrame({"value": [name, "b"], "effect": 0.0, "lower": -1.0, "upper": 1.0})
+    values = pd.Series({name: 1.0})
+    found = types.SimpleNamespace(
+        effects={name: effect}, importance=values, importance_error=values, classes=[], target=name
+    )
+    left, right = figure.subplots(1, 2)
+    plots.plot_importance(left, found)
+    plots.plot_effect(right, found, name)
+    figure.savefig(io.BytesIO())
+    assert left.get_yticklabels()[0].get_text() == right.get_xticklabels()[0].get_text() == name
