@@ -65,8 +65,9 @@ def classifiers() -> str:
     lines = [
         [
             "[Pixel-swapped MNIST](docs/mnist.md), 100, 200 and 300 swaps",
-            "A drawn network's error on a new task is certified at 90% confidence. The "
-            f"certificates average {_series(map(_rounded_up, swaps('certificate')))}",
+            "A drawn network's error on further rows of each new task is certified at 90% "
+            "confidence. The certificates average "
+            + _series(map(_rounded_up, swaps("certificate"))),
             "Published, without sampling error: "
             + _series(f"{value:.3f}" for value in swaps("published_test_bound")),
         ],

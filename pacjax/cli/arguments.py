@@ -79,8 +79,8 @@ def parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print one JSON object")
 
     evaluate = command("evaluate", "estimate the error and calibration on new tasks")
-    certify = command("certify", "guarantee how often a prediction on a new task is wrong")
-    calibrate = command("calibrate", "make intervals or label sets that are guaranteed to cover")
+    certify = command("certify", "bound how often a prediction on a new task is wrong")
+    calibrate = command("calibrate", "make intervals or label sets that cover, on average")
     for add in (evaluate, certify, calibrate):
         add("model", metavar="MODEL")
         add("table", metavar="TEST.csv" if add is evaluate else "HELD_OUT.csv", help=_TABLE)
@@ -120,7 +120,7 @@ def parser() -> argparse.ArgumentParser:
             add(
                 f"--{what}-coincide",
                 action="store_true",
-                help=f"state that tasks with the {what} of training tasks are different tasks",
+                help=f"state that tasks with the {what} of earlier ones are different tasks",
             )
     return root
 
