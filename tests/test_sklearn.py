@@ -69,3 +69,10 @@ def test_scikit_learns_own_checks(name):
     assert len(chosen) >= 15
     for estimator, check in chosen:
         check(estimator)
+
+
+def test_a_task_column_that_never_repeats_gets_a_warning_and_an_empty_name_is_no_task(caplog):
+    model = pacjax.sklearn.TaskRegressor(family="normal", num_steps=0).fit(X, Y)
+    assert "No two rows have the same 'target'" in caplog.text
+    empty, missing = model.predict(pd.DataFrame({"target": ["", None], "who": "p0"}))
+    assert empty == missing

@@ -1,5 +1,6 @@
 """A regressor and a classifier for rows that come in tasks."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -17,6 +18,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa:
 from sklearn.utils import Tags, check_random_state, multiclass, validation  # noqa: E402
 
 Name = str | int
+
+log = logging.getLogger(__name__)
 
 
 class _TaskEstimator(BaseEstimator):
@@ -60,7 +63,12 @@ class _TaskEstimator(BaseEstimator):
         if not isinstance(seed := self.random_state, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
         self._task, self._target, self._seed = named(self.task), target, int(seed)
-        self.context_ = self._table(rows, y, "training row")
+        self.context_ = self._table(rows, y, [f"training row {i}" for i in range(len(rows))])
+        if self._task in rows and self.context_[self._task].is_unique:
+            log.warning(
+                f"No two rows have the same {self._task!r}, so each is a task of its own, and that "
+                "column is no feature. Check `task`, which by default is the first column."
+            )
         self.model_ = tables.fit(
             self.context_,
             task=self._task,
@@ -80,14 +88,19 @@ class _TaskEstimator(BaseEstimator):
     def _predicted(self, X: Any, **keywords: Any) -> pd.DataFrame:
         validation.check_is_fitted(self, "model_")
         # With a target, no row is wholly empty, and so none is skipped.
-        query = self._table(self._frame(X, reset=False), 0, "new row")
+        query = self._table(self._frame(X, reset=False), 0, "a row without a task")
         return self.model_.predict(query, self.context_, seed=self._seed, **keywords)
 
-    def _table(self, rows: pd.DataFrame, y: Any, stranger: str) -> pd.DataFrame:
-        """With the target. A row that names no task becomes a task of its own."""
-        if self._task in rows and (nameless := rows[self._task].isna()).any():
-            own = [f"{stranger} {i}" for i in range(len(rows))]
-            rows[self._task] = np.where(nameless, own, rows[self._task].to_numpy(object))
+    def _table(self, rows: pd.DataFrame, y: Any, names: list[str] | str) -> pd.DataFrame:
+        """With the target, and with `names` in the rows that name no task.
+
+        Those of a query can share one, since they have no context. Random draws follow from the
+        name, so it must not tell a row's position.
+        """
+        if self._task in rows:
+            tasks = rows[self._task]
+            if (nameless := tasks.isna() | tasks.isin([""])).any():
+                rows[self._task] = np.where(nameless, names, tasks.to_numpy(object))
         return pd.concat([rows, pd.DataFrame({self._target: y}, rows.index)], axis=1)
 
     def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
