@@ -176,3 +176,43 @@ def test_a_relative_tolerance_and_the_plain_interval_score_what_predict_writes(f
     assert 0.01 < interval["empirical_risk"] == pytest.approx(missed(rows, "level").mean())
     with pytest.raises(ValueError, match="label sets only once it is calibrated"):
         fitted("grade").certify(NEW, SHOTS, interval=True)
+
+
+def test_groups_that_calibration_saw_are_refused_even_after_saving(files):
+    succeed(f"calibrate model held.csv --shots {SHOTS} --level 0.9 --group hospital --out sure")
+    command = f"certify sure new.csv --shots {SHOTS} --interval --group hospital"
+    assert "'level' falls outside its calibrated 90% interval" in succeed(command)
+    NEW.assign(hospital=NEW["hospital"].str.replace("h2", "H1")).to_csv("new.csv", index=False)
+    status, _, err = run(command)
+    assert (status, "40 of the 75 groups" in err, "--names-coincide" in err) == (2, True, True)
+    assert "a new group" in succeed(f"{command} --names-coincide")
+
+
+def test_statements_name_the_target():
+    found = fitted("level").certify(NEW, SHOTS, tolerance=10)
+    assert "the predicted 'level' is off by more than 10, on a new task" in str(found)
+    assert found.predictor == "mean"
+    assert "the predicted 'grade' is wrong" in str(fitted("grade").certify(NEW, SHOTS))
+    assert "the target is 'level'" in str(calibrated("level").calibration)
+
+
+@pytest.mark.parametrize("asked", [{"above": "7"}, {"above": [1, 2]}, {"quantiles": "0.1,0.9"}])
+def test_a_request_that_is_no_number_is_refused(asked):
+    with pytest.raises(ValueError, match="which is no number"):
+        fitted("level").predict(LATER, **asked)
+
+
+def test_one_task_is_explained_without_a_standard_error():
+    line = str(fitted("level").explain(NEW[:10], SHOTS)).splitlines()[3]
+    assert line.split()[0] == "dose"
+    assert "nan" not in line
+
+
+def test_the_cells_of_a_file_come_back_in_nullable_types(files):
+    LATER.to_parquet("later.parquet")
+    LATER.assign(grade="").to_csv("later.csv", index=False)
+    typed, text = (fitted("level").predict(f"later.{kind}") for kind in ("parquet", "csv"))
+    assert [*map(str, typed.dtypes[["patient", "day", "dose"]])] == ["string", "Int64", "Float64"]
+    assert [*map(str, text.dtypes[["patient", "dose"]])] == ["string", "float64"]
+    assert text["grade"][0] is pd.NA
+    assert text["patient"].tolist() == LATER["patient"].tolist()

@@ -15,10 +15,10 @@ import pytest
 from pacjax.cli.flags import with_flags
 from pacjax.tables.columns import numbers
 from pacjax.tables.columns.inferring import infer_schema
-from pacjax.tables.files import delimited, reading
+from pacjax.tables.files import delimited, excel, frames, reading
 from pacjax.tables.files.dialect import Dialect
 from pacjax.tables.files.reading import read_table
-from pacjax.tables.files.writing import write_table
+from pacjax.tables.files.writing import require_table_output, write_table
 from pacjax.tables.model.predictions import joined
 from tests.test_tables import CLEAN, NAMES, TYPED, assert_clean, encoded
 
@@ -240,3 +240,53 @@ def test_a_command_names_flags_where_the_library_names_keywords():
     message = "Pass `order_by='my day'`, `rows_coincide=True` or `num_steps`, but not `fit`."
     wanted = "Pass --order-by 'my day', --rows-coincide or --steps, but not `fit`."
     assert with_flags(message, {"order_by", "rows_coincide", "steps"}) == wanted
+
+
+def test_other_rows_of_a_query_do_not_turn_a_decimal_point_into_thousands(tmp_path):
+    def doses(text, **stated):
+        (tmp_path / "q.tsv").write_text(f"task\tdose\n{text}")
+        table = read_table("q.tsv", ["task", "dose"], Dialect(**stated), role="query")
+        return numbers.to_numbers(table, "dose", "").values.tolist()
+
+    assert doses("a\t1.234\n") == [1.234]
+    with pytest.raises(ValueError, match=r"'1\.234' could have a decimal mark"):
+        doses("a\t1.234\nb\t2,5\n")
+    assert doses("a\t1.234\nb\t2,5\n", decimal=",") == [1234, 2.5]
+    assert doses("a\t1.234,5\nb\t2,5\n") == [1234.5, 2.5]
+
+
+def test_no_output_goes_into_a_folder_that_is_read_as_a_table(tmp_path):
+    (tmp_path / "parts").mkdir()
+    with pytest.raises(ValueError, match="Choose a name outside it"):
+        require_table_output("parts/0.parquet", None, "parts/")
+    require_table_output("parts.parquet", "parts")
+
+
+@pytest.mark.parametrize("source", ["parts", "parts/0.parquet"])
+def test_a_repeated_text_counts_towards_parquets_limit(tmp_path, monkeypatch, source):
+    (tmp_path / "parts").mkdir()
+    pd.DataFrame({"note": ["x" * 1000] * 1000}).to_parquet("parts/0.parquet")
+    monkeypatch.setattr(frames, "MAX_UNPACKED_BYTES", 10**5)
+    with pytest.raises(ValueError, match="over the limit of 4 GB"):
+        read_table(source, ["note"])
+
+
+def test_a_sheet_is_refused_as_soon_as_it_has_too_many_cells(monkeypatch):
+    FRAME.to_excel("t.xlsx", index=False)
+    monkeypatch.setattr(excel, "MAX_CELLS", FRAME.size)
+    assert len(read_table("t.xlsx", NAMES)) == len(FRAME)
+    monkeypatch.setattr(excel, "MAX_CELLS", FRAME.size - 1)
+    with pytest.raises(ValueError, match="is over the limit of"):
+        read_table("t.xlsx", NAMES)
+
+
+def test_a_damaged_or_oversized_archive_of_lzma(tmp_path, monkeypatch):
+    with zipfile.ZipFile("t.zip", "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr("t.csv", CLEAN * 100)
+    content = (tmp_path / "t.zip").read_bytes()
+    (tmp_path / "t.zip").write_bytes(content[:44] + b"\xff" * 20 + content[64:])
+    with pytest.raises(ValueError, match="cannot be unpacked"):
+        read_table("t.zip", NAMES)
+    monkeypatch.setattr(reading, "MAX_BYTES", 1000)
+    with pytest.raises(ValueError, match="over the limit of 1 GB when unpacked"):
+        read_table("t.zip", NAMES)

@@ -16,9 +16,9 @@ import pacjax
 from pacjax import tables
 from pacjax.cli.flags import naming
 from pacjax.data.wording import counted
-from pacjax.storage.atomic import require_output
 from pacjax.tables import model as parts
 from pacjax.tables.files.reading import file_of, is_stream
+from pacjax.tables.files.writing import require_beside
 
 _READING = "encoding separator decimal date_format"
 _TRAINING = "task target features exclude categorical order_by kind method family learning_rate"
@@ -114,7 +114,7 @@ def _keywords(args: Namespace, names: str) -> dict[str, Any]:
 def _require_model_output(path: str, *inputs: str | None) -> None:
     if is_stream(path):
         raise ValueError("Only tables go to standard output. Give --out a file name for the model.")
-    require_output(path, *inputs)
+    require_beside(path, *inputs)
 
 
 def _load(args: Namespace) -> tables.TableModel:

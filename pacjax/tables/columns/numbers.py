@@ -119,6 +119,11 @@ def _of_text(table: Table, name: str, usual: str) -> Parsed:
         problems=(functools.partial(_unreadable, stated), _AMBIGUOUS),
         elsewhere=lambda: table.remember("marks", lambda: _marks_in(table), whole=True),
     )
+    if table.is_query and found.notation == "," and not (stated or usual):
+        # Without the rows that have a comma, 1.234 would be taken to have a decimal point.
+        lone = matches(table.kept(texts), r"[^,]*\.[^,]*")
+        if lone.any() and table.whole.separator != ";":
+            raise table.fault(name, lone, _AMBIGUOUS)
     return found._replace(sign=sign)
 
 

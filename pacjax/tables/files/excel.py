@@ -16,6 +16,7 @@ from pacjax.data.wording import listed
 from pacjax.tables.files.cells import fold, spell
 from pacjax.tables.files.frames import of_frame
 from pacjax.tables.files.table import (
+    MAX_CELLS,
     MAX_TITLE_ROWS,
     Sheet,
     header_score,
@@ -53,7 +54,12 @@ def read_excel(content: bytes, path: str, sheet: str | None, expected: Sequence[
     require_size(source, 0, len(used))
     with _parsing(path):
         rows = enumerate(_rows(book, name, used), 1)
-        body = {i: row for i, row in rows if i > start + 1 and any(c != "" for c in row)}
+        filled = ((i, row) for i, row in rows if i > start + 1 and any(c != "" for c in row))
+        # A small file can have a million rows of one cell each, under a wide header.
+        body = dict(itertools.islice(filled, MAX_CELLS // len(used) + 1))
+    if len(body) * len(used) > MAX_CELLS:
+        raise ValueError(f"{source} is over the limit of {MAX_CELLS:,} cells. Keep fewer.")
+    with _parsing(path):
         lacking = _formulas_without_value(content, book, name, used, start + 2)
     for (i, column), formula in lacking.items():
         body.setdefault(i, [""] * len(used))[column] = formula

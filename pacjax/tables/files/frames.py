@@ -1,7 +1,7 @@
 """Tables whose columns have types: DataFrames, Arrow tables, and Parquet files and folders."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,18 @@ from pacjax.tables.files.table import Sheet, require_size
 
 PARQUET_SUFFIXES = ".parquet", ".pq"
 MAX_UNPACKED_BYTES = 4 * 10**9
+_ROWS_PER_BATCH = 8_192
 # Or else one gap would turn a column of long ids into rounded floats.
 _NULLABLE = {
     pa.from_numpy_dtype(np.dtype(name.lower())): pd.api.types.pandas_dtype(name)
     for name in (f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))
-} | {pa.bool_(): pd.BooleanDtype()}
+} | {
+    pa.bool_(): pd.BooleanDtype(),
+    pa.float32(): pd.Float32Dtype(),
+    pa.float64(): pd.Float64Dtype(),
+    pa.string(): pd.StringDtype(),
+    pa.large_string(): pd.StringDtype(),
+}
 
 
 def of_frame(frame: pd.DataFrame, name: str) -> Sheet:
@@ -41,7 +48,7 @@ def of_arrow(source: Any, name: str) -> Sheet:
 
 
 def arrow_to_pandas(source: Any, name: str = "The table") -> pd.DataFrame:
-    """With whole numbers and booleans that keep their types where there are gaps."""
+    """In pandas' nullable types, so that a column keeps its type where there are gaps."""
     table = source if isinstance(source, pa.Table) else pa.table(source)
     require_size(name, table.num_rows, table.num_columns)
     # Polars' categories have a type of text and of index that pandas does not take.
@@ -62,7 +69,7 @@ def of_parquet(content: bytes, name: str) -> Sheet:
     with _parsing(name):
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
         _require_small(name, [file.metadata])
-        return of_arrow(file.read(), name)
+        return of_arrow(_joined(name, file.iter_batches(_ROWS_PER_BATCH), file.schema_arrow), name)
 
 
 def of_parquet_folder(path: str) -> Sheet:
@@ -83,13 +90,28 @@ def of_parquet_folder(path: str) -> Sheet:
             format="parquet",
             partitioning=pyarrow.dataset.partitioning(keys, flavor="hive"),
         )
-        return of_arrow(whole.to_table(), path)
+        batches = whole.to_batches(batch_size=_ROWS_PER_BATCH, use_threads=False)
+        return of_arrow(_joined(path, batches, whole.schema), path)
 
 
 def _require_small(name: str, files: list[Any]) -> None:
     require_size(name, sum(f.num_rows for f in files), max(f.num_columns for f in files))
     groups = (file.row_group(i) for file in files for i in range(file.num_row_groups))
-    if sum(group.total_byte_size for group in groups) > MAX_UNPACKED_BYTES:
+    _require_bytes(name, sum(group.total_byte_size for group in groups))
+
+
+def _joined(name: str, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
+    """A file stores a repeated text once, so the size that it states can be far too low."""
+    kept, size = [], 0
+    for batch in batches:
+        kept.append(batch)
+        plain = (cells for cells in batch.columns if not pa.types.is_dictionary(cells.type))
+        _require_bytes(name, size := size + sum(cells.nbytes for cells in plain))
+    return pa.Table.from_batches(kept, schema)
+
+
+def _require_bytes(name: str, size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
         raise ValueError(f"{name} is over the limit of 4 GB when unpacked. Keep fewer columns.")
 
 

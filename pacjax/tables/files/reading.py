@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import lzma
 import os
 import sys
 import zipfile
@@ -117,8 +118,17 @@ def _unpacked(content: bytes, path: str) -> tuple[str, bytes]:
         if suffix_of(path) == ".zip":
             archive = zipfile.ZipFile(io.BytesIO(content))
             name = _only_member(archive, path)
+            # One block of bzip2 or LZMA is unpacked whole, however large it turns out.
+            _require_small(archive.getinfo(name).file_size, path)
             return suffix_of(name), _limited(archive.open(name), path)
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        OSError,
+        EOFError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+    ) as error:
         raise ValueError(
             f"{path} cannot be unpacked ({error}). Copy it again, or unpack it yourself."
         ) from None
@@ -138,11 +148,15 @@ def _limited(file: IO[bytes] | gzip.GzipFile, name: str) -> bytes:
     content = io.BytesIO()
     while block := file.read(2**22):
         content.write(block)
-        if content.tell() > MAX_BYTES:
-            raise ValueError(
-                f"{name} is over the limit of 1 GB when unpacked. Keep fewer rows or columns."
-            )
+        _require_small(content.tell(), name)
     return content.getvalue()
+
+
+def _require_small(size: int, name: str) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(
+            f"{name} is over the limit of 1 GB when unpacked. Keep fewer rows or columns."
+        )
 
 
 def _without_blank_columns(sheet: Sheet) -> Sheet:

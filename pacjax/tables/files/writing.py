@@ -32,11 +32,23 @@ _ROWS_PER_BLOCK = 20_000
 _HARMLESS = r" *(?:[-+]\p{Sc}? ?[\d.,][\d.,'\x{2019}\pZ]*(?:[eE][-+]?\d+)?[%\p{Sc}]?|-+) *"
 
 
+def require_beside(path: Path, *inputs: Path | None) -> None:
+    """`require_output`, where an input can be a folder whose files are one table."""
+    require_output(path, *inputs)
+    folders = pathlib.Path(path).resolve().parents
+    for name in filter(None, inputs):
+        if pathlib.Path(name).resolve() in folders:
+            raise ValueError(
+                f"{path} is in the folder {name}, all of whose files are read as one table. "
+                "Choose a name outside it."
+            )
+
+
 def require_table_output(path: Path, *inputs: Path | None) -> None:
-    """`require_output` for a table."""
+    """`require_beside` for a table."""
     if is_stream(path):
         return
-    require_output(path, *inputs)
+    require_beside(path, *inputs)
     if file_of(path) != os.fspath(path):
         raise ValueError(f"{path} names a sheet, but pacjax writes whole files. Name a new file.")
     if (suffix := _format(path)) in _OTHER_FORMATS:

@@ -119,7 +119,11 @@ def _importance(probe: _Probe) -> pd.DataFrame:
     rises = [
         Estimate(error(o) - error(outputs[:1])) for o in np.split(outputs[1:], len(schema.features))
     ]
-    rows = [(rise.mean, rise.standard_error) for rise in rises]
+    # For a constant column, only rounding would show.
+    rows = [
+        (0, 0) if column.is_constant else (rise.mean, rise.standard_error)
+        for column, rise in zip(schema.features, rises, strict=True)
+    ]
     frame = pd.DataFrame(rows, [c.name for c in schema.features], ["importance", "error"], float)
     return frame.sort_values("importance", ascending=False, kind="stable")
 
@@ -150,7 +154,7 @@ def _effect(probe: _Probe, column: Column) -> tuple[pd.DataFrame, tuple[float, f
         context, query = probe.sample(count)
         sums = np.tensordot(contrasts, probe.outputs(context, query, variants(query.x)), 1)
         per_task = np.apply_along_axis(pooled_mean, 1, sums, query.owners)
-        means, errors = per_task.mean(1), per_task.std(1) / np.sqrt(max(per_task.shape[1] - 1, 1))
+        means, errors = per_task.mean(1), per_task.std(1) / np.sqrt(per_task.shape[1] - 1 or np.nan)
     effect, margin = means[: len(values)].T.ravel(), _Z * errors[: len(values)].T.ravel()
     frame = pd.DataFrame({"value": np.tile(values, means.shape[1]), "effect": effect})
     frame = frame.assign(lower=effect - margin, upper=effect + margin)

@@ -67,11 +67,7 @@ class Explanation:
 
     def __repr__(self) -> str:
         columns = [["column", "importance", "effect"]] + [
-            [
-                name,
-                f"{_short(value)} +/- {_short(self.importance_error[name], 2)}",
-                self._effect(name),
-            ]
+            [name, _with_error(value, self.importance_error[name]), self._effect(name)]
             for name, value in self.importance.iloc[:_COLUMNS_SHOWN].items()
         ]
         shares = self.variance / (self.variance.sum() or 1)
@@ -109,7 +105,7 @@ class Explanation:
             return span
         slope, error = self.slopes.loc[name]
         unit = "day" if frame["value"].dtype.kind == "M" else "unit"
-        return f"{_short(slope)} +/- {_short(error, 2)} per {unit}, {span}"
+        return f"{_with_error(slope, error)} per {unit}, {span}"
 
 
 def _point(row: pd.Series) -> str:
@@ -117,6 +113,11 @@ def _point(row: pd.Series) -> str:
     where = f"{value:g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
     label = f" for {row['label']}" if "label" in row else ""
     return f"{'+' * bool(row['effect'] > 0)}{_short(row['effect'])}{label} at {where}"
+
+
+def _with_error(value: float, error: float) -> str:
+    """A single task gives no standard error."""
+    return _short(value) + ("" if np.isnan(error) else f" +/- {_short(error, 2)}")
 
 
 def _short(value: float, digits: int = 3) -> str:

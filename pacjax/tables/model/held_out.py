@@ -81,7 +81,7 @@ class HeldOut(NamedTuple):
             self.shots,
             ordered=time is not None,
             order_by=time.name if time else None,
-            groups=None if group is None else self._groups(group),
+            groups=None if group is None else self.groups(group),
         )
         scope = [] if group is None else [f"a group is a value of {self.table.find(group)!r}"]
         if left_out:
@@ -107,8 +107,11 @@ class HeldOut(NamedTuple):
                 f"`order_by={times[0]!r}`."
             )
 
-    def _groups(self, column: str) -> np.ndarray:
+    def groups(self, column: str) -> np.ndarray:
         """Each task's group."""
+        return self.table.remember(("groups", column), lambda: self._groups(column))
+
+    def _groups(self, column: str) -> np.ndarray:
         table = self.table
         cells = pd.DataFrame(
             {

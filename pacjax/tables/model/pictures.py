@@ -16,10 +16,11 @@ from matplotlib.ticker import MaxNLocator
 from pacjax import plots
 from pacjax.data import Task, TaskSet
 from pacjax.data.wording import counted
-from pacjax.storage.atomic import Path, require_output, write_atomically
+from pacjax.storage.atomic import Path, write_atomically
 from pacjax.tables.columns.dates import from_days
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.files.reading import suffix_of
+from pacjax.tables.files.writing import require_beside
 
 if TYPE_CHECKING:
     from pacjax.tables.model.explanation import Explanation
@@ -31,8 +32,8 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def require_plot(path: Path, *others: Path | None) -> None:
-    """`require_output` for a picture. The `others` may be files yet to be written."""
-    require_output(path, *others)
+    """`require_beside` for a picture. The `others` may be files yet to be written."""
+    require_beside(path, *others)
     if suffix_of(path) not in _FORMATS:
         raise ValueError(f"The plot's name, {path}, must end in one of {', '.join(_FORMATS)}.")
     if os.path.realpath(path) in (os.path.realpath(other) for other in others if other):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import numbers
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -42,6 +43,9 @@ class Request(NamedTuple):
     ) -> "Request":
         """After checking the arguments."""
         quantiles = () if quantiles is None else np.ravel(quantiles).tolist()
+        for name, values in (("level", [level]), ("quantiles", quantiles), ("above", [above])):
+            if odd := [v for v in values if v is not None and not isinstance(v, numbers.Real)]:
+                raise ValueError(f"`{name}` got {odd[0]!r}, which is no number.")
         if calibration and level not in (None, calibration.level):
             raise ValueError(
                 f"The model was calibrated for `level={calibration.level}`, and its guarantee "
@@ -122,7 +126,7 @@ def typed_cells(schema: Schema, table: Table) -> pd.DataFrame:
                     from_days(values) if column.kind == "date" else values
                 )
     columns = [
-        typed[i] if i in typed else pc.if_else(pc.equal(cells, ""), None, cells).to_pandas()
+        typed[i] if i in typed else pd.array(pc.if_else(pc.equal(cells, ""), None, cells), "string")
         for i, cells in enumerate(map(table.kept, table.whole.columns))
     ]
     return _frame(table.whole.header, columns)

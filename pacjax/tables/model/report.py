@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 
 from pacjax import plots
 from pacjax.data.wording import counted
-from pacjax.storage.atomic import Path, require_output, write_atomically
+from pacjax.storage.atomic import Path, write_atomically
 from pacjax.tables.files.reading import suffix_of
+from pacjax.tables.files.writing import require_beside
 from pacjax.tables.model.pictures import as_bytes, new_figure
 from pacjax.tables.model.validation import METRICS, Validation
 
@@ -34,8 +35,8 @@ th, td { padding: .25rem .8rem; text-align: right; border-bottom: 1px solid #ddd
 
 
 def require_report(path: Path, *inputs: Path | None) -> None:
-    """`require_output` for a page."""
-    require_output(path, *inputs)
+    """`require_beside` for a page."""
+    require_beside(path, *inputs)
     if suffix_of(path) not in (".html", ".htm"):
         raise ValueError(f"The report's name, {path}, must end in .html.")
 

@@ -22,13 +22,13 @@ class Seen(Hashes):
         values = np.concatenate([grouped.x, grouped.y[:, None]], axis=1, dtype="<f4")
         # This turns -0.0 into 0.0.
         values += 0.0
-        names = _hash_names(grouped.names)
+        names = hash_names(grouped.names)
         owners = np.repeat(np.arange(len(names), dtype=np.int32), grouped.sizes)
         return cls(names, _hash(row.tobytes() for row in values), owners)
 
     def has_names(self, names: np.ndarray) -> np.ndarray:
         """Which names are those of these tasks."""
-        return np.isin(_hash_names(names), self.names)
+        return np.isin(hash_names(names), self.names)
 
 
 def require_fresh(
@@ -67,7 +67,20 @@ def require_fresh(
         )
 
 
-def _hash_names(names: np.ndarray) -> np.ndarray:
+def require_new_groups(groups: np.ndarray, source: str, calibrated: np.ndarray) -> None:
+    """Refuse groups whose names are among those hashes."""
+    names = np.unique(groups).astype(object)
+    if (found := np.isin(hash_names(names), calibrated)).any():
+        raise ValueError(
+            f"{found.sum():,} of the {len(found):,} groups in {source} have the names of groups "
+            f"that the model was calibrated on ({listed(names[found])}), so they prove nothing "
+            "about new ones. Keep whole groups out of that or, if the equal names are a "
+            "coincidence, pass `names_coincide=True`."
+        )
+
+
+def hash_names(names: np.ndarray) -> np.ndarray:
+    """Without differences of case or spacing."""
     return _hash(loosely(name).encode() for name in names)
 
 

@@ -24,14 +24,14 @@ from pacjax.data.naming import map_named, named_leaves
 from pacjax.data.wording import counted
 from pacjax.evaluation import Metrics, evaluate, predict_tasks
 from pacjax.storage import model_file
-from pacjax.storage.atomic import Path, require_output
+from pacjax.storage.atomic import Path
 from pacjax.tables import model as parts
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.files import writing
 from pacjax.tables.files.dialect import Dialect, Reading
 from pacjax.tables.files.reading import Source, file_of, is_stream, read_table
 from pacjax.tables.model import episodes, predictions
-from pacjax.tables.model.seen import Seen, require_fresh
+from pacjax.tables.model.seen import Seen, hash_names, require_fresh, require_new_groups
 
 if TYPE_CHECKING:
     from pacjax.certificates import Calibration, Certificate
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from pacjax.training import History
 
 _FITTED = "trained or validated"
-_POOLED = "table/pooled"
+_POOLED, _GROUPS = "table/pooled", "calibration/groups"
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +73,7 @@ class TableModel:
     calibration: Calibration | None = None
     _calibrated_on: Seen | None = None
     _pooled: np.ndarray | None = None
+    _calibrated_groups: np.ndarray | None = None
 
     def predict(
         self,
@@ -228,13 +229,16 @@ class TableModel:
         )
         waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
         require_fresh(held.grouped, file_of(table) or "the table", {_FITTED: self._seen}, **waivers)
-        trial = held.trial(group)
+        trial = held.trial(group).stating(scope=(f"the target is {self._schema.target.name!r}",))
         require_enough(trial, level, delta)
         key = jax.random.fold_in(key, 1)
         prediction = predict_tasks(key, self._learner, self._shared, held.split)
         miss = functools.partial(parts.scoring.miss, self._schema)
         found = calibration_of(trial, prediction, level, delta, miss)
-        return dataclasses.replace(self, calibration=found, _calibrated_on=Seen.of(held.grouped))
+        groups = None if group is None else np.unique(hash_names(held.groups(group)))
+        return dataclasses.replace(
+            self, calibration=found, _calibrated_on=Seen.of(held.grouped), _calibrated_groups=groups
+        )
 
     def certify(
         self,
@@ -265,7 +269,8 @@ class TableModel:
                 new groups. Groups are then what is independent, and they weigh equally.
             names_coincide, rows_coincide: State that tasks with the names, or the rows, of
                 training tasks are nevertheless different tasks. The second also covers tasks in
-                the table that equal each other.
+                the table that equal each other, and the first groups that are named like those of
+                `calibrate`.
         """
         from pacjax.certificates.checks import require_method
         from pacjax.certificates.held_out import METHODS, certify_trial
@@ -285,6 +290,9 @@ class TableModel:
             known["calibrated"] = self._calibrated_on
         waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
         require_fresh(held.grouped, file_of(table) or "the table", known, **waivers)
+        if group is not None and self._calibrated_groups is not None and not names_coincide:
+            source = file_of(table) or "the table"
+            require_new_groups(held.groups(group), source, self._calibrated_groups)
         trial, left_out = held.trial(group), held.grouped.rows_left_out
         found = certify_trial(key, self._learner, self._shared, trial, loss, delta, method)
         details = {"rows_left_out": float(left_out)} if left_out else {}
@@ -292,7 +300,7 @@ class TableModel:
 
     def save(self, path: Path) -> None:
         """Write one file, atomically."""
-        require_output(path, self._training_file)
+        writing.require_beside(path, self._training_file)
         # The table's own hashes do the work of the learner's, so its rows' need not be kept twice.
         seen = self._shared.seen
         shared = self._shared._replace(seen=None if seen is None else entries(seen, TASKS))
@@ -302,8 +310,8 @@ class TableModel:
         contents.arrays.update(
             named_leaves({"table": self._seen, "calibration": self._calibrated_on})
         )
-        if self._pooled is not None:
-            contents.arrays[_POOLED] = self._pooled
+        optional = {_POOLED: self._pooled, _GROUPS: self._calibrated_groups}
+        contents.arrays.update({name: a for name, a in optional.items() if a is not None})
         model_file.write(path, contents)
 
     def __repr__(self) -> str:
@@ -339,6 +347,7 @@ def load(path: Path) -> TableModel:
         calibration=calibration,
         _calibrated_on=seen["calibration"],
         _pooled=contents.arrays.get(_POOLED),
+        _calibrated_groups=contents.arrays.get(_GROUPS),
     )
 
 
