@@ -33,6 +33,7 @@ from .evaluation import Estimate as Estimate
 from .evaluation import Metrics as Metrics
 from .evaluation import evaluate as evaluate
 from .evaluation import predict_tasks as predict_tasks
+from .inference.partition import FewDrawsWarning as FewDrawsWarning
 from .meta import bmaml as bmaml
 from .meta import gaussian_hyper_posterior as gaussian_hyper_posterior
 from .meta import gohp as gohp
@@ -49,6 +50,8 @@ from .meta import pretraining as pretraining
 from .meta import proximal_reptile as proximal_reptile
 from .meta import recipe as recipe
 from .meta import reptile as reptile
+from .meta import rescaled as rescaled
+from .meta import sweepable as sweepable
 from .storage import export_adapt_and_predict as export_adapt_and_predict
 from .storage import export_predict as export_predict
 from .storage import load as load

@@ -11,6 +11,7 @@ import optax
 
 from experiments.cache import cached
 from experiments.runner import Experiment
+from experiments.sample_size.claims import contrasts
 from experiments.sample_size.plot import plot
 from experiments.sample_size.study import Preset, cell
 
@@ -26,12 +27,12 @@ PRESETS = {
         ratios=(0.2,),
     ),
     "cpu": Preset(
-        draws=3,
+        draws=16,
         seeds=1,
         steps=2000,
         ratios=(0.1, 0.4),
         inner_rates=(0.01, 0.03),
-        strengths=(1, 5),
+        strengths=(0.3, 1.5),
         reptile_optimizer=optax.sgd,
         reptile_rate=0.02,
     ),
@@ -50,7 +51,7 @@ def main() -> None:
                 compute = functools.partial(cell, method, size, preset)
                 rows += cached(args.cache, f"sample_size.{args.preset}.{method}.{size}", compute)
     rows = [row | {"decimals": 3 if row["metric"] == "rmse" else 4} for row in rows]
-    parser.report(args, rows)
+    parser.report(args, rows + contrasts(rows))
     if args.out:
         plot(rows, Path(args.out).with_suffix(".png"))
 

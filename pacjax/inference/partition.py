@@ -1,9 +1,20 @@
 """Monte-Carlo estimates of the Gibbs partition function Z = E exp(-beta * loss), under a prior."""
 
+import warnings
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import logsumexp
 from jax.typing import ArrayLike
+
+# The mean effective sample size, over the last steps of a run, below which one draw decides.
+_FEW_DRAWS, _LAST_STEPS = 1.5, 100
+
+
+class FewDrawsWarning(UserWarning):
+    """The estimate of ln Z rested on about one draw of the prior."""
 
 
 def log_partition_estimate(losses: ArrayLike, beta: ArrayLike) -> jax.Array:
@@ -28,3 +39,17 @@ def effective_sample_size(losses: ArrayLike, beta: ArrayLike) -> jax.Array:
         A scalar, for `losses` of `[L]`.
     """
     return 1 / jnp.sum(jax.nn.softmax(-jnp.asarray(losses, float) * beta) ** 2)
+
+
+def warn_of_few_draws(terms: Mapping[str, np.ndarray]) -> None:
+    """Warn if a run's history has `effective_samples`, and they ended near 1."""
+    recent = np.asarray(terms.get("effective_samples", ()))[-_LAST_STEPS:]
+    if len(recent) == _LAST_STEPS and recent.mean() < _FEW_DRAWS:
+        warnings.warn(
+            f"The estimate of ln Z rested on {recent.mean():.1f} effective draws of the prior in "
+            f"the last {_LAST_STEPS} steps. So the prior learns to fit tasks without adapting, and "
+            "comes out too narrow. Pass proposal_rank=4 to bnn, or train at a lower temperature "
+            "and pass a higher new_task_temperature.",
+            FewDrawsWarning,
+            stacklevel=3,
+        )

@@ -16,7 +16,7 @@ from pacjax.data.task import AnyArray
 def slack(whitened: AnyArray, ones: AnyArray, size: AnyArray) -> AnyArray:
     """A further variance for the task's intercept. From whitened residuals, and whitened ones."""
     xp = namespace(whitened, ones)
-    precision = (ones**2).sum(axis=-1, keepdims=True) + 1e-30
+    precision = (ones**2).sum(axis=-1, keepdims=True) + (size == 0)
     shift = (ones * whitened).sum(axis=-1, keepdims=True) ** 2 / precision
     # Scatter about the shift makes it less surprising, so that one wild row does not pass for it.
     scatter = ((whitened**2).sum(axis=-1, keepdims=True) - shift) / xp.maximum(size - 1, 1)

@@ -2,23 +2,18 @@
 
 import dataclasses
 import logging
-import math
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Unpack, cast
 
 import jax
 import numpy as np
-import optax
 from pandas.api.types import is_list_like
 
-import pacjax.training
 from pacjax.auto.fitting import fit_default, require_family
 from pacjax.core.learner import MetaLearner
-from pacjax.data import TaskSet, split_tasks
+from pacjax.data import TaskSet
 from pacjax.data.checks import require_count, require_positive
-from pacjax.data.sampling import host_generator
-from pacjax.data.wording import counted
 from pacjax.storage.model_file import row_layout
 from pacjax.tables.columns.inferring import infer_schema
 from pacjax.tables.columns.schema import Grouped, Schema
@@ -29,13 +24,11 @@ from pacjax.tables.files.reading import Source, file_of, read_table
 from pacjax.tables.files.table import suggestion
 from pacjax.tables.model import pooled
 from pacjax.tables.model.episodes import rows_of
-from pacjax.tables.model.methods import KINDS, METHODS, Method
+from pacjax.tables.model.methods import KINDS, METHODS
 from pacjax.tables.model.seen import Seen
 from pacjax.tables.model.table_model import TableModel
+from pacjax.tables.model.tuning import fit_method
 from pacjax.training import DivergenceError, History, State
-
-MIN_TASKS_TO_VALIDATE = 8
-MAX_VALIDATION_TASKS = 200
 
 log = logging.getLogger(__name__)
 
@@ -90,8 +83,8 @@ class Training(NamedTuple):
 
     def fit_named(self, key: jax.Array, tasks: TaskSet) -> tuple[MetaLearner, State, History]:
         """Train the named method on some of the tasks."""
-        chosen = METHODS[self.method]._replace(**self.settings)
-        return _fit_method(key, tasks, self.schema.kind, self.schema.order_by is not None, chosen)
+        kind, ordered = self.schema.kind, self.schema.order_by is not None
+        return fit_method(key, tasks, kind, ordered, METHODS[self.method], **self.settings)
 
 
 def fit(
@@ -230,42 +223,3 @@ def _require_suited(method: str, family: str, schema: Schema) -> None:
             f"`{method=}` predicts numbers only, and the target {schema.target.name!r} has "
             f"{schema.num_classes} classes. Choose one that classifies: auto, {able}."
         )
-
-
-def _fit_method(
-    key: jax.Array, tasks: TaskSet, kind: str, ordered: bool, method: Method
-) -> tuple[MetaLearner, State, History]:
-    """Train on most of the tasks, and stop early on the others."""
-    choice_key, split_key, fit_key = jax.random.split(key, 3)
-    if ordered:
-        tasks = split_tasks(split_key, tasks, None, ordered=True)
-    training, validation = _hold_out(choice_key, tasks)
-    learner = method.learner(kind)
-    state, history = pacjax.training.fit(
-        fit_key,
-        learner,
-        training,
-        optax.adam(method.learning_rate),
-        method.num_steps,
-        tasks_per_step=min(method.tasks_per_step, len(training)),
-        max_rows=math.ceil(method.max_rows / len(tasks.parts)),
-        validation=validation,
-    )
-    chosen = f", the best on {len(validation)} validation tasks" if validation else ""
-    log.info(f"Trained on {counted(len(training), 'task')}. Kept step {int(state.step):,}{chosen}.")
-    return learner, state, history
-
-
-def _hold_out(key: jax.Array, tasks: TaskSet) -> tuple[TaskSet, TaskSet | None]:
-    """A fifth of the tasks that can be split become validation tasks."""
-    candidates = np.flatnonzero(tasks.sizes > 1)
-    if len(candidates) < MIN_TASKS_TO_VALIDATE:
-        log.warning(
-            f"Under {MIN_TASKS_TO_VALIDATE} tasks have two rows or more, so none is held out to "
-            "stop training early. Predictions may be overconfident: check with `pacjax evaluate`."
-        )
-        return tasks, None
-    count = min(round(len(candidates) / 5), MAX_VALIDATION_TASKS)
-    chosen = host_generator(key).choice(candidates, count, replace=False)
-    held = np.isin(np.arange(len(tasks)), chosen)
-    return tasks[~held], tasks[held]
