@@ -268,7 +268,7 @@ def _levels(certificate: Certificate) -> dict[str, float]:
     levels = {"measured": certificate.empirical_risk}
     if "risk_bound" in details:
         levels["sampling"] = details["risk_bound"]
-    sources = [name for name in ("rows", "tasks") if name in certificate.delta_spent]
+    sources: list[str] = [name for name in ("rows", "tasks") if name in certificate.delta_spent]
     if certificate.independent == "groups":
         sources = [name.replace("tasks", "groups") for name in sources]
     if "within_tasks" in details:

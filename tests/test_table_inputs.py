@@ -290,3 +290,10 @@ def test_a_damaged_or_oversized_archive_of_lzma(tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "MAX_BYTES", 1000)
     with pytest.raises(ValueError, match="over the limit of 1 GB when unpacked"):
         read_table("t.zip", NAMES)
+
+
+def test_utf_16_without_a_mark_is_told_to_name_its_encoding(tmp_path):
+    (tmp_path / "t.csv").write_text("task,dose\na,1\n", "utf-16-le")
+    with pytest.raises(ValueError, match="Pass its `encoding`"):
+        read_table("t.csv", ["task"])
+    assert len(read_table("t.csv", ["task"], Dialect(encoding="utf-16-le"))) == 1

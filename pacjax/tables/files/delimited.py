@@ -49,6 +49,9 @@ def _parse(
     top += itertools.islice(file, MAX_TITLE_ROWS - 1)
     if not "".join(top).strip():
         raise ValueError(f"{name} is empty. It needs a header and at least one row.")
+    # Without its byte-order mark, UTF-16 can be valid UTF-8.
+    if "\0" in top[0]:
+        raise UnicodeError
     skipped, separator = _find_header(top, expected, dialect.separator or SEPARATORS)
     records = _records(itertools.chain(top[skipped:], file), separator, name, skipped)
     _, header = next(records)
