@@ -25,12 +25,14 @@ _BASELINES = {
 }
 _STEPS = {
     "gp_map": "A small GP",
-    "gp_svgd": "10 GP particles",
-    "maml_1": "MAML on a small network",
+    "gp_svgd_5_points": "10 GP particles, 5 points",
+    "gp_svgd": "10 GP particles, 30 points",
+    "pacoh_nn": "PACOH-NN",
+    "maml_1": "MAML, 1 inner step",
+    "maml_5": "MAML, 5 inner steps",
     "conv4_maml": "MAML on Conv4",
     "mlap": "A large mean-field network",
 }
-_EAGER_TORCH = "batched torch (ours)", "torch, task by task (ours)"
 
 
 def regression() -> str:
@@ -88,19 +90,16 @@ def classifiers() -> str:
 
 
 def speed() -> str:
-    """Speed-ups over the faster eager baseline and over `torch.compile`, on both CPUs."""
+    """Each step's lead over its fastest peer, on both CPUs."""
     cpus = [_figures(f"benchmarks/results/{name}.json") for name in ("speed", "speed_zen4")]
 
-    def cell(setting: str, peers: Iterable[str]) -> str:
-        ratios = [found[setting, "speedup"] | found[setting, "speedup_other"] for found in cpus]
-        first, second = (min(of[peer] for peer in peers if peer in of) for of in ratios)
-        return f"{first:.1f} ({second:.1f})"
+    def line(setting: str, name: str) -> list[str]:
+        first, second = (of[setting, "speedup"] | of[setting, "speedup_other"] for of in cpus)
+        peer = min(first, key=first.__getitem__)
+        return [name, peer, f"{first[peer]:.2f}", f"{min(second.values()):.2f}"]
 
-    lines = [
-        [name, cell(setting, _EAGER_TORCH), cell(setting, ["torch.compile"])]
-        for setting, name in _STEPS.items()
-    ]
-    return markdown(["Training step", "Over eager torch", "Over `torch.compile`"], lines)
+    header = ["Training step", "Fastest peer", "Our lead", "On a slower CPU"]
+    return markdown(header, [line(*step) for step in _STEPS.items()])
 
 
 HEADLINES: dict[str, Callable[[], str]] = {f.__name__: f for f in (regression, classifiers, speed)}

@@ -80,9 +80,6 @@ def compare(workload: Workload, quick: bool, floor: float) -> dict[str, Figures]
     if BARE in contenders and peers:
         ratios = contenders[BASELINE].times_as_long_as(contenders[BARE])
         found[BARE]["speedup_ceiling"] = statistics.median(ratios)
-    if peers:
-        leads = (found[name].get("speedup") or found[name]["speedup_other"] for name in peers)
-        found["pacjax"]["lead"] = min(leads)
     ours = found["pacjax"]["step_ms"]
     found["pacjax"] |= {"floor_ms": 1e3 * floor, "over_floor": ours / (1e3 * floor)}
     return found
