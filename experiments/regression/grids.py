@@ -26,10 +26,6 @@ def _gibbs(prior: Any, hyper_prior: Any, rate: Any, weight: Any = None, **others
 
 # PACOH-NN differs from GOHP-NN by a tenth in one weight, so it searches only late rounds.
 _GIBBS_ROUNDS = {
-    "cauchy": [
-        _gibbs(0.1, (1.0, 10.0), 0.15, (1.0, 4.0), steps=2000, proposal_rank=4),
-        _gibbs(0.1, (1.0, 10.0), 0.15, (1.0, 4.0), steps=2000, temperature=0.25),
-    ],
     _GCS: [
         _gibbs((0.1, 0.3), (0.5, 3.0), 0.3, (1.0, 10.0), **_SHORT, temperature=0.25),
         _gibbs(0.1, 30.0, (0.3, 0.8), 30.0, **_SHORT, temperature=(0.25, 1.0)),
@@ -124,6 +120,10 @@ _OF_CAUCHY: dict[str, Grid] = {
     "maml": {"inner_rate": 0.03},
     "bmaml": {},
     "pacoh-gp": {"hyper_prior_std": 3.0},
+    **dict.fromkeys(
+        ("pacoh-nn", "gohp-nn"),
+        _gibbs(0.05, 3.0, 0.03, num_prior_draws=10, num_draws=5, inner_steps=100),
+    ),
 }
 
 CPU: dict[tuple[str, str], list[Grid]] = {

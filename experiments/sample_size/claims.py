@@ -18,19 +18,21 @@ def contrasts(rows: list[Row]) -> list[Row]:
         if row["metric"] == "rmse" and len(row["draws"]) > 1
     }
     found = [
-        _difference(f"{small} to {large}", method, "change", errors[method, large] - of_draws)
+        _difference(f"{small} to {large}", method, "change", errors[method, large], of_draws)
         for (method, size), of_draws in errors.items()
         for small, large in CHANGES
         if size == small and (method, large) in errors
     ]
     return found + [
-        _difference(size, method, "excess", of_draws - errors["pacmaml", size])
+        _difference(size, method, "excess", of_draws, errors["pacmaml", size])
         for (method, size), of_draws in errors.items()
         if method != "pacmaml" and ("pacmaml", size) in errors
     ]
 
 
-def _difference(setting: object, method: str, metric: str, values: np.ndarray) -> Row:
+def _difference(setting: object, method: str, metric: str, a: np.ndarray, b: np.ndarray) -> Row:
+    """`a - b`, over the draws that both have."""
+    values = a[: len(b)] - b[: len(a)]
     error = values.std(ddof=1) / len(values) ** 0.5
     figures = {"value": round(values.mean(), 5), "spread": round(error, 5), "decimals": 3}
     return {"setting": setting, "method": method, "metric": metric, **figures}
