@@ -205,6 +205,13 @@ def test_a_checkpoint_of_every_version_resumes_and_ages_out(tmp_path, version):
     assert "step-000000110" not in names(tmp_path)
 
 
+def test_a_checkpoint_of_version_1_needs_no_commit_marker(tmp_path):
+    no_marker = shutil.ignore_patterns("commit_success.txt")
+    shutil.copytree(DATA / "checkpoint-v1", tmp_path, ignore=no_marker, dirs_exist_ok=True)
+    resume(120, tmp_path, validation=VALIDATION)
+    assert names(tmp_path) == ["step-000000110", "step-000000120"]
+
+
 def test_of_two_runs_in_one_folder_the_earlier_stops_and_overwrites_nothing(tmp_path):
     other = {"key": jax.random.key(1)}
     with pytest.raises(ValueError, match=r"Another run has started .* at step 100"):

@@ -12,7 +12,9 @@ import pytest
 import pacjax
 from pacjax import base
 from pacjax.data import summarize
+from pacjax.data.inputs import Supplied
 from pacjax.networks import as_network
+from pacjax.storage import model_file
 from tests.support import DATA, KEY, assert_trees_close, assert_trees_equal, pairs, toy_tasks
 
 nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
@@ -115,12 +117,38 @@ class LinenDropout(nn.Module):
         return nn.Dropout(0.25)(x, deterministic)
 
 
+class NnxWithMode(NnxDropout):
+    def __init__(self, rngs):
+        super().__init__(rngs)
+        self.norm = nnx.BatchNorm(1, epsilon=0, rngs=rngs)
+
+    def __call__(self, x, train=False, rngs=None):
+        x = self.norm(x, use_running_average=not train)
+        return self.dropout(x, deterministic=rngs is None, rngs=rngs)
+
+
+class LinenWithField(nn.Module):
+    deterministic: bool | None = None
+
+    @nn.compact
+    def __call__(self, x, deterministic=None):
+        deterministic = nn.merge_param("deterministic", self.deterministic, deterministic)
+        return nn.Dropout(0.25)(self.param("gain", nn.initializers.ones, ()) * x, deterministic)
+
+
 def apply_dropout(gain, x, key):
     return gain * x * (1 if key is None else jax.random.bernoulli(key, 0.75, x.shape) / 0.75)
 
 
 @pytest.mark.parametrize(
-    "network", [NnxDropout, LinenDropout(), (lambda *_: jnp.ones(()), apply_dropout)]
+    "network",
+    [
+        NnxDropout,
+        NnxWithMode,
+        LinenDropout(),
+        LinenWithField(deterministic=True),
+        (lambda *_: jnp.ones(()), apply_dropout),
+    ],
 )
 def test_dropout_acts_in_training_alone_and_follows_the_key(network):
     point = base.point(as_network(network, dropout=True), standardize=False)
@@ -151,6 +179,39 @@ def test_dropout_acts_in_training_alone_and_follows_the_key(network):
     assert abs(np.mean(found != training(jax.random.key(1), rows >= 0)) - 0.375) < 0.04
     assert_trees_equal(training(KEY, rows % 2 == 1)[1::2], found[:1000])
     assert_trees_close(learner.predict(learner.adapt(KEY, shared, ones), ones.x).mean, 1.0)
+
+
+def test_statistics_that_training_mode_would_move_are_refused():
+    class Centred(nnx.Module):
+        def __init__(self):
+            self.mean = nnx.BatchStat(jnp.zeros(2))
+
+        def __call__(self, x, train):
+            if train:
+                self.mean[...] = x.mean(axis=0)
+            return x - self.mean[...]
+
+    network = as_network(Centred(), dropout=True)
+    x = Supplied(X, jax.random.split(KEY, len(X)), network.needs.state)
+    with pytest.raises(ValueError, match="changes its own state"):
+        network.apply({}, x)
+
+
+def test_version_1_keeps_what_a_learner_itself_froze_under_the_name_network(tmp_path, monkeypatch):
+    inner = maml(Nnx())
+
+    def init(key, summary):
+        shared, local = inner.init(key, summary)
+        drawn = optax.tree.random_like(key, shared.frozen["network"], jax.random.uniform)
+        return shared._replace(frozen=shared.frozen | {"network": drawn}), local
+
+    learner = inner._replace(init=init)
+    state, _ = pacjax.fit(jax.random.key(1), learner, TASKS, SGD, 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(model_file, "FORMAT_VERSION", 1)
+        patch.setattr(model_file, "has_own_code", lambda _: False)
+        pacjax.save(tmp_path / "model", learner, state)
+    assert_trees_equal(pacjax.load(tmp_path / "model", learner)[1], state.shared)
 
 
 class Tokens(nn.Module):

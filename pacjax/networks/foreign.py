@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import flax.errors
@@ -19,6 +20,12 @@ BATCH_STATISTICS_CURE = (
     "Use LayerNorm or GroupNorm in place of statistics of the batch, or let BatchNorm use its "
     "running averages."
 )
+_CHANGES_STATE = (
+    "The network changes its own state when it is called, and tasks would share that. "
+    + BATCH_STATISTICS_CURE
+)
+# The usual names for the mode, with their values in training.
+_MODES = {"train": True, "training": True, "deterministic": False}
 
 
 class Foreign(NamedTuple):
@@ -55,8 +62,12 @@ def from_linen(module: nn.Module, variables: PyTree = None) -> Foreign:
     given = off_mesh(flax.core.unfreeze(variables or {}))
     weights = given.pop("params", None)
 
+    # Flax refuses a mode that is both a field and an argument, so such a field alone carries it.
+    fields = [name for name in _MODES if isinstance(vars(module).get(name), bool)]
+    evaluation, training = (_mode(module, training=on, stated=fields) for on in (False, True))
+
     def create(sized: nn.Module, key: jax.Array, x: AnyInputs) -> PyTree:
-        return sized.init(key, x, **_mode(module, training=False))
+        return sized.init(key, x, **evaluation)
 
     def init(key: jax.Array, x: AnyInputs, outputs: int) -> PyTree:
         if weights is not None:
@@ -71,17 +82,15 @@ def from_linen(module: nn.Module, variables: PyTree = None) -> Foreign:
         start = functools.partial(create, sized, jax.random.key(0), row)
         lacking = jax.eval_shape(start).keys() - {"params", "intermediates", *state}
         made = {name: part for name, part in start().items() if name in lacking} if lacking else {}
-        apply = functools.partial(sized.apply, {**made, **state, "params": params}, x)
+        everything = {**made, **state, "params": params}
         try:
             if key is None:
-                return apply(**_mode(module, training=False))
+                return sized.apply(everything, x, **evaluation)
+            sized = sized.clone(**{name: _MODES[name] for name in fields})
             with nn.intercept_methods(_with_running_averages):
-                return apply(rngs={"dropout": key}, **_mode(module, training=True))
+                return sized.apply(everything, x, rngs={"dropout": key}, **training)
         except flax.errors.ModifyScopeVariableError as error:
-            raise ValueError(
-                "The network changes its own state when it is called, and tasks would share that. "
-                + BATCH_STATISTICS_CURE
-            ) from error
+            raise ValueError(_CHANGES_STATE) from error
 
     return Foreign(init, call, given)
 
@@ -106,8 +115,11 @@ def from_nnx(network: Any) -> Foreign:
     graph, _, *parts = nnx.split(module, nnx.Param, (nnx.RngState, nnx.Intermediate), ...)
     streams, given = (off_mesh(nnx.to_pure_dict(part)) for part in parts)
     module.set_attributes(deterministic=False, raise_if_not_found=False)
+    for _, layer in nnx.iter_graph(module):
+        if isinstance(layer, nnx.BatchNorm):
+            object.__setattr__(layer, "__class__", _on_running_averages(type(layer)))
     training_graph = nnx.graphdef(module)
-    takes_rngs = "rngs" in inspect.signature(module.__call__).parameters
+    rngs = inspect.signature(module.__call__).parameters.get("rngs")
 
     def init(key: jax.Array, x: AnyInputs, outputs: int) -> PyTree:
         if is_built:
@@ -118,21 +130,41 @@ def from_nnx(network: Any) -> Foreign:
 
     def call(params: PyTree, state: PyTree, x: AnyInputs, key: jax.Array | None) -> jax.Array:
         keywords = _mode(module, training=key is not None)
-        if takes_rngs:
+        # Where `rngs` is optional, having it may be what turns the noise on.
+        if rngs is not None and (key is not None or rngs.default is rngs.empty):
             keywords["rngs"] = nnx.Rngs(jax.random.key(0) if key is None else key)
         if key is None:
             return nnx.merge(graph, params, streams, state, copy=True)(x, **keywords)
-        reseeded = _reseeded(streams, key)
-        return nnx.merge(training_graph, params, reseeded, state, copy=True)(x, **keywords)
+        model = nnx.merge(training_graph, params, _reseeded(streams, key), state, copy=True)
+        before = jax.tree.leaves(nnx.state(model, nnx.BatchStat))
+        outputs = model(x, **keywords)
+        if any(map(operator.is_not, before, jax.tree.leaves(nnx.state(model, nnx.BatchStat)))):
+            raise ValueError(_CHANGES_STATE)
+        return outputs
 
     return Foreign(init, call, given)
 
 
-def _mode(module: Any, *, training: bool) -> dict[str, Any]:
-    """The usual keywords for the mode, as far as the module's `__call__` has them."""
-    values = {"train": training, "training": training, "deterministic": not training}
-    known = inspect.signature(module.__call__).parameters
-    return {name: value for name, value in values.items() if name in known}
+def _mode(module: Any, *, training: bool, stated: Sequence[str] = ()) -> dict[str, Any]:
+    """The keywords for the mode that `__call__` has, but for optional ones that are `stated`."""
+    return {
+        name: _MODES[name] == training
+        for name, known in inspect.signature(module.__call__).parameters.items()
+        if name in _MODES and (name not in stated or known.default is known.empty)
+    }
+
+
+@functools.cache
+def _on_running_averages(kind: Any) -> type:
+    """A kind of NNX BatchNorm that stays frozen, whatever mode its caller asks for."""
+    signature = inspect.signature(kind.__call__)
+
+    def call(*args: Any, **kwargs: Any) -> jax.Array:
+        bound = signature.bind(*args, **kwargs)
+        bound.arguments["use_running_average"] = True
+        return kind.__call__(*bound.args, **bound.kwargs)
+
+    return type(kind.__name__, (kind,), {"__call__": call})
 
 
 def _with_running_averages(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:

@@ -117,4 +117,6 @@ def _step_folders(base: epath.Path) -> list[epath.Path]:
 
 
 def _is_committed(path: epath.Path) -> bool:
-    return ocp.step.is_path_finalized(path, temporary_path_cls=_IN_PLACE)
+    """Version 1 was committed by its rename, to which early releases of Orbax added no marker."""
+    is_version_1 = (path / "_METADATA").exists()
+    return is_version_1 or ocp.step.is_path_finalized(path, temporary_path_cls=_IN_PLACE)

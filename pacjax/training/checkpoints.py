@@ -114,7 +114,8 @@ class Checkpoints:
 
 def _from_version_1(header: Header, arrays: Arrays, like: State) -> tuple[Header, Arrays]:
     """It lacks a network's fixed state, which the run took from its learner, as `like` has it."""
-    lacking = {name: a for name, a in named_leaves(like).items() if is_network_state(name)}
+    leaves, stored = named_leaves(like), header["run"]["state"]
+    lacking = {k: a for k, a in leaves.items() if is_network_state(k) and k not in stored}
     run = header["run"] | {"state": header["run"]["state"] | shapes(lacking)}
     parts = ["state", "best"] if "best/step" in arrays else ["state"]
     return header | {"run": run}, arrays | named(dict.fromkeys(parts, lacking))
