@@ -10,6 +10,7 @@ import pytest
 import safetensors.numpy
 
 import pacjax
+from pacjax.core.config import rebuild
 from pacjax.storage import migrations, model_file
 from tests.learners import CASES, trained
 from tests.manifest import STOCK
@@ -150,3 +151,10 @@ def test_every_stock_learner_survives_pickle(name):
 def test_pickle_keeps_a_field_that_was_replaced():
     learner = pacjax.maml(pacjax.base.point())._replace(objective=np.sum)
     assert pickle.loads(pickle.dumps(learner)).objective is np.sum
+
+
+def test_a_learner_that_would_drop_the_saved_scaling_is_refused():
+    config = model_file.read(SAVED).header["learner"]
+    config["arguments"]["base"]["arguments"]["standardize"] = False
+    with pytest.raises(ValueError, match="standardises its inputs"):
+        pacjax.load(SAVED, rebuild(config, model_file.exported_parts()))

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import flax.errors
@@ -63,7 +63,7 @@ def from_linen(module: nn.Module, variables: PyTree = None) -> Foreign:
     weights = given.pop("params", None)
 
     # Flax refuses a mode that is both a field and an argument, so such a field alone carries it.
-    fields = [name for name in _MODES if isinstance(vars(module).get(name), bool)]
+    fields: dict[str, Any] = {k: v for k, v in _MODES.items() if type(vars(module).get(k)) is bool}
     evaluation, training = (_mode(module, training=on, stated=fields) for on in (False, True))
 
     def create(sized: nn.Module, key: jax.Array, x: AnyInputs) -> PyTree:
@@ -86,7 +86,7 @@ def from_linen(module: nn.Module, variables: PyTree = None) -> Foreign:
         try:
             if key is None:
                 return sized.apply(everything, x, **evaluation)
-            sized = sized.clone(**{name: _MODES[name] for name in fields})
+            sized = sized.clone(**fields)
             with nn.intercept_methods(_with_running_averages):
                 return sized.apply(everything, x, rngs={"dropout": key}, **training)
         except flax.errors.ModifyScopeVariableError as error:
@@ -145,7 +145,7 @@ def from_nnx(network: Any) -> Foreign:
     return Foreign(init, call, given)
 
 
-def _mode(module: Any, *, training: bool, stated: Sequence[str] = ()) -> dict[str, Any]:
+def _mode(module: Any, *, training: bool, stated: Container[str] = ()) -> dict[str, Any]:
     """The keywords for the mode that `__call__` has, but for optional ones that are `stated`."""
     return {
         name: _MODES[name] == training

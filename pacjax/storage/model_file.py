@@ -181,7 +181,14 @@ def unpack(
         template = jax.eval_shape(init)
     except (MemoryError, OverflowError):
         raise ValueError(f"The model's learner is too large to build. {_UNSOUND}") from None
-    fixed = set(filter(is_network_state, named_leaves(template))) - arrays.keys()
+    needed = named_leaves(template)
+    # An earlier file's config lacks `standardize`, so comparing configs cannot show this.
+    if "frozen/scaling/x_mean" in arrays.keys() - needed.keys():
+        raise ValueError(
+            "The saved model standardises its inputs, and this learner does not. "
+            "Pass the learner that was saved."
+        )
+    fixed = set(filter(is_network_state, needed)) - arrays.keys()
     if header.get("lacks_network_state") and fixed:
         own = jax.jit(lambda: {k: a for k, a in named_leaves(init()).items() if k in fixed})()
         arrays = arrays | jax.device_get(own)
