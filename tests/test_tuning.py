@@ -12,6 +12,7 @@ import pacjax
 from pacjax import base
 from pacjax.data import summarize
 from pacjax.inference.partition import warn_of_few_draws
+from pacjax.inference.proposal import laplace_proposal
 from pacjax.meta.wrappers import stretched
 from pacjax.networks import MLP
 from pacjax.tables import methods, tuning
@@ -32,6 +33,12 @@ def test_the_proposal_is_exact_for_a_quadratic_with_two_draws(rank):
     assert -value / 10 == pytest.approx(wanted["w1"], rel=1e-4)
     assert -gradient["mean"]["weights"] / 10 == pytest.approx(wanted["grad_w1"], rel=1e-3)
     assert terms["effective_samples"] == pytest.approx(2, rel=1e-4)
+
+
+def test_the_proposal_stays_unbiased_where_the_misfit_is_far_from_convex():
+    noise = jax.random.normal(KEY, (100_000, 1))
+    draws, log_ratio = laplace_proposal(lambda w: 3 * jax.numpy.cos(w + 0.1).sum(), noise, 1)
+    assert np.mean(np.exp(log_ratio) * draws[:, 0] ** 2) == pytest.approx(1, abs=0.15)
 
 
 def test_on_a_network_the_proposal_estimates_the_same_z_from_more_draws_that_count():

@@ -1,5 +1,5 @@
 """Single-task learners. They see standard rows and one particle."""
 
-import lazy_loader
+from pacjax import lazy
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = lazy.attach(__name__, __file__)

@@ -1,7 +1,7 @@
 """The commands' compiled programs, kept between runs. The library leaves this to its caller."""
 
+import contextlib
 import os
-import shutil
 import warnings
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,9 @@ def keep_compiled_programs() -> None:
     def empty_if_damaged(message: Warning | str, *more: Any, **named: Any) -> None:
         # JAX compiles again what it cannot read, but never replaces the entry.
         if "persistent compilation cache" in str(message):
-            shutil.rmtree(folder, ignore_errors=True)
+            for entry in [*folder.glob("*-cache"), *folder.glob("*-atime")]:
+                with contextlib.suppress(OSError):
+                    entry.unlink()
         else:
             show(message, *more, **named)
 

@@ -16,9 +16,9 @@ def laplace_proposal(
 ) -> tuple[jax.Array, jax.Array]:
     """Move `[draws, dim]` standard normal draws towards the density N(0, I) exp(-misfit).
 
-    The proposal is the Gaussian that a quadratic model of the convex `misfit` at zero gives, within
+    The proposal is the Gaussian that a quadratic model of `misfit` at zero gives, within
     `rank` directions: its gradient g, then H g, H^2 g and so on for its Hessian H. In all others
-    it is the prior. So it is the exact posterior of a quadratic whose H has at most that rank.
+    it is the prior. So it is the exact posterior of a quadratic where those span the range of H.
 
     Returns:
         The moved draws, and ln(prior / proposal) at each. Weighted by that ratio, means over the
@@ -41,6 +41,8 @@ def laplace_proposal(
     empty = jnp.zeros((rank, len(gradient)), gradient.dtype)
     (basis, _), images = jax.lax.scan(extend, (empty, gradient), jnp.arange(rank))
     root = whitener(jnp.eye(rank) + _times(basis, images.T))
+    # Where the misfit curves too far down there is no such Gaussian, and the prior's width serves.
+    root = jnp.where(jnp.isfinite(root).all(), root, jnp.eye(rank))
     before = _times(noise, basis.T)
     after = _times(before - _times(root, _times(basis, gradient)), root)
     log_ratio = jnp.sum(before**2 - after**2, axis=1) / 2 + jnp.log(jnp.diagonal(root)).sum()

@@ -20,6 +20,7 @@ def sweepable(build: Callable[..., MetaLearner], **settings: float) -> MetaLearn
 
     It suits numbers that enter training or adapting, such as `bnn`'s `prior_std` and `inner_rate`.
     Initial parameters and predictions always use the values given here, and counts cannot vary.
+    So do not sweep a setting that predictions also read, such as a kernel's `length_scale`.
     To save a model, train `build(**best)`.
 
     Returns:

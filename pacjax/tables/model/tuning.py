@@ -25,7 +25,7 @@ from pacjax.evaluation.predicting import predict_tasks
 from pacjax.inference.partition import FewDrawsWarning
 from pacjax.meta.wrappers import rescaled, stretched
 from pacjax.tables.model.methods import Method
-from pacjax.training import History, State
+from pacjax.training import DivergenceError, History, State
 from pacjax.training.step import with_seen
 from pacjax.training.validation import validation_episodes
 
@@ -63,7 +63,14 @@ def fit_method(
         learner, state, history = _train(fit_key, ways[0], kind, training, None)
         log.info(f"{trained} Kept step {int(state.step):,}.")
         return learner, state, history
-    trials = [trial for way in ways for trial in _trials(fit_key, way, kind, training, validation)]
+    trials, diverged = list[Trial](), []
+    for way in ways:
+        try:
+            trials += _trials(fit_key, way, kind, training, validation)
+        except DivergenceError as error:
+            diverged.append(error)
+    if diverged and not trials:
+        raise diverged[0]
     if not trials:
         raise FloatingPointError(
             "No prediction for the validation tasks was finite. Lower `learning_rate`, or try "
