@@ -15,7 +15,7 @@ from pacjax.inference.partition import warn_of_few_draws
 from pacjax.inference.proposal import laplace_proposal
 from pacjax.meta.wrappers import stretched
 from pacjax.networks import MLP
-from pacjax.tables import methods, tuning
+from pacjax.tables.model import methods, tuning
 from tests.quadratic import quadratic_gradients
 from tests.support import KEY, assert_trees_close, pairs, toy_tasks
 from tests.tables import clinics

@@ -117,21 +117,16 @@ def _random_start() -> list[Cell]:
     study = Study(
         first_layer_std=0.06,
         log_var=-9.0,
+        meta_steps=6000,
         meta_tasks=2,
         meta_rates=Rates(2e-3, 5e-3, weight_decay=0.25, of_task=(0.8, 0.2)),
         init_scale=0.5,
         catoni_constant=12.0,
     )
-    short, long = (dataclasses.replace(study, meta_steps=steps) for steps in (400, 6000))
-    cells = [
-        Cell("random_start", short, method, swaps, 3)
+    return [
+        Cell("random_start", study, method, swaps, 10)
         for swaps in SWAPS
         for method in ("Catoni", "kl", "Amit & Meir")
-    ]
-    # Two cores allow one long run.
-    return [
-        cell._replace(study=long, new_tasks=10) if cell[2:4] == ("Catoni", 200) else cell
-        for cell in cells
     ]
 
 

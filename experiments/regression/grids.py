@@ -73,9 +73,11 @@ _GIBBS_ROUNDS = {
 _PLAIN_BNN = [
     _PLAIN | {"inner_steps": 100, "inner_rate": (0.1, 0.2), "temperature": (1.0, 4.0, 15.0)}
 ]
-_MARGINAL = [{"steps": (30, 300, 1500), "learning_rate": (0.001, 0.01)}]
-_MLAP = [{"inner_steps": 50, "learning_rate": (0.001, 0.005), "inner_rate": (0.003, 0.01, 0.03)}]
-_OF_SMALL_TASKS = {
+_MARGINAL: list[Grid] = [{"steps": (30, 300, 1500), "learning_rate": (0.001, 0.01)}]
+_MLAP: list[Grid] = [
+    {"inner_steps": 50, "learning_rate": (0.001, 0.005), "inner_rate": (0.003, 0.01, 0.03)}
+]
+_OF_SMALL_TASKS: dict[str, list[Grid]] = {
     "plain-bnn": _PLAIN_BNN,
     "marginal-likelihood-gp": _MARGINAL,
     "mlap": _MLAP,
@@ -83,7 +85,7 @@ _OF_SMALL_TASKS = {
     "bmaml": [{"steps": 1000, "inner_rate": (0.01, 0.03, 0.1)}],
     "pacoh-gp": [{"hyper_prior_std": (0.7, 1.5, 3.0, 10.0)}],
 }
-_OF_BERKELEY = {
+_OF_BERKELEY: dict[str, list[Grid]] = {
     "plain-bnn": [
         _SMOOTH
         | _PLAIN

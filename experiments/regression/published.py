@@ -145,6 +145,7 @@ def _gibbs_network(
     return recipe(bnn, num_particles=3, new_task_temperature=1.0)
 
 
+_RECIPES: dict[str, Callable[..., MetaLearner]] = {"pacoh-nn": pacjax.pacoh, "gohp-nn": pacjax.gohp}
 _SVGD = "num_draws", "inner_steps", "inner_rate"
 METHODS = {
     "plain-bnn": Method(
@@ -161,7 +162,7 @@ METHODS = {
             (*_SVGD, "new_task_temperature"),
             (("prior_std", 0.05), ("inner_rate", 0.06)),
         )
-        for name, recipe in [("pacoh-nn", pacjax.pacoh), ("gohp-nn", pacjax.gohp)]
+        for name, recipe in _RECIPES.items()
     },
 }
 

@@ -64,7 +64,7 @@ def pacoh(
         return {"free_energy": -log_partition / (per_row * rows.size), **diagnostics}
 
     def adapt(key: jax.Array, particle: Shared, data: Data) -> PyTree:
-        per_row = particle.frozen.get("new_task_temperature", particle.frozen["temperature"])
+        per_row = particle.frozen["new_task_temperature" if apart else "temperature"]
         return base.adapt(key, particle.params, data, per_row)
 
     return recipe(
