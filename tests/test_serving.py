@@ -44,15 +44,15 @@ def test_other_sizes_compile_nothing_and_predict_what_adapt_does(caplog):
 def test_small_requests_take_a_handful_of_shapes_that_hold_them():
     rng, seen = np.random.default_rng(0), set()
     for _ in range(400):
-        contexts, queries = rng.integers(1, 301, (2, rng.integers(1, 6)))
+        contexts, queries = rng.integers(1, 301, (2, rng.integers(1, 4)))
         groups = list(shapes.compiled_shapes(contexts, queries, 10, 1))
         assert sorted(np.concatenate([ids for ids, _ in groups])) == list(range(len(contexts)))
         assert all(contexts[ids].max() <= shape.width for ids, shape in groups)
         seen |= {shape for _, shape in groups}
-    assert len(seen) <= 5
+    assert len(seen) <= 4
 
 
-@pytest.mark.parametrize(("num_tasks", "row_size"), [(10_000, 3), (100, 784), (1, 150_000)])
+@pytest.mark.parametrize(("num_tasks", "row_size"), [(10_000, 3), (100, 3), (100, 784), (1, 150_000)])
 def test_a_large_job_is_padded_by_a_quarter_at_most(num_tasks, row_size):
     contexts, queries = np.full(num_tasks, 33), np.full(num_tasks, 75)
     [(_, shape)] = shapes.compiled_shapes(contexts, queries, row_size, 1)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Of a small job: the rows of a context and of a block of queries, and the blocks in a call.
-COARSE_WIDTHS, COARSE_BLOCK, COARSE_CALLS = (32, 128, 512), 128, (1, 16)
+# Of a small job: the rows of a context, the least of a block of queries, and the blocks in a call.
+COARSE_WIDTHS, COARSE_BLOCK, COARSE_CALLS = (32, 128, 256, 512), 128, (1, 16)
 # The most query rows in a block, which grows with the context so that adapting again costs little.
 QUERY_BLOCKS = 1024, 8192
 MAX_BLOCKS_PER_CALL = 256
@@ -78,13 +78,14 @@ def _coarse(largest: int, queries: np.ndarray, row_size: int, num_devices: int) 
     """None for a job that is too large."""
     if largest > COARSE_WIDTHS[-1]:
         return None
-    shape = Shape(1, next(width for width in COARSE_WIDTHS if width >= largest), COARSE_BLOCK)
+    width = next(width for width in COARSE_WIDTHS if width >= largest)
+    shape = Shape(1, width, max(width, COARSE_BLOCK))
     share = math.ceil(shape.num_blocks(queries).sum() / num_devices)
     cost = shape.block_cost(row_size)
-    if share * cost > COMPILATION_COST or cost > CALL_BUDGET // 4:
+    # The cost counts no inner steps, of which a learner may take hundreds on the padding too.
+    if share * cost > CALL_BUDGET or cost > CALL_BUDGET // 3:
         return None
-    fitting = (n for n in COARSE_CALLS if n <= share and n * cost <= CALL_BUDGET)
-    return shape._replace(batch=max(fitting))
+    return shape._replace(batch=max(n for n in COARSE_CALLS if n <= share))
 
 
 def _close(
