@@ -16,8 +16,10 @@ test: install lint
 
 # The shared suites compile every learner many times, so by default only one of each kind runs.
 LEARNERS ?= gohp-gp-svgd or maml-classifier or mlap-classifier
+# With the compiler's options as users have them. `test` turns most off, which halves its time.
 test-newest: $(BIN)/uv
 	$(BIN)/python .ci/newest_jax.py .venv-newest
+	JAX_DISABLE_MOST_OPTIMIZATIONS=0 XLA_FLAGS= \
 	.venv-newest/bin/pytest tests/test_learners*.py tests/test_example.py -k "$(LEARNERS) or example"
 
 check-install: $(BIN)/uv

@@ -19,6 +19,8 @@ SGD = optax.sgd(1e-3, momentum=0.5)
 # Six of ten tasks a step, neither of which four devices divide.
 TASKS_PER_STEP = 6
 STEPS = 4
+# pmap takes the step that a mesh does, so it needs only one learner with each kind of machinery.
+UNDER_PMAP = "gohp-gp-svgd", "maml", "implicit-maml", "bmaml", "gohp-nn", "mlap"
 
 
 def fit(name, num_steps=STEPS, **keywords):
@@ -51,20 +53,6 @@ class Suite:
         state, history = fit(name, mesh=mesh_of(tasks=4))
         assert_same_steps(name, state, history.objective)
 
-    def test_pmap_takes_the_steps_of_one_device(self, name):
-        case, start = CASES[name], on_one_device(name)[0]
-        _, step = pacjax.trainer(
-            case.learner, SGD, tasks_per_step=TASKS_PER_STEP, axis_name="tasks"
-        )
-        mapped = jax.pmap(step, "tasks", in_axes=(0, None), devices=DEVICES)
-        state, objective = jax.tree.map(lambda a: np.stack([a] * 4), start), []
-        for _ in range(STEPS):
-            state, info = jax.device_get(mapped(state, case.tasks))
-            objective.append(info.objective[0])
-        first, last = (jax.tree.map(lambda a, i=i: a[i], state) for i in (0, 3))
-        assert_trees_equal(first, last)
-        assert_same_steps(name, last, objective)
-
     def test_a_resumed_run_has_the_bits_of_an_unbroken_one(self, name, tmp_path, monkeypatch):
         wanted = on_one_device(name)[1:]
         fit(name, 1, checkpoint_dir=tmp_path)
@@ -86,3 +74,17 @@ class Suite:
 @pytest.mark.parametrize("name", list(CASES)[::2], scope="class")
 class TestLearners(Suite):
     pass
+
+
+@pytest.mark.parametrize("name", UNDER_PMAP)
+def test_pmap_takes_the_steps_of_one_device(name):
+    case, start = CASES[name], on_one_device(name)[0]
+    _, step = pacjax.trainer(case.learner, SGD, tasks_per_step=TASKS_PER_STEP, axis_name="tasks")
+    mapped = jax.pmap(step, "tasks", in_axes=(0, None), devices=DEVICES)
+    state, objective = jax.tree.map(lambda a: np.stack([a] * 4), start), []
+    for _ in range(STEPS):
+        state, info = jax.device_get(mapped(state, case.tasks))
+        objective.append(info.objective[0])
+    first, last = (jax.tree.map(lambda a, i=i: a[i], state) for i in (0, 3))
+    assert_trees_equal(first, last)
+    assert_same_steps(name, last, objective)

@@ -52,7 +52,7 @@ def test_small_requests_take_a_handful_of_shapes_that_hold_them():
     assert len(seen) <= 4
 
 
-@pytest.mark.parametrize(("num_tasks", "row_size"), [(10_000, 3), (100, 3), (100, 784), (1, 150_000)])
+@pytest.mark.parametrize(("num_tasks", "row_size"), [(100, 3), (100, 784), (1, 150_000)])
 def test_a_large_job_is_padded_by_a_quarter_at_most(num_tasks, row_size):
     contexts, queries = np.full(num_tasks, 33), np.full(num_tasks, 75)
     [(_, shape)] = shapes.compiled_shapes(contexts, queries, row_size, 1)

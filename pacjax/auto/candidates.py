@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import logging
-import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -22,6 +21,7 @@ from pacjax.auto.roster import Plan
 from pacjax.auto.views import VIEWS
 from pacjax.auto.views.interface import View
 from pacjax.data.task_set import Rows
+from pacjax.inference.threads import num_threads
 
 Item = TypeVar("Item")
 
@@ -60,8 +60,7 @@ def fit_all(
     generator: np.random.Generator, problem: Problem, plans: list[Plan], progress: bool | None
 ) -> list[Candidate]:
     """Side by side, in threads. A member that fails numerically is dropped, with a note."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with ThreadPoolExecutor(min(cores or 1, settings.MOST_THREADS)) as threads:
+    with ThreadPoolExecutor(num_threads()) as threads:
         try:
             attempt = functools.partial(_attempt, problem)
             results = threads.map(attempt, generator.spawn(len(plans)), plans)

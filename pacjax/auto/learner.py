@@ -88,7 +88,7 @@ def _build(sizes: packing.Sizes) -> MetaLearner:
             first = jax.tree.map(lambda leaf: leaf[0], contexts)
             jax.eval_shape(Scaling.rows, shared.frozen["scaling"], first)
         # Rounded as JAX would, so that a target at a limit equals the stored one.
-        dtype = jax.dtypes.canonicalize_dtype(float)
+        dtype = shared.frozen["scaling"].x_mean.dtype
         known, y = as_float64((contexts.x, contexts.y.reshape(contexts.mask.shape).astype(dtype)))
         known, new = (a.reshape(*a.shape[:2], -1) for a in (known, as_float64(x)))
         posterior = predicting.adapt(

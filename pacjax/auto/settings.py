@@ -42,7 +42,6 @@ FIRST_STEP, LONGEST_STEP, GROWTH, SHRINKAGE = 0.12, 0.4, 1.25, 0.5  # Rprop's
 FITTED_ROWS, FITTED_TASK_ROWS = 4_000, 100  # the sample that decides the parameters
 POOLED_ROWS, POOLED_TASK_ROWS = 150_000, 500  # the one that decides the shared weights
 LEAST_SAMPLED_TASKS = 40
-MOST_THREADS = 8
 
 # ---- Predicting training tasks, and combining the members
 

@@ -1,5 +1,6 @@
 """The `pacjax` command. Results go to stdout, and progress and errors to stderr."""
 
+import ctypes
 import gc
 import logging
 import sys
@@ -7,6 +8,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from pacjax.cli.interrupts import STATUS, exit_on_interrupt
+
+# M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
+_MALLOC = {-1: 2**27, -2: 2**26, -3: 2**25}
 
 
 def run() -> NoReturn:
@@ -18,6 +22,10 @@ def run() -> NoReturn:
     # Imports make half a million objects that live for good, and searching them takes a tenth of
     # a short command. Freezing them spares the last search, at exit.
     gc.set_threshold(100_000)
+    # glibc hands each large array back to the system, and fetching it anew slows a fit a third.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for parameter, size in _MALLOC.items():
+            mallopt(parameter, size)
     status = main()
     gc.freeze()
     sys.exit(status)

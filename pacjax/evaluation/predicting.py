@@ -16,7 +16,7 @@ from pacjax.data.fingerprints import digest
 from pacjax.data.inputs import row_size
 from pacjax.data.task_set import Rows, require_task_set
 from pacjax.evaluation.shapes import Shape, compiled_shapes, exact_shapes
-from pacjax.inference.threads import one_blas_thread
+from pacjax.inference.threads import one_blas_thread, side_by_side
 
 # Each holds about 15 MB and 300 memory mappings, and Linux allows a process 65,530 of those.
 MAX_PROGRAMS = 32
@@ -64,23 +64,28 @@ def predict_tasks(
     task_ids = np.arange(len(tasks)) if task_ids is None else np.asarray(task_ids)
     if task_ids.shape != (len(tasks),):
         raise ValueError(f"task_ids has shape {task_ids.shape}. Pass one number for each task.")
-    places, pieces = [], []
+
+    def call(shape: Shape, run: Run, owners: np.ndarray, skips: np.ndarray, start: int) -> Any:
+        chosen = np.minimum(np.arange(start, start + shape.batch), len(owners) - 1)
+        data, _ = context.window(owners[chosen], shape.width)
+        new, index = query.window(owners[chosen], shape.block, shape.block * skips[chosen])
+        prediction = run(task_ids[owners[chosen]].astype(np.uint32), data, new.x)
+        return index[new.mask], jax.tree.map(lambda a: a[new.mask], prediction)
+
+    found = []
     with one_blas_thread(), own_placement(mesh):
         if mesh is not None:
             mesh = flat_mesh(mesh)
             require_same_tasks(Hosts.of(mesh), tasks, "the tasks to score")
-        for ids, shape, run in _groups(key, learner, shared, mesh, context, query):
+        for ids, shape, run, on_host in _groups(key, learner, shared, mesh, context, query):
             # A long query is cut into blocks, each of which adapts again with the task's key.
             counts = shape.num_blocks(query.sizes[ids])
             owners = np.repeat(ids, counts)
             skips = np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
-            for start in range(0, len(owners), shape.batch):
-                chosen = np.minimum(np.arange(start, start + shape.batch), len(owners) - 1)
-                data, _ = context.window(owners[chosen], shape.width)
-                new, index = query.window(owners[chosen], shape.block, shape.block * skips[chosen])
-                prediction = run(task_ids[owners[chosen]].astype(np.uint32), data, new.x)
-                places.append(index[new.mask])
-                pieces.append(jax.tree.map(lambda a, m=new.mask: a[m], prediction))
+            starts = range(0, len(owners), shape.batch)
+            each = functools.partial(call, shape, run, owners, skips)
+            found += side_by_side(each, starts) if on_host else map(each, starts)
+    places, pieces = zip(*found, strict=True)
     # The last call of a group repeats a block to fill its shape.
     _, order = np.unique(np.concatenate(places), return_index=True)
     joined = jax.tree.map(lambda *parts: np.concatenate(parts)[order], *pieces)
@@ -103,14 +108,14 @@ def _groups(
     mesh: Mesh | None,
     context: Rows,
     query: Rows,
-) -> Iterator[tuple[np.ndarray, Shape, Run]]:
-    """The positions of tasks that are predicted together, in what shape, and by what."""
+) -> Iterator[tuple[np.ndarray, Shape, Run, bool]]:
+    """Tasks that are predicted together, in what shape, by what, and if in NumPy."""
     path, queries, width = learner.host_path, query.sizes, row_size(query.x)
     shared = shared._replace(seen=None)
     if path and mesh is None and (path.adapt, path.predict) == (learner.adapt, learner.predict):
         is_short = context.sizes <= path.most_rows
         for ids, shape in exact_shapes(context.sizes, queries * is_short, width):
-            yield ids, shape, lambda _, data, x: path.run(shared, data, x)
+            yield ids, shape, lambda _, data, x: path.run(shared, data, x), True
         if not (queries := queries * ~is_short).any():
             return
     common = key, shared
@@ -120,7 +125,7 @@ def _groups(
         return to_host(program(common, blocks if mesh is None else to_devices(blocks, mesh, AXES)))
 
     for ids, shape in compiled_shapes(context.sizes, queries, width, mesh.size if mesh else 1):
-        yield ids, shape, functools.partial(run, _program(learner, mesh, shape))
+        yield ids, shape, functools.partial(run, _program(learner, mesh, shape)), False
 
 
 @functools.lru_cache(maxsize=MAX_PROGRAMS)

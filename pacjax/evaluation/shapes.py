@@ -93,7 +93,8 @@ def _close(
 ) -> Shape:
     longest = _rounded(int(queries.max())) if rounded else int(queries.max())
     most = min(max(4 * width, QUERY_BLOCKS[0]), QUERY_BLOCKS[1], longest)
-    shape = Shape(1, width, min(_power_of_two(queries.mean()), most))
+    # Adapting again costs more than a few rows of padding.
+    shape = Shape(1, width, min(_power_of_two(max(queries.mean(), width)), most))
     share = math.ceil(shape.num_blocks(queries).sum() / num_devices)
     affordable = min(max(CALL_BUDGET // shape.block_cost(row_size), 1), MAX_BLOCKS_PER_CALL)
     return shape._replace(batch=min(affordable, _rounded(share, 1) if rounded else share))

@@ -1,16 +1,35 @@
-"""Keeping BLAS to one thread while pacjax computes."""
+"""Threads on the host: ours side by side, and BLAS kept to one."""
 
 import contextlib
 import functools
+import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 # JAX takes its LAPACK from SciPy on first use, and only a library that is loaded can be limited.
 import scipy.linalg  # noqa: F401
 from threadpoolctl import ThreadpoolController
 
+MOST_THREADS = 8
+
 _controller = functools.cache(ThreadpoolController)
 _in_charge = threading.Lock()
+
+
+def num_threads() -> int:
+    """That NumPy's work can use. Beyond a few, they mostly wait for Python's lock."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MOST_THREADS)
+
+
+def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`map`, in threads if there are several items."""
+    if len(items) == 1:
+        return [function(items[0])]
+    with ThreadPoolExecutor(num_threads()) as threads:
+        return list(threads.map(function, items))
 
 
 @contextlib.contextmanager
