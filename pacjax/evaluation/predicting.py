@@ -72,7 +72,7 @@ def predict_tasks(
         prediction = run(task_ids[owners[chosen]].astype(np.uint32), data, new.x)
         return index[new.mask], jax.tree.map(lambda a: a[new.mask], prediction)
 
-    found = []
+    found: list[Any] = []
     with one_blas_thread(), own_placement(mesh):
         if mesh is not None:
             mesh = flat_mesh(mesh)
