@@ -70,6 +70,16 @@ def after(earlier: Any, tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf + zero.astype(leaf.dtype), tree)
 
 
+def taken(rows: jax.Array, places: jax.Array | slice) -> jax.Array:
+    """`rows[places]`, read once.
+
+    XLA would read a single row again while it writes the new one, and so copy all of `rows` twice.
+    """
+    if isinstance(places, slice) or len(places) > 1 or not jnp.issubdtype(rows.dtype, jnp.floating):
+        return rows[places]
+    return computed_once(rows[places])
+
+
 def computed_once(values: jax.Array) -> jax.Array:
     """XLA repeats cheap operations for each use of their result, but never a division."""
     return values / _ones_from(values)

@@ -76,3 +76,14 @@ def test_a_mistake_is_named(keywords, message):
     arguments = {"tasks": toy_tasks(), "optimizer": ADAM, "num_steps": 1, **keywords}
     with pytest.raises((ValueError, TypeError), match=message):
         pacjax.fit(KEY, LEARNER, **arguments)
+
+
+@pytest.mark.parametrize("tasks_per_step", [1, 3])
+def test_a_step_does_not_copy_the_state_of_tasks_outside_its_batch(tasks_per_step):
+    tasks = toy_tasks(sizes=[4] * 200)
+    learner = pacjax.mlap(pacjax.base.mean_field(pacjax.networks.MLP((24, 24))))
+    init, step = pacjax.trainer(learner, ADAM, tasks_per_step=tasks_per_step)
+    state = jax.eval_shape(lambda key: init(key, tasks), KEY)
+    program = jax.jit(step, donate_argnums=0).lower(state, tasks).compile()
+    one_kernel_of_all_tasks = 200 * 24 * 24 * 4
+    assert program.memory_analysis().temp_size_in_bytes < one_kernel_of_all_tasks

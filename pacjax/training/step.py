@@ -17,7 +17,7 @@ from pacjax.data.ledger import ledger_of
 from pacjax.data.naming import stored_fields
 from pacjax.data.task_set import require_task_set
 from pacjax.training.gradients import Axes, Info, gradients
-from pacjax.xla import after
+from pacjax.xla import after, taken
 
 # Where a device keeps the state of a batch's tasks; see `update`.
 Slots = jax.Array | slice | None
@@ -150,7 +150,7 @@ def update(
     """
     places = batch.ids if slots is None else slots
     state = state.map_per_task(lambda rows: jax.tree.map(jnp.asarray, rows))
-    own = state.map_per_task(lambda rows: jax.tree.map(lambda a: a[places], rows))
+    own = state.map_per_task(lambda rows: jax.tree.map(lambda a: taken(a, places), rows))
     num_particles = len(jax.tree.leaves(state.shared.params)[0])
 
     def at(params: PyTree) -> tuple[PyTree, PyTree, Info]:
