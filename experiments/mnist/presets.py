@@ -26,12 +26,15 @@ class Rates(NamedTuple):
         weight_decay: Of the prior's means.
         of_task: A training task's posterior multiplies the rates by these: the first layer's
             means by the one, and all else by the other.
+        first_layer: Multiplies the rates of the first layer's means. With it, the weights into a
+            unit share Adam's second moment, and the prior's deviation there is not trained.
     """
 
     mean: float = 3e-4
     variance: float | None = 2e-2
     weight_decay: float = 0.0
     of_task: tuple[float, float] = (1.0, 1.0)
+    first_layer: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Study:
         log_var: Where all other log-variances start.
         meta_steps, meta_rates: Of the method itself.
         meta_tasks, meta_rows: The tasks in one of its steps, and the rows of each.
-        init_scale: Multiplies the prior's means at a random start.
+        init_scale: Multiplies the prior's means at a random start: the first layer's, and the rest.
         catoni_constant: C2, which weighs a task's KL by 1 / ln C2.
         inner_optimizer, inner_steps, inner_rows, inner_rate: A new task's descent.
         maml_steps, maml_rate: MAML's inner steps in training and on a new task, and their rate.
@@ -61,7 +64,7 @@ class Study:
     meta_tasks: int = NUM_TASKS
     meta_rows: int = 128
     meta_rates: Rates = dataclasses.field(default_factory=Rates)
-    init_scale: float = 1.0
+    init_scale: tuple[float, float] = (1.0, 1.0)
     catoni_constant: float = 3.0
     inner_optimizer: Callable[..., optax.GradientTransformation] = natural_gradient
     inner_steps: int = 96
@@ -75,7 +78,7 @@ class Study:
     @property
     def of_training(self) -> "Study":
         """The study without the settings that only new tasks use, so that they share a prior."""
-        return dataclasses.replace(self, inner_steps=0, inner_rows=0, inner_rate=0, num_draws=0)
+        return dataclasses.replace(self, inner_steps=0, inner_rows=0, num_draws=0)
 
 
 class Cell(NamedTuple):
@@ -115,12 +118,13 @@ def _curves(
 
 def _random_start() -> list[Cell]:
     study = Study(
-        first_layer_std=0.06,
+        first_layer_std=0.3,
         log_var=-9.0,
-        meta_steps=6000,
-        meta_tasks=2,
-        meta_rates=Rates(2e-3, 5e-3, weight_decay=0.25, of_task=(0.8, 0.2)),
-        init_scale=0.5,
+        meta_steps=8000,
+        meta_tasks=1,
+        meta_rows=256,
+        meta_rates=Rates(7e-4, 2e-3, weight_decay=0.05, of_task=(0.15, 0.02), first_layer=43.0),
+        init_scale=(0.1, 0.5),
         catoni_constant=12.0,
     )
     return [

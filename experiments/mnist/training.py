@@ -41,7 +41,9 @@ def meta_train(
         if study.first_layer_std is not None:
             first = optax.tree.full_like(log_var["layer_0"], 2 * math.log(study.first_layer_std))
             log_var = log_var | {"layer_0": first}
-        mean = optax.tree.scale(study.init_scale, mean) if warm is None else warm.params["weights"]
+        first_scale, scale = study.init_scale
+        mean = _by_name(lambda name, a: (first_scale if "layer_0" in name else scale) * a, mean)
+        mean = mean if warm is None else warm.params["weights"]
         params = params | {"prior": params["prior"]._replace(mean=mean, log_var=log_var)}
     state = state._replace(shared=state.shared._replace(params=params))
     shape = observed.num_tasks, study.meta_tasks, study.meta_rows
@@ -49,17 +51,17 @@ def meta_train(
     return _train(learner, optimizer, _by_task, shape, steps, _META_KEY(), state, observed)
 
 
-def _pooled(key: jax.Array, observed: Observed) -> pacjax.Batch:
+def _pooled(key: jax.Array, step: jax.Array, observed: Observed) -> pacjax.Batch:
     owners_key, key = jax.random.split(key)
     owners = jax.random.randint(owners_key, (1, POOLED_ROWS), 0, observed.num_tasks)
     return observed.draw(key, owners, warp=True)
 
 
-def _by_task(key: jax.Array, observed: Observed, total: int, count: int, rows: int) -> pacjax.Batch:
-    """`rows` of each of `count` tasks, drawn from the `total` without replacement."""
-    ids = jnp.arange(total)
-    if count < total:
-        ids = jax.random.permutation(jax.random.fold_in(key, 2), ids)[:count]
+def _by_task(
+    key: jax.Array, step: jax.Array, observed: Observed, total: int, count: int, rows: int
+) -> pacjax.Batch:
+    """`rows` of each of `count` tasks, which the `total` supply in turn."""
+    ids = jnp.arange(total) if count >= total else (step * count + jnp.arange(count)) % total
     owners = jnp.broadcast_to(ids[:, None], (len(ids), rows))
     return observed.draw(key, owners, warp=False)._replace(ids=ids)
 
@@ -107,7 +109,8 @@ def _scan(
     observed: Observed,
 ) -> tuple[pacjax.State, jax.Array]:
     def advance(state: pacjax.State, key: jax.Array) -> tuple[pacjax.State, jax.Array]:
-        state, info = pacjax.trainer(learner, optimizer).step(state, draw(key, observed, *shape))
+        batch = draw(key, state.step, observed, *shape)
+        state, info = pacjax.trainer(learner, optimizer).step(state, batch)
         return state, info.objective
 
     return jax.lax.scan(advance, state, keys)
@@ -127,21 +130,27 @@ def _meta_optimizer(num_steps: int, share: float, rates: Rates) -> optax.Gradien
     """
     if rates.variance is None:
         return optax.adam(rates.mean)
-    faster = rates.variance / rates.mean
+    faster, free = rates.variance / rates.mean, rates.first_layer is not None
 
-    def adam(steps: float, decay: float, first: float, others: float) -> Any:
+    def adam(steps: float, decay: float, first: float, others: float, spread: float) -> Any:
         def factor(name: str) -> float:
-            return others * faster if "log_var" in name else first if "layer_0" in name else others
+            if "log_var" in name:
+                return faster * (spread if "layer_0" in name else others)
+            return first if "layer_0" in name else others
 
-        schedule = optax.cosine_decay_schedule(rates.mean, max(round(steps), 1))
         means = functools.partial(_by_name, lambda name, _: "log_var" not in name)
         return optax.chain(
-            optax.adamw(schedule, weight_decay=decay, mask=means),
+            _adam_by_unit() if free else optax.scale_by_adam(),
+            optax.add_decayed_weights(decay, mask=means),
             optax.stateless(lambda tree, _: _by_name(lambda name, a: factor(name) * a, tree)),
+            optax.scale_by_learning_rate(
+                optax.cosine_decay_schedule(rates.mean, max(round(steps), 1))
+            ),
         )
 
-    of_prior = adam(num_steps, rates.weight_decay, 1, 1)
-    of_task = adam(share * num_steps, 0, *rates.of_task)
+    boost, (first, others) = rates.first_layer or 1.0, rates.of_task
+    of_prior = adam(num_steps, rates.weight_decay, boost, 1, 0 if free else 1)
+    of_task = adam(share * num_steps, 0, boost * first, others, others)
 
     def update(updates: Any, *others: Any) -> Any:
         return (of_task if isinstance(updates, Diagonal) else of_prior).update(updates, *others)
@@ -149,5 +158,25 @@ def _meta_optimizer(num_steps: int, share: float, rates: Rates) -> optax.Gradien
     return optax.GradientTransformation(of_prior.init, update)
 
 
-def _by_name(function: Callable[[str, jax.Array], Any], tree: Any) -> Any:
-    return jax.tree.map_with_path(lambda path, a: function(jax.tree_util.keystr(path), a), tree)
+def _adam_by_unit() -> optax.GradientTransformation:
+    """Adam, with one second moment for all the weights into a unit of the first layer.
+
+    Plain Adam moves the weight of a pixel that is nearly always blank as fast as any other, and a
+    new task may move ink there.
+    """
+    adam = optax.scale_by_adam()
+
+    def pooled(name: str, update: jax.Array, moment: jax.Array) -> jax.Array:
+        if "log_var" in name or "layer_0" not in name or "kernel" not in name:
+            return update
+        return update * jnp.sqrt(moment / (moment.mean(axis=-2, keepdims=True) + 1e-30))
+
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        updates, state = adam.update(updates, state)
+        return _by_name(pooled, updates, state.nu), state
+
+    return optax.GradientTransformation(adam.init, update)
+
+
+def _by_name(function: Callable[..., Any], *trees: Any) -> Any:
+    return jax.tree.map_with_path(lambda path, *a: function(jax.tree_util.keystr(path), *a), *trees)
