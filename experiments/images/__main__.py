@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.report import Row
 from experiments.cache import cached
 from experiments.images import grid, prototypes
-from experiments.images.data import READERS, WAYS, Pools
+from experiments.images.data import READERS, WAYS, Pools, shrunk
 from experiments.images.presets import PRESETS, Grid, Preset
 from experiments.parts import merged
 from experiments.runner import Experiment
@@ -50,7 +50,8 @@ def run(name: str, pools: Pools, preset: Preset, cache: Path | None, whole: bool
         rows += [{"setting": name, **row} for row in cached(cache, "classifier", classifier)]
     for spec in preset.grids:
         if name in spec.data_sets and not (whole and spec.frozen):
-            rows += _compare(name, spec, features if spec.frozen else lambda: pools, cache)
+            images = functools.cache(functools.partial(shrunk, pools, spec.side))
+            rows += _compare(name, spec, features if spec.frozen else images, cache)
     return rows
 
 
@@ -62,6 +63,9 @@ def _compare(name: str, spec: Grid, inputs: Callable[[], Pools], cache: Path | N
     def cell(method: str, size: int, **changes: int) -> list[Row]:
         print(f"{name}, {kind}: {method} on {size} rows", file=sys.stderr)
         first, budget = spec.plan(name, method, size)
+        if spec.searches_once and size != spec.sizes[0]:
+            first = grid.Setting(**kept_cell(method, spec.sizes[0])["chosen"])
+            budget = budget._replace(trials=1)
         return grid.cell(method, size, network, inputs(), first, budget._replace(**changes))
 
     def nearest_mean() -> list[Row]:
@@ -70,13 +74,17 @@ def _compare(name: str, spec: Grid, inputs: Callable[[], Pools], cache: Path | N
     def kept(label: str, compute: Callable[[], list[Row]]) -> Row:
         return cached(cache, f"{kind}.{label}", compute)[0]
 
+    @functools.cache
+    def kept_cell(method: str, size: int) -> Row:
+        return kept(f"{method}.{size}", functools.partial(cell, method, size))
+
     baselines = {
         "nearest_mean": kept("nearest_mean", nearest_mean),
         "untrained": kept("untrained", lambda: cell("pacoh", spec.sizes[0], steps=0)),
     }
     rows = []
     for size in spec.sizes:
-        cells = {m: kept(f"{m}.{size}", functools.partial(cell, m, size)) for m in spec.methods}
+        cells = {method: kept_cell(method, size) for method in spec.methods}
         rows += [{"setting": f"{name}_{kind}_{size}", **row} for row in _column(cells | baselines)]
     return rows
 

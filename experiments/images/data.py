@@ -4,6 +4,7 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from pacjax import Pool
@@ -54,6 +55,16 @@ def mini_imagenet(data: Path) -> Pools:
     """Ravi & Larochelle's lists, at 84 by 84 pixels."""
     lists = (data / "mini_imagenet_splits" / f"{split}.csv" for split in SPLITS)
     return Pools(*(read_image_list(path, data / "mini_imagenet", 84) for path in lists))
+
+
+def shrunk(pools: Pools, side: int | None) -> Pools:
+    """The same classes, with images of `side` by `side` pixels if that is given."""
+
+    def resized(x: np.ndarray) -> np.ndarray:
+        small = jax.image.resize(x, (len(x), side, side, x.shape[-1]), "linear")
+        return np.rint(small).astype(np.uint8)
+
+    return pools if side is None else Pools(*(Pool(resized(pool.x), pool.y) for pool in pools))
 
 
 READERS = {"omniglot": omniglot, "cifar_fs": cifar_fs, "mini_imagenet": mini_imagenet}

@@ -25,7 +25,9 @@ class Grid(NamedTuple):
         frozen: Whether to meta-train a dense layer and the head on the certified classifier's
             first three blocks. If not, a whole Conv4 is meta-trained from scratch.
         width: Of that layer, or of all blocks.
+        searches_once: Whether larger tasks take the setting that the smallest chose.
         outer_rate: Where the search for Adam's rate starts.
+        side: The pixels to which a side of the images is shrunk, if any.
     """
 
     data_sets: tuple[str, ...]
@@ -35,6 +37,8 @@ class Grid(NamedTuple):
     outer_rate: float = 1e-3
     sizes: tuple[int, ...] = SIZES
     methods: tuple[str, ...] = METHODS
+    searches_once: bool = False
+    side: int | None = None
 
     def plan(self, data_set: str, method: str, size: int) -> tuple[Setting, Budget]:
         """Where a cell's search starts. On mini-ImageNet it stays at the published setting."""
@@ -92,11 +96,11 @@ PRESETS = {
             Grid(
                 ("omniglot",),
                 frozen=False,
-                budget=Budget(300, 4, seeds=2, validation_tasks=100, test_tasks=400, queries=5),
-                width=32,
+                budget=Budget(3000, 5, seeds=2, validation_tasks=200, test_tasks=1000, queries=5),
+                width=16,
                 outer_rate=3e-3,
-                sizes=(10, 40),
-                methods=GIBBS,
+                searches_once=True,
+                side=16,
             ),
         ),
     ),
