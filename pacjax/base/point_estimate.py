@@ -65,7 +65,7 @@ def point(
         adapted: The weights that adapt to a task, by default all: names such as "head", or a
             function from the weights to a tree of booleans. All tasks share the others.
         standardize: Whether to standardise each column of the inputs. Turn it off for token ids,
-            and for features whose scales matter. A `Bert` with layers to train never does.
+            and for features whose scales matter. An encoder with layers to train never does.
 
     Returns:
         A `PointLearner`, for `maml`, `reptile` and their kin.

@@ -8,7 +8,7 @@ import numpy as np
 
 from pacjax.data import Pool
 from pacjax.data.pool import require_room
-from pacjax.environments.pixels import Size, as_shape, resized
+from pacjax.environments.pixels import Framing, Size, as_image, as_shape, framed
 from pacjax.extras import import_extra
 
 Feature = str | Callable[[Mapping[str, Any]], Any]
@@ -97,4 +97,4 @@ def _numbers(value: Any, shape: tuple[int, int] | None, where: str) -> np.ndarra
         raise ValueError(f"{where}: x is not numeric. Pass a function `x` that encodes an example.")
     if shape is not None and (row.ndim != 3 or row.dtype != np.uint8):
         raise ValueError(f"{where}: x is {row.dtype}{list(row.shape)}, not an image. Omit `size`.")
-    return row if shape is None else resized(row, shape)
+    return row if shape is None else framed(as_image(row, f"{where}: x"), Framing(shape))

@@ -2,11 +2,16 @@
 
 import collections
 import csv
+import functools
 import io
+import itertools
+import math
 import os
 import posixpath
 import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from pathlib import PurePosixPath
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -14,7 +19,12 @@ from pacjax.data import Pool
 from pacjax.data.pool import require_room
 from pacjax.data.wording import listed
 from pacjax.environments.archives import DAMAGE, Entries, open_entries
-from pacjax.environments.pixels import FORMATS_IN_WORDS, Size, as_shape, decode
+from pacjax.environments.pixels import FORMATS_IN_WORDS, Framing, Size, as_image, as_shape, decode
+
+# A file's path, a Pillow image, or an array of bytes.
+AnyImage: TypeAlias = Any
+# An image's row, its name in messages, and how to get what `decode` takes.
+_Item: TypeAlias = tuple[int, str, Callable[[], Any]]
 
 MAX_FILE_BYTES = 2**28
 # With some that cannot be read, so that those are refused by name.
@@ -39,13 +49,43 @@ def read_images(source: str | os.PathLike[str], size: Size = None, *, grey: bool
         ValueError: Naming the images that cannot be read, a class's folder that has none, or
             images that lie outside the classes' folders.
     """
-    shape = as_shape(size)
+    return read_folder(source, Framing(as_shape(size), grey))
+
+
+def read_folder(source: str | os.PathLike[str], framing: Framing) -> Pool:
+    """`read_images`, with any framing."""
+    if not os.path.exists(source):
+        raise FileNotFoundError(
+            f"There is no folder or archive {source}. Check the path, and pass the folder that "
+            "holds a folder of images for each class."
+        )
     with open_entries(source) as entries:
         suffixes = _SUFFIXES.split()
         files = sorted(n for n, how in entries.items() if how and n.suffix.lower() in suffixes)
         top = _top_of_classes(source, entries, files)
         labels = [str(name.parent.relative_to(top)) for name in files]
-        return Pool.from_labels(_pixels(source, entries, files, shape, grey), labels)
+        x = _pixels(f"{source}: ", _in_archive(entries, files), len(files), framing)
+        return Pool.from_labels(x, labels)
+
+
+def read_each(images: Iterable[AnyImage], framing: Framing) -> np.ndarray:
+    """Bytes `[images, height, width, channels]`, from files, Pillow images or arrays."""
+    if isinstance(images, str | os.PathLike):
+        raise TypeError(
+            f"`images` is one path, {images}. Pass a list of files, even for a single image."
+        )
+    if isinstance(images, Mapping | Set) or not isinstance(images, Iterable):
+        raise TypeError(f"`images` is a {type(images).__name__}. Pass a list of images or files.")
+    shape = getattr(images, "shape", ())
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4):
+        raise ValueError(
+            f"`images` has shape {shape}. Pass [images, height, width, channels], or a list, even "
+            "for a single image."
+        )
+    images = list(np.asarray(images) if shape else images)
+    if not images:
+        raise ValueError("There are no images. Pass at least one.")
+    return _pixels("", itertools.starmap(_given, enumerate(images)), len(images), framing)
 
 
 def read_image_list(
@@ -68,7 +108,7 @@ def read_image_list(
     Raises:
         ValueError: Naming the images that are missing, listed twice or cannot be read.
     """
-    shape = as_shape(size)
+    framing = Framing(as_shape(size), grey)
     names, labels = _read_table(table)
     with open_entries(source) as entries:
         matches = collections.defaultdict(list)
@@ -88,7 +128,8 @@ def read_image_list(
         files = [paths[0] for paths in found]
         if twice := [str(name) for name, count in collections.Counter(files).items() if count > 1]:
             raise ValueError(f"{table} lists {listed(twice)} more than once. Keep one row of each.")
-        return Pool.from_labels(_pixels(source, entries, files, shape, grey), labels)
+        x = _pixels(f"{source}: ", _in_archive(entries, files), len(files), framing)
+        return Pool.from_labels(x, labels)
 
 
 def _read_table(table: str | os.PathLike[str]) -> tuple[list[PurePosixPath], list[str]]:
@@ -137,46 +178,64 @@ def _top_of_classes(source: object, entries: Entries, files: list[PurePosixPath]
     unread = entries.keys() - set(files)
     if others := sorted(str(name) for name in unread if name.parent in classes):
         message = f"{source}: left out {listed(others)}, for want of an image's suffix."
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)
     return top
 
 
-def _pixels(
-    source: object,
-    entries: Entries,
-    files: list[PurePosixPath],
-    shape: tuple[int, int] | None,
-    grey: bool,
-) -> np.ndarray:
-    if shape is not None:
-        require_room(len(files) * shape[0] * shape[1] * (1 if grey else 3), "Lower `size`")
+def _in_archive(entries: Entries, files: list[PurePosixPath]) -> Iterator[_Item]:
+    """In the order that is quickest to read."""
     rows = {name: row for row, name in enumerate(files)}
-    x, first, failures = None, None, []
     for name in filter(rows.__contains__, entries):
+        yield rows[name], str(name), functools.partial(_content, entries[name])
+
+
+def _given(row: int, image: AnyImage) -> _Item:
+    import PIL.Image
+
+    if isinstance(image, str | os.PathLike):
+        return row, os.fspath(image), functools.partial(_content, lambda: open(image, "rb"))  # noqa: SIM115
+    picture = image if isinstance(image, PIL.Image.Image) else as_image(image, f"Image {row}")
+    return row, f"image {row}", lambda: picture
+
+
+def _pixels(where: str, items: Iterable[_Item], count: int, framing: Framing) -> np.ndarray:
+    cure = "Read fewer at a time" if framing.resize else "Lower `size`"
+    if framing.shape is not None:
+        require_room(count * math.prod(framing.shape) * (1 if framing.grey else 3), cure)
+    x, first, failures, depths = None, None, [], {}
+    for row, name, content in items:
         try:
-            image = decode(_content(entries, name), shape, grey)
+            image, depth = decode(content(), framing)
         except ValueError as error:
             failures.append(f"{name} ({error})")
             continue
         if x is None:
-            require_room(len(files) * image.size, "Pass a smaller `size`")
-            x, first = np.empty((len(files), *image.shape), np.uint8), name
+            require_room(count * image.size, "Pass a smaller `size`")
+            x, first = np.empty((count, *image.shape), np.uint8), name
         if image.shape != x.shape[1:]:
             raise ValueError(
-                f"{source}: {name} is {image.shape[0]} by {image.shape[1]} pixels, and {first} "
+                f"{where}{name} is {image.shape[0]} by {image.shape[1]} pixels, and {first} "
                 f"{x.shape[1]} by {x.shape[2]}. Pass a `size` for all, such as size=84."
             )
-        x[rows[name]] = image
+        x[row] = image
+        if depth and image.any():
+            depths[depth] = name
     if failures or x is None:
         raise ValueError(
-            f"{source}: {len(failures):,} of {len(files):,} images cannot be read: "
+            f"{where}{len(failures):,} of {count:,} images cannot be read: "
             f"{listed(failures, quoted=False)}. Remove them, or save them as {FORMATS_IN_WORDS}."
+        )
+    if len(depths) > 1:
+        low, high = min(depths), max(depths)
+        warnings.warn(
+            f"{where}{depths[low]} uses {low} bits and {depths[high]} {high}, so the first was "
+            "brightened more. If brightness matters, save all with 8 bits.",
+            stacklevel=4,
         )
     return x
 
 
-def _content(entries: Entries, name: PurePosixPath) -> io.BytesIO:
-    how = entries[name]
+def _content(how: Callable[[], IO[bytes] | None] | None) -> io.BytesIO:
     try:
         with (how and how()) or io.BytesIO() as file:
             content = file.read(MAX_FILE_BYTES + 1)

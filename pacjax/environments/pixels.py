@@ -1,7 +1,8 @@
-"""From an image file of any common kind to bytes of one size."""
+"""From an image of any common kind to bytes of one size."""
 
 import os
-from typing import IO, TYPE_CHECKING, TypeAlias
+import re
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,31 @@ Size: TypeAlias = int | tuple[int, int] | None
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 FORMATS_IN_WORDS = "PNG, JPEG, BMP, GIF, PPM, TIFF or WebP"
+# Cameras and programs keep pixels of these depths in files of 16 or 32 bits.
+_DEPTHS = 8, 10, 12, 16
+_LANCZOS = 1
+
+
+class Framing(NamedTuple):
+    """How an image comes to one `shape`, `(height, width)`. None keeps its own.
+
+    Attributes:
+        resize: `(height, width)`, or the length of the shorter side, of which the central `shape`
+            is kept. With None the image is stretched to `shape`, and may be decoded coarsely.
+        resample: The number of Pillow's filter.
+    """
+
+    shape: tuple[int, int] | None
+    grey: bool = False
+    resize: int | tuple[int, int] | None = None
+    resample: int = _LANCZOS
+
+
+class Decoded(NamedTuple):
+    """Bytes `[height, width, channels]`. For an image of over 8 bits, the `depth` that it uses."""
+
+    pixels: np.ndarray
+    depth: int | None
 
 
 def read_image(
@@ -22,8 +48,9 @@ def read_image(
 ) -> np.ndarray:
     """One image as bytes `[height, width, channels]`, just as `read_images` gives it.
 
-    It is turned upright by its EXIF tag, laid on white if it is transparent, and reduced to 8 bits
-    if it has 16. An animation gives its first frame. Pillow refuses more than 178 megapixels.
+    It is turned upright by its EXIF tag, and laid on white if it is transparent. A grey image of 16
+    or 32 bits counts as one of 8, 10, 12 or 16: the fewest that hold its brightest pixel. An
+    animation gives its first frame. Pillow refuses more than 178 megapixels.
 
     Args:
         path: A PNG, JPEG, BMP, GIF, PPM, TIFF or WebP file.
@@ -33,10 +60,10 @@ def read_image(
     Returns:
         A NumPy array of `uint8`.
     """
-    shape = as_shape(size)
+    framing = Framing(as_shape(size), grey)
     with open(path, "rb") as file:
         try:
-            return decode(file, shape, grey)
+            return decode(file, framing).pixels
         except ValueError as error:
             raise ValueError(
                 f"{path} cannot be read ({error}). Pass a whole {FORMATS_IN_WORDS} file."
@@ -55,19 +82,19 @@ def as_shape(size: Size) -> tuple[int, int] | None:
     return sides[0], sides[1]
 
 
-def decode(file: IO[bytes], shape: tuple[int, int] | None, grey: bool) -> np.ndarray:
-    """The pixels of a file, or a ValueError whose message is just the cause."""
+def decode(file: "IO[bytes] | Image", framing: Framing) -> Decoded:
+    """The pixels of a file or a Pillow image, or a ValueError whose message is just the cause."""
     # Imported here to spare everyone else the wait.
     import PIL.Image
-    import PIL.ImageOps
 
     try:
+        if isinstance(file, PIL.Image.Image):
+            return _decoded(file.copy(), framing)
         with PIL.Image.open(file, formats=_FORMATS) as image:
-            if shape is not None:
+            if framing.shape is not None and framing.resize is None:
                 # A JPEG file decodes many times faster at a fraction of its size.
-                image.draft(None, (2 * max(shape),) * 2)
-            PIL.ImageOps.exif_transpose(image, in_place=True)
-            return resized(_opaque(image).convert("L" if grey else "RGB"), shape)
+                image.draft(None, (2 * max(framing.shape),) * 2)
+            return _decoded(image, framing)
     except PIL.UnidentifiedImageError:
         raise ValueError("not an image of a known format") from None
     # Damaged files make Pillow raise errors of many types.
@@ -75,27 +102,62 @@ def decode(file: IO[bytes], shape: tuple[int, int] | None, grey: bool) -> np.nda
         raise ValueError(str(error).rstrip(".") or type(error).__name__) from None
 
 
-def resized(image: "Image | np.ndarray", shape: tuple[int, int] | None) -> np.ndarray:
-    """Bytes `[height, width, channels]`."""
+def as_image(values: Any, name: str) -> "Image":
+    """An array of bytes as an image. Other numbers are refused, since their scale is unknown."""
     import PIL.Image
 
-    if isinstance(image, np.ndarray):
-        image = PIL.Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
-    if shape is not None:
-        image = image.resize(shape[::-1], PIL.Image.Resampling.LANCZOS)
+    array = np.asarray(values)
+    has_channels = array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)
+    if not (has_channels and array.size and array.dtype.kind in "uif"):
+        raise ValueError(
+            f"{name} is {array.dtype}{list(array.shape)}. Pass a list of files, or of arrays "
+            "[height, width, channels] with the channels last, even for a single image."
+        )
+    if array.dtype != np.uint8:
+        low, high = array.min(), array.max()
+        is_bytes = 0 <= low <= high <= 255 and (array == array.round()).all()
+        if not is_bytes or (array.dtype.kind == "f" and high == 1):
+            raise ValueError(
+                f"{name} holds {array.dtype} from {low:.3g} to {high:.3g}, not bytes. Pass whole "
+                "numbers from 0 to 255, neither scaled nor normalised: from [0, 1], that is "
+                "(255 * x).round().astype('uint8')."
+            )
+    array = array.astype(np.uint8, copy=False)
+    return PIL.Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+
+
+def framed(image: "Image", framing: Framing) -> np.ndarray:
+    """Bytes `[height, width, channels]`, in the channels that the image has."""
+    if framing.shape is None:
+        return np.atleast_3d(np.array(image))
+    own, kept = np.array(image.size), np.array(framing.shape[::-1])
+    resize = framing.resize or framing.shape
+    whole = resize * own // own.min() if isinstance(resize, int) else np.array(resize[::-1])
+    # Resizing just the part that is kept gives the same pixels, and a long strip takes no memory.
+    corner = (whole - kept) // 2
+    box = np.concatenate([corner * own / whole, (corner + kept) * own / whole])
+    image = image.resize(tuple(kept.tolist()), framing.resample, tuple(box.tolist()))
     return np.atleast_3d(np.array(image))
 
 
-def _opaque(image: "Image") -> "Image":
+def _decoded(image: "Image", framing: Framing) -> Decoded:
     import PIL.Image
+    import PIL.ImageOps
 
+    # Of 16-bit colours, Pillow keeps just the upper byte.
+    is_deep = re.search(r";16[BLN]|65535", str(getattr(image, "tile", "")))
+    PIL.ImageOps.exif_transpose(image, in_place=True)
+    depth = None
     if image.mode[0] in "IF":
         # Pillow's own conversion clips at 255, which leaves a 16-bit image nearly white.
         values = np.asarray(image)
         if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:
             raise ValueError("its pixels are not whole numbers of 8 or 16 bits")
-        return PIL.Image.fromarray((values >> 8).astype(np.uint8))
-    if "transparency" in image.info or image.mode in ("RGBA", "LA", "PA"):
+        depth = next(bits for bits in _DEPTHS if int(values.max()) < 2**bits)
+        image = PIL.Image.fromarray((values >> (depth - 8)).astype(np.uint8))
+    elif is_deep and np.asarray(image.convert("RGB")).max() < 16:
+        raise ValueError("its 16-bit colours would all turn black, so save it with 8 bits")
+    elif "transparency" in image.info or image.mode in ("RGBA", "LA", "PA"):
         white = PIL.Image.new("RGBA", image.size, "white")
-        return PIL.Image.alpha_composite(white, image.convert("RGBA"))
-    return image
+        image = PIL.Image.alpha_composite(white, image.convert("RGBA"))
+    return Decoded(framed(image.convert("L" if framing.grey else "RGB"), framing), depth)

@@ -18,6 +18,7 @@ from pacjax.networks.conv import Conv4
 from pacjax.networks.foreign import BATCH_STATISTICS_CURE, Foreign, from_linen, from_nnx, from_pair
 from pacjax.networks.mlp import MLP
 from pacjax.networks.noise import normal_like
+from pacjax.networks.vit import Vit
 
 # Whatever `as_network` takes.
 AnyNetwork: TypeAlias = Any
@@ -78,7 +79,7 @@ def as_network(network: AnyNetwork, *, dropout: bool = False, variables: PyTree 
     """
     if variables is not None and not isinstance(network, nn.Module):
         raise TypeError(f"`variables` is for a Linen module, not a {type(network).__name__}.")
-    if isinstance(network, Network) or type(network) in (MLP, Conv4, Bert):
+    if isinstance(network, Network) or type(network) in (MLP, Conv4, Bert, Vit):
         if dropout or variables is not None:
             raise ValueError(
                 f"A {type(network).__name__} takes neither `dropout` nor `variables`. They are for "
@@ -120,7 +121,7 @@ def _from_stock(module: Any) -> Network:
         return sized(outputs).init(key, x)["params"]
 
     network = Network(init, apply)
-    if type(module) is Bert:
+    if type(module) in (Bert, Vit):
         return network._replace(
             body=module.body, raw_inputs=not module.is_frozen, staged=module.staged
         )

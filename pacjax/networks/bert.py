@@ -1,32 +1,48 @@
-"""BERT (Devlin et al., 2019), started from pretrained weights."""
+"""BERT (Devlin et al., 2019), started from pretrained weights.
+
+`segments` is 1 or 2 for a token's text of a pair, and 0 on padding.
+"""
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm import tqdm
 
 from pacjax.core.learner import PyTree
 from pacjax.data.checks import require_count
 from pacjax.data.naming import stored_as
 from pacjax.data.task import AnyArray
-from pacjax.networks import pretrained, transformer
-from pacjax.networks.mlp import dense
+from pacjax.networks import tokens, transformer
+from pacjax.networks.encoder import Encoder, Progress, progress_bar
+from pacjax.networks.pretrained import CONFIG, WEIGHTS, Files, Weights
 
-MAX_BYTES = 2**33
-_POOLINGS = "mean", "last_text", "cls"
+_TOKENIZER = "tokenizer.json"
 _TOKENS_PER_CALL = 1024
-
-# The states after some layers, and the sum of the pooled states so far.
-_Progress = tuple[AnyArray, AnyArray]
+_SIZES = {
+    "num_layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "inner_width": "intermediate_size",
+    "num_heads": "num_attention_heads",
+    "num_tokens": "vocab_size",
+    "max_length": "max_position_embeddings",
+}
+_USUAL = {
+    "model_type": "bert",
+    "hidden_act": "gelu",
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+    "add_cross_attention": False,
+    "pruned_heads": {},
+}
 
 
 @stored_as("Bert")
-class Bert(nn.Module):
+class Bert(Encoder):
     """A pretrained text encoder, its pooling and a `head`. Build one with `from_pretrained`.
 
     `encode` turns texts into this network's rows, by running its frozen layers once. The layers
@@ -37,6 +53,8 @@ class Bert(nn.Module):
         num_layers, width, inner_width, num_heads, num_tokens, max_length, epsilon: From the
             model's configuration, so that a saved learner loads without the source.
         outputs: The width of the head. By default the learner sets it from the data.
+        revision, checksum: The hub's commit, or None for a folder, and a hash of the files.
+        second_segment: The segment id of a pair's second text, 0 or 1. The first has 0.
     """
 
     source: str
@@ -51,12 +69,19 @@ class Bert(nn.Module):
     max_length: int
     epsilon: float
     outputs: int | None = None
+    revision: str | None = None
+    checksum: str | None = None
+    second_segment: int = 1
+
+    _FILES = CONFIG, _TOKENIZER, WEIGHTS
+    _POOLINGS = "mean", "last_text", "cls"
 
     @classmethod
     def from_pretrained(
         cls,
         source: str | os.PathLike[str],
         *,
+        revision: str | None = None,
         frozen_layers: int | None = None,
         pooling: str = "mean",
         pooled_layers: Sequence[int] | None = None,
@@ -66,6 +91,7 @@ class Bert(nn.Module):
         Args:
             source: A folder with config.json, tokenizer.json and model.safetensors, or a name
                 such as "google-bert/bert-base-cased", which is downloaded once.
+            revision: On the hub, a commit, branch or tag. By default the newest commit.
             frozen_layers: How many of the lowest layers are never trained, by default all. With 0
                 the embeddings are trained too.
             pooling: "mean" of all tokens, the mean of a pair's "last_text" alone, or the "cls"
@@ -73,29 +99,10 @@ class Bert(nn.Module):
             pooled_layers: The features are the average of the pooled states after this many
                 layers, by default after the last.
         """
-        if isinstance(source, os.PathLike) and not os.path.isdir(source):
-            raise FileNotFoundError(f"There is no folder {source}. Check the path.")
-        if pooling not in _POOLINGS:
-            raise ValueError(f"pooling={pooling!r}; choose from {list(_POOLINGS)}.")
-        source = os.path.abspath(source) if os.path.isdir(source) else os.fspath(source)
-        sizes = pretrained.read_sizes(source)
-        top = sizes["num_layers"]
-        frozen = top if frozen_layers is None else frozen_layers
-        pooled = (top,) if pooled_layers is None else tuple(sorted(set(pooled_layers)))
-        if frozen not in range(top + 1):
-            raise ValueError(f"frozen_layers={frozen!r}, but it must be from 0 to {top}.")
-        lowest = 1 if frozen == top else max(frozen, 1)
-        if top not in pooled or not set(pooled) <= set(range(lowest, top + 1)):
-            raise ValueError(
-                f"pooled_layers={pooled_layers!r}, but with {frozen} frozen layers they must be "
-                f"from {lowest} to {top}, and include {top}."
-            )
-        bert = cls(source, int(frozen), pooling, tuple(map(int, pooled)), **sizes)
-        pretrained.read_weights(source, bert._names(0, top), empty=True)
-        return bert
+        return cls._built(source, revision, frozen_layers, pooling, pooled_layers, _read_fields)
 
     @nn.nowrap
-    def encode(self, texts: Iterable[pretrained.Text], *, length: int = 128) -> np.ndarray:
+    def encode(self, texts: Iterable[tokens.Text], *, length: int = 128) -> np.ndarray:
         """Texts, or pairs of texts, as this network's rows. No row depends on another.
 
         Args:
@@ -109,130 +116,130 @@ class Bert(nn.Module):
             layer's states in place of the id. These may take 8 GiB.
         """
         require_count(4, length=length)
-        texts = pretrained.in_order(texts)
+        texts = tokens.in_order(texts)
         if length > self.max_length:
             raise ValueError(f"length={length}, but {self.source} reads {self.max_length} at most.")
-        row = (self.width,) if self.is_frozen else (length, self.width + 1)
-        if self.frozen_layers and (size := 4 * len(texts) * np.prod(row)) > MAX_BYTES:
-            raise ValueError(
-                f"{len(texts):,} texts would take {size / 2**30:,.1f} GiB, and the limit is "
-                f"{MAX_BYTES // 2**30}. Encode fewer at a time, or freeze all layers or none."
-            )
-        tokens = pretrained.tokenize(self.source, texts, length)
-        if tokens[..., 0].max() >= self.num_tokens:
+        count = len(texts) if self.frozen_layers else 0
+        rows, files = self._empty_rows(count, (length, self.width + 1), "texts"), self._files()
+        by_type = self.second_segment == 1
+        found = tokens.tokenize(files.locate(_TOKENIZER), texts, length, by_type=by_type)
+        if found[..., 0].max() >= self.num_tokens:
             raise ValueError(f"The tokenizer of {self.source} is another model's. Replace it.")
         if self.frozen_layers == 0:
-            return tokens
-        names = self._names(0, self.frozen_layers)
-        weights = jax.device_put(pretrained.read_weights(self.source, names))
-        rows = np.zeros((len(tokens), *row), np.float32)
-        for chosen, cut in tqdm(_batches(tokens), "Encoding", delay=2, leave=False, disable=None):
-            ids, segments = tokens[chosen, :cut, 0], tokens[chosen, :cut, 1]
-            states, total = self._run(weights, names, (ids, 0.0), segments)
+            return found
+        run = self._frozen(files)
+        for chosen, cut in progress_bar(_batches(found)):
+            segments = found[chosen, :cut, 1]
+            result = run(found[chosen, :cut, 0], segments)
             if self.is_frozen:
-                rows[chosen] = np.asarray(total) / len(self.pooled_layers)
+                rows[chosen] = result
             else:
-                rows[chosen, :cut] = np.dstack([states, segments]) * (segments > 0)[..., None]
+                rows[chosen, :cut] = np.dstack([result, segments]) * (segments > 0)[..., None]
         return rows
 
     @nn.nowrap
-    def above(self, layers: int) -> tuple[str, ...]:
-        """The names of the head and of all but the lowest `layers` layers, for `adapted`."""
-        if layers not in range(self.frozen_layers, self.num_layers + 1):
-            raise ValueError(
-                f"Pass from {self.frozen_layers}, the frozen layers, to {self.num_layers}, not "
-                f"{layers!r}. To adapt lower layers, lower frozen_layers."
-            )
-        return (*(f"layer_{i}" for i in range(layers, self.num_layers)), "head")
-
-    @property
-    def is_frozen(self) -> bool:
-        """Whether the head is all that can be trained."""
-        return self.frozen_layers == self.num_layers
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        if self.outputs is None:
-            raise ValueError("A Bert used outside a learner needs a width: .clone(outputs=...).")
-        names = self._names(self.frozen_layers, self.num_layers)
-        initial = self._pretrained(names) if self.is_initializing() else {}
-        initial["head"] = {
-            "kernel": jnp.zeros((self.width, self.outputs)),
-            "bias": jnp.zeros(self.outputs),
-        }
-        params = {
-            name: self.variable("params", name, lambda name=name: initial[name]).value
-            for name in [*names, "head"]
-        }
-        return dense(params["head"], self.body(params, x))
+    def _is_row(self, x: jax.Array) -> bool:
+        return x.ndim == 3 and x.shape[-1] == (self.width + 1 if self.frozen_layers else 2)
 
     @nn.nowrap
-    def body(self, params: PyTree, x: jax.Array) -> jax.Array:
-        """The features that enter the head."""
-        return self.staged(params, params, x)(params)
+    def _unpack(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return x[..., :-1] if self.frozen_layers else x[..., 0].astype(int), x[..., -1].astype(int)
 
     @nn.nowrap
-    def staged(self, params: PyTree, part: PyTree, x: jax.Array) -> Callable[[PyTree], jax.Array]:
-        """`body` as a function of the parameters, with the layers below `part` run only once."""
-        last = self.width if self.is_frozen else self.width + 1 if self.frozen_layers else 2
-        if x.ndim != (2 if self.is_frozen else 3) or x.shape[-1] != last:
-            raise ValueError(
-                f"Bert got rows of shape {x.shape[1:]}. Make them with this network's encode."
-            )
-        if self.is_frozen:
-            return lambda params: x
-        names, segments = self._names(self.frozen_layers, self.num_layers), x[..., -1].astype(int)
-        progress: _Progress = x[..., :-1] if self.frozen_layers else x[..., 0].astype(int), 0.0
-        if self.frozen_layers in self.pooled_layers:
-            progress = progress[0], transformer.pool(progress[0], segments, pooling=self.pooling)
-        fixed = [*(bool(jax.tree.leaves(part[name])) for name in names), True].index(True)
-        progress = self._run(params, names[:fixed], progress, segments)
-
-        def features(params: PyTree) -> jax.Array:
-            total = self._run(params, names[fixed:], progress, segments)[1]
-            return total / len(self.pooled_layers)
-
-        return features
-
-    @nn.nowrap
-    def _names(self, start: int, stop: int) -> list[str]:
-        return ["embeddings"] * (start == 0) + [f"layer_{i}" for i in range(start, stop)]
-
-    @nn.nowrap
-    def _run(
-        self, params: PyTree, names: list[str], progress: _Progress, segments: AnyArray
-    ) -> _Progress:
+    def _apply(self, name: str, params: PyTree, progress: Progress, mask: AnyArray) -> Progress:
         states, total = progress
-        for name in names:
-            if name == "embeddings":
-                states = transformer.embed(params[name], states, segments, epsilon=self.epsilon)
-                continue
-            states = transformer.layer(
-                params[name], states, segments, num_heads=self.num_heads, epsilon=self.epsilon
-            )
-            if int(name.removeprefix("layer_")) + 1 in self.pooled_layers:
-                total = total + transformer.pool(states, segments, pooling=self.pooling)
-        return states, total
+        if name == "embeddings":
+            return _embed(params, states, (mask == 2) * self.second_segment, self.epsilon), total
+        sizes = {"num_heads": self.num_heads, "epsilon": self.epsilon}
+        return transformer.text_layer(params, states, mask > 0, **sizes), total
 
     @nn.nowrap
-    def _pretrained(self, names: list[str]) -> PyTree:
-        """By a callback, so that compiled code holds no weights, and shapes need no file."""
-        if not names:
-            return {}
-        sizes = self.width, self.inner_width, self.num_tokens, self.max_length
-        shapes = {name: transformer.shapes(name, *sizes) for name in names}
-        read = functools.partial(pretrained.read_weights, self.source, names)
-        return jax.tree.map(lambda leaf: leaf.astype(float), jax.pure_callback(read, shapes))
+    def _pool(self, states: jax.Array, mask: AnyArray) -> jax.Array:
+        return _pooled(states, mask, self.pooling)
+
+    @nn.nowrap
+    def _shapes(self, name: str) -> PyTree:
+        if name != "embeddings":
+            return transformer.layer_shapes(self.width, self.inner_width)
+        counts = {"token": self.num_tokens, "position": self.max_length, "segment": 2}
+        tables = {table: transformer.array(count, self.width) for table, count in counts.items()}
+        return tables | {"norm": transformer.norm_shapes(self.width)}
+
+    @nn.nowrap
+    def _read(self, files: Files, names: list[str]) -> PyTree:
+        with files.settings(CONFIG) as config:
+            num_types = config.get("type_vocab_size", 2)
+        with files.weights(_plain) as weights:
+            return {name: self._part(weights, name, num_types) for name in names}
+
+    @nn.nowrap
+    def _part(self, weights: Weights, name: str, num_types: int) -> PyTree:
+        width, inner = self.width, self.inner_width
+        if name == "embeddings":
+            counts = {"word": self.num_tokens, "position": self.max_length, "token_type": num_types}
+            token, position, types = (
+                weights.array(f"{name}.{table}_embeddings.weight", count, width)
+                for table, count in counts.items()
+            )
+            tables = {"token": token, "position": position}
+            segment, norm = types.take([0, 1], 0, mode="clip"), f"{name}.LayerNorm"
+            return tables | {"segment": segment, "norm": weights.norm(norm, width)}
+        layer = f"encoder.layer.{name.removeprefix('layer_')}"
+        roles = [f"{layer}.attention.self.{role}" for role in ("query", "key", "value")]
+        return {
+            "attend": weights.dense(roles, width, width),
+            "mix": weights.dense([f"{layer}.attention.output.dense"], width, width),
+            "mix_norm": weights.norm(f"{layer}.attention.output.LayerNorm", width),
+            "expand": weights.dense([f"{layer}.intermediate.dense"], width, inner),
+            "contract": weights.dense([f"{layer}.output.dense"], inner, width),
+            "contract_norm": weights.norm(f"{layer}.output.LayerNorm", width),
+        }
 
 
-def _batches(tokens: np.ndarray) -> list[tuple[np.ndarray, int]]:
+def _read_fields(files: Files) -> dict[str, Any]:
+    """The fields of `Bert` that the model's configuration and tokenizer decide."""
+    cure = "Choose a BERT, such as sentence-transformers/all-MiniLM-L6-v2"
+    with files.settings(CONFIG) as config:
+        files.require(config, _USUAL, cure)
+        fields = {ours: config[theirs] for ours, theirs in _SIZES.items()}
+    first, second = tokens.pair_types(files.locate(_TOKENIZER))
+    if first != 0 or second > 1:
+        raise ValueError(
+            f"{files.source} gives a pair's texts the segment ids {first} and {second}, and only 0 "
+            f"and then 0 or 1 are supported. {cure}."
+        )
+    second = min(second, config.get("type_vocab_size", 2) - 1)
+    return fields | {"epsilon": config.get("layer_norm_eps", 1e-12), "second_segment": second}
+
+
+def _plain(name: str) -> str:
+    """Checkpoints with a task's head add a prefix, and old ones have Greek names."""
+    return name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _embed(params: PyTree, ids: jax.Array, types: jax.Array, epsilon: float) -> jax.Array:
+    states = params["token"][ids] + params["segment"][types] + params["position"][: ids.shape[1]]
+    return transformer.normalize(params["norm"], states, epsilon)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _pooled(states: jax.Array, segments: jax.Array, pooling: str) -> jax.Array:
+    if pooling == "cls":
+        return states[:, 0]
+    lowest = segments.max(axis=1, keepdims=True) if pooling == "last_text" else 1
+    chosen = (segments >= lowest)[..., None]
+    return jnp.where(chosen, states, 0).sum(axis=1) / jnp.maximum(chosen.sum(axis=1), 1)
+
+
+def _batches(rows: np.ndarray) -> list[tuple[np.ndarray, int]]:
     """Rows of like length and the tokens to keep of them, in a few shapes with little padding."""
-    lengths = (tokens[..., 1] > 0).sum(axis=1)
+    lengths = (rows[..., 1] > 0).sum(axis=1)
     order, batches, start = np.argsort(-lengths, kind="stable"), [], 0
     while start < len(order):
         longest = int(lengths[order[start]])
         grain = 8 if longest <= 48 else 32
-        cut = min(-(-longest // grain) * grain, tokens.shape[1])
+        cut = min(-(-longest // grain) * grain, rows.shape[1])
         count = min(max(_TOKENS_PER_CALL // cut, 1), len(order))
         batches.append((order.take(np.arange(start, start + count), mode="clip"), cut))
         start += count

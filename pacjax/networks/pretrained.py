@@ -1,10 +1,13 @@
-"""The three files of a Hugging Face BERT, read as NumPy arrays."""
+"""The files of a pretrained model, from a folder or from the Hugging Face hub."""
 
+import contextlib
+import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence, Set
+import re
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
@@ -12,139 +15,134 @@ import safetensors
 from pacjax.core.learner import PyTree
 from pacjax.extras import import_extra
 
-# One text, or a pair of them.
-Text: TypeAlias = str | Sequence[str]
-
-_SIZES = {
-    "num_layers": "num_hidden_layers",
-    "width": "hidden_size",
-    "inner_width": "intermediate_size",
-    "num_heads": "num_attention_heads",
-    "num_tokens": "vocab_size",
-    "max_length": "max_position_embeddings",
-}
-_KIND = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
-def locate(source: str, name: str) -> Path:
-    """The file `name` in the folder `source`, or else in the hub's model of that name."""
-    if os.path.isdir(source):
-        if not (path := Path(source, name)).is_file():
+class Files(NamedTuple):
+    """Where a model lies.
+
+    Attributes:
+        source: A folder, or a name on the hub.
+        revision: On the hub, a commit, branch or tag. None is the newest.
+        names: The files that this kind of model consists of.
+    """
+
+    source: str
+    revision: str | None
+    names: tuple[str, ...]
+
+    @classmethod
+    def pinned(
+        cls, source: str | os.PathLike[str], revision: str | None, names: tuple[str, ...]
+    ) -> "Files":
+        """With a folder's full path, or else with the commit that `revision` now stands for."""
+        if os.path.isdir(source):
+            if revision is not None:
+                raise ValueError(f"{source} is a folder, which has no revisions. Omit `revision`.")
+            return cls(os.path.abspath(source), None, names)
+        if isinstance(source, os.PathLike):
+            raise _no_folder(source)
+        # The hub's cache keeps each commit's files in a folder of that name.
+        return cls(source, cls(source, revision, names).locate(CONFIG).parent.name, names)
+
+    def locate(self, name: str) -> Path:
+        """The file `name`, which is downloaded if need be."""
+        if os.path.isdir(self.source):
+            if not (path := Path(self.source, name)).is_file():
+                raise FileNotFoundError(
+                    f"There is no {name} in {self.source}. Pass the model's own folder, which "
+                    f"needs {', '.join(self.names)}."
+                )
+            return path
+        if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", self.source) or os.path.isfile(self.source):
+            raise _no_folder(self.source)
+        hub = import_extra("huggingface_hub", "pretrained")
+        try:
+            return Path(hub.hf_hub_download(self.source, name, revision=self.revision))
+        except (OSError, ValueError, hub.errors.EntryNotFoundError) as error:
+            at = f" at revision {self.revision}" if self.revision else ""
             raise FileNotFoundError(
-                f"There is no {name} in {source}. A BERT's folder needs config.json, "
-                "tokenizer.json and model.safetensors."
-            )
-        return path
-    hub = import_extra("huggingface_hub", "text")
-    try:
-        return Path(hub.hf_hub_download(source, name))
-    except (OSError, ValueError, hub.errors.EntryNotFoundError) as error:
-        raise FileNotFoundError(
-            f"{source!r} is no folder, and the Hugging Face hub gave no {name} for it "
-            f"({type(error).__name__}). Check the name and the connection, or pass a folder."
-        ) from error
+                f"{self.source!r} is no folder, and the Hugging Face hub gave no {name} for it{at} "
+                f"({type(error).__name__}). Check the name and the connection, or pass a folder "
+                f"with {', '.join(self.names)}."
+            ) from error
 
+    def checksum(self) -> str:
+        """The SHA-256 of the files' own, which tells a model wherever it lies."""
+        digest = hashlib.sha256()
+        for name in self.names:
+            with self.locate(name).open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
 
-def read_sizes(source: str) -> dict[str, Any]:
-    """The fields of `Bert` that the model's configuration decides."""
-    path = locate(source, "config.json")
-    try:
-        config = json.loads(path.read_bytes())
-        for name, wanted in _KIND.items():
+    @contextlib.contextmanager
+    def settings(self, name: str) -> Iterator[dict[str, Any]]:
+        """A JSON file's object. Looking up a key that it lacks counts as damage."""
+        path = self.locate(name)
+        try:
+            values = json.loads(path.read_bytes())
+            if not isinstance(values, dict):
+                raise TypeError("no JSON object")
+            yield values
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            raise ValueError(
+                f"{path} is no configuration of this kind of model ({error!r}). Get it again."
+            ) from None
+
+    def require(self, config: Mapping[str, Any], usual: Mapping[str, Any], cure: str) -> None:
+        """Refuse a configuration that sets one of these keys to another value."""
+        for name, wanted in usual.items():
             if config.get(name, wanted) != wanted:
                 raise ValueError(
-                    f"{source} has {name}={config[name]!r}, and only {wanted!r} is supported. "
-                    "Choose a BERT, such as sentence-transformers/all-MiniLM-L6-v2."
+                    f"{self.source} has {name}={config[name]!r}, and only {wanted!r} is "
+                    f"supported. {cure}."
                 )
-        sizes = {ours: config[theirs] for ours, theirs in _SIZES.items()}
-    except (json.JSONDecodeError, KeyError) as error:
-        raise ValueError(f"{path} is no BERT configuration ({error!r}). Get it again.") from None
-    return sizes | {"epsilon": config.get("layer_norm_eps", 1e-12)}
+
+    @contextlib.contextmanager
+    def weights(self, plain: Callable[[str], str]) -> Iterator["Weights"]:
+        """The open weights, by the names that `plain` makes of the stored ones."""
+        path = self.locate(WEIGHTS)
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                yield Weights(path, file, {plain(name): name for name in file.keys()})  # noqa: SIM118
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"{path} is not whole ({error}). Get it again.") from None
 
 
-def read_weights(source: str, layers: Iterable[str], *, empty: bool = False) -> PyTree:
-    """The named parts, "embeddings" or "layer_3", in float32 and in the layout of `Bert`.
+class Weights(NamedTuple):
+    """An open safetensors file in torch's layout, read as float32 in ours."""
 
-    With `empty`, this only checks that the file has them.
-    """
-    path = locate(source, "model.safetensors")
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            stored = {_plain(name): name for name in file.keys()}  # noqa: SIM118
+    path: Path
+    file: Any
+    stored: dict[str, str]
 
-            def get(name: str) -> np.ndarray:
-                if name not in stored:
-                    raise ValueError(f"{path} has no {name}. Pass a BERT that fits its config.")
-                return np.zeros(0) if empty else file.get_tensor(stored[name]).astype(np.float32)
+    def array(self, name: str, *shape: int) -> np.ndarray:
+        """A finite array of this shape."""
+        if name not in self.stored:
+            raise ValueError(f"{self.path} has no {name}. Pass a model that fits its config.")
+        array = self.file.get_tensor(self.stored[name]).astype(np.float32, copy=False)
+        if array.shape != shape:
+            raise ValueError(
+                f"{self.path} has {name} of shape {array.shape}, not {shape}. Pass a model that "
+                "fits its config."
+            )
+        if not np.isfinite(array).all():
+            raise ValueError(f"{self.path} has NaN or infinity in {name}. Get it again.")
+        return array
 
-            return {name: _part(get, name) for name in layers}
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is not whole ({error}). Get it again.") from None
+    def norm(self, name: str, width: int) -> PyTree:
+        """A layer norm's scale and bias."""
+        scale, bias = (self.array(f"{name}.{part}", width) for part in ("weight", "bias"))
+        return {"scale": scale, "bias": bias}
 
-
-def in_order(texts: Iterable[Text]) -> list[Text]:
-    """The texts as a list. A table gives its rows, where iterating would give its header."""
-    if isinstance(texts, str):
-        raise TypeError("`texts` is one string. Pass a list of them, even for a single text.")
-    if isinstance(texts, Mapping | Set) or not isinstance(texts, Iterable):
-        raise TypeError(f"`texts` is a {type(texts).__name__}. Pass a list or a column of them.")
-    return list(np.asarray(texts, object) if hasattr(texts, "columns") else texts)
-
-
-def tokenize(source: str, texts: Sequence[Text], length: int) -> np.ndarray:
-    """`[texts, length, 2]`: each token's id, and 1 or 2 for its text of the pair, or 0."""
-    items = [_checked(text, i) for i, text in enumerate(texts)]
-    if not items:
-        raise ValueError("There are no texts. Pass at least one.")
-    path = locate(source, "tokenizer.json")
-    try:
-        tokenizer = import_extra("tokenizers", "text").Tokenizer.from_buffer(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is not whole ({error}). Get it again.") from None
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(length)
-    tokens = np.zeros((len(items), length, 2), np.int32)
-    for row, item in zip(tokens, items, strict=True):
-        found = tokenizer.encode(*item)
-        row[: len(found), 0], row[: len(found), 1] = found.ids, np.add(found.type_ids, 1)
-    return tokens
+    def dense(self, names: list[str], inputs: int, outputs: int) -> PyTree:
+        """Affine layers with the same inputs, side by side."""
+        kernels = [self.array(f"{name}.weight", outputs, inputs).T for name in names]
+        biases = [self.array(f"{name}.bias", outputs) for name in names]
+        return {"kernel": np.concatenate(kernels, axis=1), "bias": np.concatenate(biases)}
 
 
-def _checked(text: Any, index: int) -> tuple[str, ...]:
-    parts = tuple(text) if isinstance(text, tuple | list | np.ndarray) else (text,)
-    if len(parts) not in (1, 2) or not all(isinstance(part, str) for part in parts):
-        raise ValueError(
-            f"Text {index} is {text!r:.80}, not a string or a pair of strings. Fill it in, or "
-            "leave it out."
-        )
-    # Half of an emoji, as cutting UTF-16 leaves, is no character, and the tokenizer would raise.
-    return tuple(part.encode(errors="ignore").decode() for part in parts)
-
-
-def _plain(name: str) -> str:
-    """Checkpoints with a task's head add a prefix, and old ones have Greek names."""
-    return name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
-
-
-def _part(get: Any, name: str) -> PyTree:
-    def norm(prefix: str) -> PyTree:
-        return {"scale": get(f"{prefix}.LayerNorm.weight"), "bias": get(f"{prefix}.LayerNorm.bias")}
-
-    def dense(*prefixes: str) -> PyTree:
-        kernel = np.concatenate([get(f"{prefix}.weight") for prefix in prefixes])
-        bias = np.concatenate([get(f"{prefix}.bias") for prefix in prefixes])
-        return {"kernel": np.ascontiguousarray(kernel.T), "bias": bias}
-
-    if name == "embeddings":
-        tables = {"token": "word", "position": "position", "segment": "token_type"}
-        found = {ours: get(f"{name}.{theirs}_embeddings.weight") for ours, theirs in tables.items()}
-        return found | {"segment": found["segment"][:2], "norm": norm(name)}
-    layer = f"encoder.layer.{name.removeprefix('layer_')}"
-    return {
-        "attend": dense(*(f"{layer}.attention.self.{role}" for role in ("query", "key", "value"))),
-        "mix": dense(f"{layer}.attention.output.dense"),
-        "mix_norm": norm(f"{layer}.attention.output"),
-        "expand": dense(f"{layer}.intermediate.dense"),
-        "contract": dense(f"{layer}.output.dense"),
-        "contract_norm": norm(f"{layer}.output"),
-    }
+def _no_folder(source: object) -> FileNotFoundError:
+    return FileNotFoundError(
+        f"There is no folder {source}. Check the path, and pass the folder that holds {CONFIG}."
+    )
