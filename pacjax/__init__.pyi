@@ -1,6 +1,7 @@
 from . import base as base
 from . import bounds as bounds
 from . import certificates as certificates
+from . import classifiers as classifiers
 from . import data as data
 from . import environments as environments
 from . import inference as inference

@@ -13,7 +13,7 @@ from pacjax.auto import stacked_model
 from pacjax.base import kernels
 from pacjax.data import summarize
 from pacjax.data.naming import named_leaves, stored_name
-from pacjax.networks import MLP, Bert, Conv4
+from pacjax.networks import MLP, Bert, Conv4, Vit
 from pacjax.storage.model_file import exported_parts
 from pacjax.training.record import Record
 from pacjax.training.step import begin
@@ -32,6 +32,9 @@ NETWORK = MLP((4,))
 POINT = base.point(NETWORK)
 KERNELS = kernels.squared_exponential(), kernels.exponential(), kernels.linear(), kernels.constant()
 BERT = Bert("absent", 0, "mean", (1,), 1, 8, 12, 2, 11, 16, 1e-12)
+VIT = Vit(
+    "absent", None, None, 0, "cls", (1,), "dinov2", 1, 8, 12, 2, 4, 9, 1e-6, 8, (8, 8), 3, (0,), (1,)
+)
 OWN_LOSS = base.custom_loss(bounds.bounded_cross_entropy, base.cross_entropy())
 
 
@@ -56,6 +59,7 @@ STOCK = {
     "maml": (pacjax.maml(POINT), NUMBERS),
     "maml-conv": (pacjax.maml(base.point(Conv4(4), OWN_LOSS)), rows([16, 16, 1], 3)),
     "maml-bert": (pacjax.maml(base.point(BERT, base.cross_entropy())), rows([6, 2], 3, np.int32)),
+    "maml-vit": (pacjax.maml(base.point(VIT, base.class_means(3))), rows([8, 8, 3], 3, np.uint8)),
     "prototypes": (pacjax.maml(base.point(NETWORK, base.class_means(3))), LABELS),
     "implicit-maml": (pacjax.implicit_maml(POINT), NUMBERS),
     "reptile": (pacjax.reptile(POINT), NUMBERS),

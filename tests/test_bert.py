@@ -7,6 +7,8 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+import safetensors.numpy
+import tokenizers
 from scipy.special import softmax
 from scipy.stats import norm, zscore
 
@@ -60,6 +62,8 @@ def states_in_numpy(weights, words, types):
 
 def test_minilm_gives_its_published_cosines():
     bert = Bert.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    recorded = pacjax.maml(base.point(bert)).config["arguments"]["base"]["arguments"]["network"]
+    assert len(bytes.fromhex(recorded["arguments"]["revision"])) == 20
     texts = "The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."
     features = bert.encode(texts)
     features /= np.linalg.norm(features, axis=1, keepdims=True)
@@ -79,6 +83,30 @@ def test_a_pair_has_the_features_of_a_plain_implementation(
     params = jax.jit(bert.clone(outputs=2).init)(KEY, x)["params"]
     words = ["[CLS]", "the", "bad", "book", "##s", "[SEP]", "good", "[SEP]"]
     wanted = states_in_numpy(weights, words, [0] * 6 + [1] * 2)[2:, tokens].mean(axis=(0, 1))
+    np.testing.assert_allclose(jax.jit(bert.body)(params, x)[1], wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("cause", ["tokenizer", "type_vocab_size"])
+def test_a_model_with_one_segment_gives_it_to_both_texts_of_a_pair(folder, weights, tmp_path, cause):
+    """The multilingual MiniLM has such a tokenizer."""
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    if cause == "tokenizer":
+        tokenizer = tokenizers.Tokenizer.from_file(str(copy / "tokenizer.json"))
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+            "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:0 [SEP]", [("[CLS]", 2), ("[SEP]", 3)]
+        )
+        tokenizer.save(str(copy / "tokenizer.json"))
+    else:
+        config = json.loads((copy / "config.json").read_text())
+        (copy / "config.json").write_text(json.dumps(config | {"type_vocab_size": 1}))
+        arrays = safetensors.numpy.load_file(copy / "model.safetensors")
+        name = "bert.embeddings.token_type_embeddings.weight"
+        safetensors.numpy.save_file(arrays | {name: arrays[name][:1]}, copy / "model.safetensors")
+    bert = Bert.from_pretrained(copy, frozen_layers=0, pooling="last_text")
+    x = bert.encode(TEXTS, length=12)
+    params = jax.jit(bert.clone(outputs=2).init)(KEY, x)["params"]
+    words = ["[CLS]", "the", "bad", "book", "##s", "[SEP]", "good", "[SEP]"]
+    wanted = states_in_numpy(weights, words, [0] * 8)[3, 6:].mean(axis=0)
     np.testing.assert_allclose(jax.jit(bert.body)(params, x)[1], wanted, atol=1e-5)
 
 
@@ -182,6 +210,9 @@ def test_bad_files_are_named(folder, tmp_path):
     config = json.loads((copy / "config.json").read_text())
     for change, message in [
         ({"model_type": "roberta"}, "model_type='roberta'"),
+        ({"is_decoder": True}, "is_decoder=True"),
+        ({"pruned_heads": {"0": [1]}}, "pruned_heads"),
+        ({"vocab_size": 12}, "of shape"),
         ({"num_hidden_layers": 4}, r"has no encoder\.layer\.3"),
     ]:
         (copy / "config.json").write_text(json.dumps(config | change))

@@ -4,7 +4,9 @@ import gzip
 import hashlib
 import io
 import shutil
+import struct
 import tarfile
+import zlib
 
 import numpy as np
 import pytest
@@ -68,6 +70,32 @@ def test_all_modes_and_sizes_come_out_alike(tmp_path):
     assert (pool.names, pool.x.shape) == (("a",), (6, 4, 6, 3))
     np.testing.assert_allclose(pool.x, 100, atol=1)
     assert read_image(paths[0], 3, grey=True).tolist() == [[[100]] * 3] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "bits"),
+    [("a.png", "u2", 8), ("a.png", "u2", 12), ("a.tif", "u2", 10), ("a.tif", "i4", 8), ("a.tif", "i4", 16)],
+)
+def test_a_deep_file_that_uses_few_of_its_bits_keeps_its_picture(tmp_path, name, dtype, bits):
+    path = save(tmp_path / name, NOISE[0, ..., 0].astype(dtype) << (bits - 8))
+    np.testing.assert_array_equal(read_image(path, grey=True), NOISE[0, ..., :1])
+
+
+def test_deep_images_that_cannot_be_read_alike_are_named(tmp_path):
+    for bits in (12, 16):
+        save(tmp_path / "a" / f"{bits}.png", np.full((4, 4), 2**bits - 1, np.uint16))
+    with pytest.warns(UserWarning, match="a/12.png uses 12 bits and a/16.png 16"):
+        read_images(tmp_path)
+
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    # Pillow cannot write 16-bit colours.
+    header, row = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), struct.pack(">B3H", 0, 4000, 9, 9)
+    chunks = map(chunk, [b"IHDR" + header, b"IDAT" + zlib.compress(row), b"IEND"])
+    (tmp_path / "colour.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+    with pytest.raises(ValueError, match="would all turn black, so save it with 8 bits"):
+        read_image(tmp_path / "colour.png")
 
 
 def test_a_photograph_is_turned_upright(tmp_path):
@@ -224,6 +252,11 @@ def prepared(tmp_path_factory):
         class Captioned(Digits):
             name, VERSION = "captioned", tfds.core.Version("1.0.0")
 
+    # Registered, so that `download=True` can prepare it.
+    class Unprepared(Digits):
+        VERSION = tfds.core.Version("1.0.0")
+        name = "unprepared_digits"
+
     folder, visibility = tmp_path_factory.mktemp("tfds"), tfds.core.visibility
     with (
         pytest.MonkeyPatch.context() as patch,
@@ -249,6 +282,12 @@ def test_tensorflow_datasets_are_read_by_name(prepared):
     )
     assert texts.names == ("aa", "bb")
     assert (texts.x == ord("a") + texts.y[:, None]).all()
+
+
+def test_a_download_into_a_folder_of_your_own_can_be_read_now_and_later(prepared, tmp_path):
+    for download in (True, True, False):
+        pool = read_tfds("unprepared_digits", "train", data_dir=tmp_path, download=download)
+        assert pool.sizes.tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pacjax.data.inputs import AnyInputs, as_columns, count_rows, map_inputs, named_inputs
 from pacjax.data.naming import stored_fields
@@ -63,6 +64,19 @@ class Scaling(NamedTuple):
                 _require_columns(name, found[name], mean)
         return map_inputs(_standard, as_columns(x), self.x_mean, self.x_factor)
 
+    def require_same_scale(self, x: AnyInputs) -> None:
+        """Refuse images of fractions after training on bytes, and the reverse.
+
+        Traced values cannot be checked.
+        """
+        if self.x_mean is None:
+            return
+        found, factors = named_inputs(x), named_inputs(self.x_factor)
+        for name, mean in named_inputs(self.x_mean).items():
+            arrays = found.get(name), mean, factors[name]
+            if not any(a is None or isinstance(a, jax.core.Tracer) for a in arrays):
+                _require_same_pixels(name, *arrays)
+
     def rows(self, data: Data) -> Data:
         """Standard rows: at least one, with a mask, zero padding and `[rows, outputs]` targets."""
         x, y, mask = map_inputs(jnp.asarray, data.x), jnp.asarray(data.y), data.real
@@ -92,6 +106,12 @@ class Scaling(NamedTuple):
         return task._replace(data=self.rows(task.data), query=query)
 
 
+def scalings_in(tree: AnyArray) -> list[Scaling]:
+    """Those at any depth of a learner's frozen values."""
+    parts = jax.tree.leaves(tree, is_leaf=lambda part: isinstance(part, Scaling))
+    return [part for part in parts if isinstance(part, Scaling)]
+
+
 def _standard(values: jax.Array, mean: AnyArray, factor: AnyArray) -> jax.Array:
     return values if mean is None else (values - mean) * factor
 
@@ -103,3 +123,26 @@ def _require_columns(name: str, values: jax.Array, mean: AnyArray) -> None:
             f"{name} has shape {values.shape}, but the learner was trained on "
             f"{counted(len(mean), what)}. Pass {name} as [{axes}, {len(mean)}]."
         )
+
+
+def _require_same_pixels(name: str, values: AnyArray, mean: AnyArray, factor: AnyArray) -> None:
+    shape = np.shape(values)
+    is_image = len(shape) == 3 or (len(shape) == 4 and shape[3] in (1, 3, 4))
+    if not (is_image and shape[0] and min(shape[1:3]) >= 8 and np.any(factor)):
+        return
+    values, mean, factor = (np.asarray(a) for a in (values, mean, factor))
+    std, low, high = np.median(1 / factor[factor > 0]), values.min(), values.max()
+    if mean.min() >= 0 and mean.max() <= 255 and 8 <= std <= 128:
+        # Normalised pixels stay within 3 of zero. A dark image of bytes is whole numbers.
+        is_small = values.dtype.kind == "f" and 0 < max(-low, high) <= 3
+        if is_small and (high == 1 or (values != values.round()).any()):
+            raise ValueError(
+                f"{name} runs from {low:.3g} to {high:.3g}, but the learner was trained on pixels "
+                "from 0 to 255. Pass them as bytes, neither scaled nor normalised."
+            )
+    elif abs(mean).max() <= 1 and std <= 1.5 and low >= 0 and 64 <= high <= 255:
+        if (values == values.round()).all() and values.mean() > 4:
+            raise ValueError(
+                f"{name} holds bytes up to {high:.0f}, but the learner was trained on pixels of "
+                f"about {mean.mean():.2g} ± {std:.2g}. Scale them as those were."
+            )

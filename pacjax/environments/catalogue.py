@@ -35,7 +35,8 @@ def read_tfds(
         x: The feature that holds the inputs, or a function from an example to an array, such as
             one that gives a text's token ids.
         y: The feature that holds the labels.
-        download: Whether to fetch and prepare the data set if `data_dir` lacks it.
+        download: Whether to fetch the data set and prepare it, as array_record files, if `data_dir`
+            lacks it.
 
     Returns:
         A `Pool`, with the feature `x` as `[examples, ...]` and the classes of `y`.
@@ -80,13 +81,20 @@ def read_tfds(
 
 def _open(name: str, split: str, data_dir: str | os.PathLike[str] | None, download: bool) -> Any:
     tfds = import_extra("tensorflow_datasets", "tfds")
+    # Given a data_dir, it would prepare TFRecord files, which only TensorFlow reads. The default
+    # DownloadConfig leaves prepared data as they are.
+    prepare = {"file_format": "array_record", "download_config": tfds.download.DownloadConfig()}
     try:
-        return tfds.data_source(name, split=split, data_dir=data_dir, download=download)
+        return tfds.data_source(
+            name, split=split, data_dir=data_dir, download=download,
+            download_and_prepare_kwargs=prepare,
+        )
     # What it raises depends on whether the data set is unknown, absent or in another format.
     except (AssertionError, NotImplementedError, ValueError) as error:
         raise ValueError(
             f"tensorflow-datasets cannot open {name}, split {split!r}. Check both names and "
-            "data_dir, and pass download=True if it is not prepared there as array_record files. "
+            "data_dir, and pass download=True if it is not prepared there. If it is there as "
+            "TFRecord files, as tfds.load leaves it, pass another data_dir too. "
             f"It says: {str(error).strip().splitlines()[0]}"
         ) from error
 

@@ -14,6 +14,7 @@ from pacjax.data import Data, TaskSet
 from pacjax.data.devices import AXES, Hosts, flat_mesh, own_placement, to_devices, to_host
 from pacjax.data.fingerprints import digest
 from pacjax.data.inputs import row_size
+from pacjax.data.scaling import scalings_in
 from pacjax.data.task_set import Rows, require_task_set
 from pacjax.evaluation.shapes import Shape, compiled_shapes, exact_shapes
 from pacjax.inference.threads import one_blas_thread, side_by_side
@@ -61,6 +62,9 @@ def predict_tasks(
     if tasks.query is None or len(tasks.query.y) == 0:
         raise ValueError("The tasks have no query rows. Make some with pacjax.split_tasks.")
     context, query = jax.tree.map(np.asarray, (tasks.data, tasks.query))
+    for scaling in scalings_in(shared.frozen):
+        scaling.require_same_scale(context.x)
+        scaling.require_same_scale(query.x)
     task_ids = np.arange(len(tasks)) if task_ids is None else np.asarray(task_ids)
     if task_ids.shape != (len(tasks),):
         raise ValueError(f"task_ids has shape {task_ids.shape}. Pass one number for each task.")

@@ -123,6 +123,7 @@ def recipe(
             )
         mask = None if data.mask is None else jnp.asarray(data.mask)
         rows = Data(_checked(data.x, "x", data.mask), _checked(data.y, "y", data.mask), mask)
+        shared.frozen["scaling"].require_same_scale(rows.x)
         posterior = adapt_particles(key, shared.params, shared.frozen, rows)
         if posterior.scaling.y_mean is None:
             _require_labels(data, predict.eval_shape(posterior, rows.x))
@@ -144,7 +145,7 @@ def recipe(
         choice_key, key = jax.random.split(key)
         chosen = jax.random.randint(choice_key, (), 0, num_particles)
         params, adapted = jax.tree.map(lambda a: a[chosen], (posterior.params, posterior.adapted))
-        x = posterior.inputs(_checked(x, "x"))
+        x = posterior.inputs(_new_rows(posterior, x))
         return draw(key, params, adapted, x).unscaled(posterior.scaling)
 
     def kl(posterior: Posterior) -> jax.Array:
@@ -156,7 +157,7 @@ def recipe(
         objective,
         precondition=svgd() if num_particles > 1 else optax.identity(),
         adapt=checked_adapt,
-        predict=lambda posterior, x: predict(posterior, _checked(x, "x")),
+        predict=lambda posterior, x: predict(posterior, _new_rows(posterior, x)),
         sample=functools.partial(sample, base_sample) if base_sample else None,
         kl=kl if base_kl else None,
         sample_rows=functools.partial(sample, base_sample_rows) if base_sample_rows else None,
@@ -176,6 +177,12 @@ def _checked(values: AnyArray, name: str, mask: AnyArray = None) -> AnyInputs:
     except TypeError as error:
         cure = "Read images, or encode texts, first" if name == "x" else "Number classes from 0"
         raise TypeError(f"{name} is not an array of numbers. {cure}.") from error
+
+
+def _new_rows(posterior: Posterior, x: AnyInputs) -> AnyInputs:
+    x = _checked(x, "x")
+    posterior.scaling.require_same_scale(x)
+    return x
 
 
 def _require_labels(data: Data, prediction: Prediction) -> None:

@@ -26,6 +26,13 @@ def save_posterior(
     >>> posterior = learner.adapt(key, state.shared, context)
     >>> pacjax.save_posterior("task.safetensors", learner, state.shared, context, posterior)
     """
+    write(path, with_posterior(learner, shared, context, posterior))
+
+
+def with_posterior(
+    learner: MetaLearner, shared: Shared, context: Data, posterior: PyTree
+) -> Contents:
+    """The contents of such a file, which are known to load."""
     if not isinstance(shared, Shared) or not isinstance(context, Data):
         raise TypeError(
             f"save_posterior got a {type(shared).__name__} and a {type(context).__name__}. Call it "
@@ -45,8 +52,8 @@ def save_posterior(
         arrays[_PREFIX + name] = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
     about = {"num_rows": len(y), "y_dtype": row_dtype(y), "has_mask": context.mask is not None}
     contents = sealed(Contents(arrays, header | {"posterior": about}), learner)
-    _posterior_in(contents, learner, shared)
-    write(path, contents)
+    posterior_in(contents, learner, shared)
+    return contents
 
 
 def load_posterior(
@@ -67,10 +74,11 @@ def load_posterior(
     if "posterior" not in contents.header:
         raise ValueError(f"{path} holds no posterior. Open it with pacjax.load, and adapt.")
     learner, shared = unpack(contents, learner, check=check)
-    return learner, _posterior_in(contents, learner, shared)
+    return learner, posterior_in(contents, learner, shared)
 
 
-def _posterior_in(contents: Contents, learner: MetaLearner, shared: Shared) -> PyTree:
+def posterior_in(contents: Contents, learner: MetaLearner, shared: Shared) -> PyTree:
+    """The posterior that a file holds."""
     rows, about = contents.header["rows"], contents.header["posterior"]
 
     def like(shape: list[int], dtype: str) -> jax.ShapeDtypeStruct:

@@ -10,6 +10,7 @@ import numpy as np
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import Data, Scaling
 from pacjax.data.inputs import map_inputs, take_rows
+from pacjax.data.scaling import scalings_in
 
 _CONTEXT, _QUERY = 4, 4
 # Of the range of the predictions. Other hardware rounds differently, and inner loops magnify that.
@@ -82,8 +83,7 @@ def _made_up_rows(
     """Rows at the scale of those in training. The files' predictions depend on every detail."""
     # Unlike `default_rng`, this gives the same numbers in every release of NumPy.
     random, count = np.random.RandomState(0), _CONTEXT + _QUERY
-    parts = jax.tree.leaves(shared.frozen, is_leaf=lambda part: isinstance(part, Scaling))
-    scaling = next((part for part in parts if isinstance(part, Scaling)), Scaling())
+    scaling = next(iter(scalings_in(shared.frozen)), Scaling())
 
     def inputs(shape: list[int], dtype: str, mean: Any = None, factor: Any = None) -> np.ndarray:
         noise = random.standard_normal((count, *shape))

@@ -1,0 +1,69 @@
+"""A bound on one fixed classifier's error, from examples that it has never seen."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from pacjax.certificates import Certificate, clopper_pearson
+from pacjax.certificates.checks import require_unseen
+from pacjax.core.learner import Shared
+from pacjax.data import Data, Pool, TaskSet, stack_tasks
+from pacjax.data.origin import Origin
+
+# Of a row's length. Encoding the same input in another batch changes only its last digits.
+_SAME = 2e-5
+_DIRECTIONS = 8
+
+
+def certificate(is_wrong: np.ndarray, support: Data, delta: float) -> Certificate:
+    """The exact binomial bound."""
+    count = len(is_wrong)
+    setting = "on new examples, for this very classifier"
+    return Certificate(
+        bound=clopper_pearson(int(is_wrong.sum()), num_tasks=count, delta=delta),
+        empirical_risk=float(is_wrong.mean()),
+        num_tasks=1,
+        population="rows of one task",
+        context="given",
+        shots=len(support.y),
+        weighting="rows",
+        independent="rows",
+        num_independent=count,
+        predictor="label",
+        setting=setting,
+        scope=("it is an average over the classes, in the shares in which these examples come",),
+        delta=float(delta),
+        delta_spent={"rows": float(delta)},
+        method=f"Clopper-Pearson bound from its {count:,} held-out examples",
+        quantity=f"the share of wrong labels, {setting},",
+        assumptions=(
+            f"these {count:,} examples and new ones are drawn independently from one distribution",
+            "none of them played a part in fitting or choosing the classifier, or in training its "
+            "encoder",
+        ),
+    )
+
+
+def require_fresh(pool: Pool, support: np.ndarray, shared: Shared) -> None:
+    """Refuse examples of the support or of meta-training, and those that are there twice."""
+    if shared.seen is not None:
+        tasks = stack_tasks([(pool.x, pool.y)])
+        tasks = TaskSet(tasks.data, None, tasks.num_classes, Origin(pool.fingerprints))
+        require_unseen(tasks, shared, "The learner", "Certify on examples kept out of fit")
+    new, known = _sketch(pool.x), _sketch(support)
+    reach = _SAME * np.linalg.norm(new, axis=1)
+    for gaps, fault in [
+        (KDTree(known).query(new)[0], "were adapted on"),
+        (KDTree(new).query(new, k=[2])[0][:, 0], "equal another of them"),
+    ]:
+        if (same := gaps <= reach).any():
+            raise ValueError(
+                f"{same.sum():,} of these {len(pool):,} examples {fault} (the first is example "
+                f"{same.argmax()}), which would make the guarantee false. Certify on distinct "
+                "examples kept out of fit, or pass assume_unseen=True if that is a coincidence."
+            )
+
+
+def _sketch(x: np.ndarray) -> np.ndarray:
+    """A few random projections of each row, which keep equal rows close and others apart."""
+    directions = np.random.default_rng(0).normal(size=(x[0].size, _DIRECTIONS))
+    return np.array([row.ravel() @ directions for row in x])

@@ -1,0 +1,140 @@
+import shutil
+
+import numpy as np
+import optax
+import pytest
+from PIL import Image
+from scipy.stats import binom
+
+import pacjax
+from pacjax import base, classifiers
+from pacjax.networks import MLP, Bert, Vit
+from tests.berts import write_bert
+from tests.support import DATA, KEY
+from tests.vits import FOLDERS, pictures
+
+DINO = FOLDERS["dinov2"]
+COLOURS = {"blue": (40, 40, 200), "grün": (40, 200, 40), "red": (200, 40, 40)}
+
+
+def write_colours(top, seed, count=2, names=tuple(COLOURS)):
+    """Noisy images of several sizes, in a folder for each colour. Returns their paths."""
+    rng, paths = np.random.default_rng(seed), []
+    for name in names:
+        (top / name).mkdir(parents=True)
+        for i in range(count):
+            pixels = COLOURS[name] + rng.integers(-30, 30, (12 + i, 20, 3))
+            paths.append(top / name / f"{i}.png")
+            Image.fromarray(pixels.astype(np.uint8)).save(paths[-1])
+    return paths
+
+
+@pytest.fixture(scope="module")
+def top(tmp_path_factory):
+    top = tmp_path_factory.mktemp("colours")
+    write_colours(top / "train", 0)
+    write_colours(top / "test", 1, 10)
+    return top
+
+
+@pytest.fixture(scope="module")
+def fitted(top):
+    return classifiers.fit(KEY, Vit.from_pretrained(DINO, pooling="both"), top / "train")
+
+
+def test_a_saved_classifier_labels_new_files(fitted, top, tmp_path):
+    paths = sorted(top.glob("test/*/*.png"))
+    fitted.save(tmp_path / "model")
+    loaded = classifiers.load(tmp_path / "model")
+    assert loaded.label(paths) == [path.parent.name for path in paths]
+    np.testing.assert_array_equal(loaded.predict(paths).probs, fitted.predict(paths).probs)
+    np.testing.assert_array_equal(loaded.support.x, fitted.support.x)
+    assert (loaded.encoder, loaded.names) == (fitted.encoder, tuple(COLOURS))
+    loaded.save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "model").read_bytes()
+
+
+def test_the_first_saved_classifier_still_opens_and_its_encoder_may_move():
+    path = DATA / "image-classifier-v2.safetensors"
+    loaded = classifiers.load(path, source=DINO)
+    wanted = np.loadtxt(path.with_suffix(".csv"), delimiter=",")
+    np.testing.assert_allclose(loaded.predict(pictures()).probs, wanted, atol=1e-3)
+    assert loaded.names == tuple(COLOURS)
+    with pytest.raises(ValueError, match="not those that this Vit was built on"):
+        classifiers.load(path, source=FOLDERS["vit"])
+    with pytest.raises(ValueError, match=r"Open it with pacjax\.load"):
+        classifiers.load(DATA / "arrays-v2.safetensors")
+
+
+def test_the_certificate_is_the_binomial_bound_with_classes_matched_by_name(fitted, tmp_path):
+    write_colours(tmp_path, 2, 10, names=["grün", "red"])
+    for i in range(3):
+        (tmp_path / f"red/{i}.png").rename(tmp_path / f"grün/wrong{i}.png")
+    certificate = fitted.certify(tmp_path, delta=0.1)
+    assert certificate.empirical_risk == 3 / 20
+    assert binom.cdf(3, 20, certificate.bound) == pytest.approx(0.1)
+    assert "20 held-out examples" in str(certificate)
+
+
+def test_examples_that_prove_nothing_are_refused(fitted, top, tmp_path):
+    held_out = shutil.copytree(top / "test", tmp_path / "test")
+    shutil.copy(top / "train/red/1.png", held_out / "red/known.png")
+    with pytest.raises(ValueError, match="1 of these 31 examples were adapted on"):
+        fitted.certify(held_out)
+    shutil.copy(held_out / "red/1.png", held_out / "red/known.png")
+    with pytest.raises(ValueError, match="2 of these 31 examples equal another"):
+        fitted.certify(held_out)
+    assert fitted.certify(held_out, assume_unseen=True).num_independent == 31
+    (held_out / "red").rename(held_out / "Red")
+    with pytest.raises(ValueError, match="no class 'Red'"):
+        fitted.certify(held_out)
+
+
+def test_a_wrong_folder_and_a_corrupt_image_get_their_cures(fitted, top, tmp_path):
+    write_colours(tmp_path / "one", 0, names=["red"])
+    write_colours(tmp_path / "cut", 0)[0].write_bytes(b"\x89PNG")
+    for folder, message in [
+        (top, "holds the splits 'test' and 'train'.* Pass the folder of one"),
+        (top / "train/red", "should be in a class's folder"),
+        (top / "absent", "There is no folder or archive .* Check the path"),
+        (DINO, "holds no PNG.* Check the path"),
+        (tmp_path / "one", "just the class 'red'. Add"),
+        (tmp_path / "cut", r"blue/0.png \(.* Remove them"),
+    ]:
+        with pytest.raises((FileNotFoundError, ValueError), match=message):
+            classifiers.fit(KEY, fitted.encoder, folder)
+
+
+def test_a_learner_of_another_encoder_or_number_of_classes_is_refused(fitted, top):
+    given = {"learner": fitted.learner, "shared": fitted.shared}
+    with pytest.raises(ValueError, match="The learner's encoder has checksum"):
+        classifiers.fit(KEY, Vit.from_pretrained(FOLDERS["vit"]), top / "train", **given)
+    paths = sorted(top.glob("train/*/*.png"))
+    with pytest.raises(ValueError, match=r"class_means\(2"):
+        classifiers.fit(KEY, fitted.encoder, paths, list("aabbbb"), **given)
+
+
+def test_a_learner_of_pixels_keeps_their_size_and_knows_its_training_images(top, tmp_path):
+    pixels = classifiers.Pixels((8, 10))
+    learner = pacjax.maml(base.point(MLP(()), base.class_means(3)), inner_steps=0)
+    episodes = pacjax.episode_sampler(pixels.encode_folder(top / "test"), ways=3, shots=1, queries=1)
+    state, _ = pacjax.fit(KEY, learner, episodes, optax.sgd(0.0), 1, tasks_per_step=1)
+    given = {"learner": learner, "shared": state.shared}
+    classifiers.fit(KEY, pixels, top / "train", **given).save(tmp_path / "model")
+    loaded = classifiers.load(tmp_path / "model")
+    assert loaded.label(write_colours(tmp_path / "new", 3, 1)) == list(COLOURS)
+    assert loaded.certify(tmp_path / "new").empirical_risk == 0
+    with pytest.raises(ValueError, match="trained or validated on episodes of 3"):
+        loaded.certify(top / "test")
+
+
+def test_a_classifier_of_texts_keeps_its_names_and_length(tmp_path):
+    write_bert(tmp_path)
+    bert, texts = Bert.from_pretrained(tmp_path), ["good good", "bad bad", "the film"]
+    classifiers.fit(KEY, bert, texts, ["yes", "no", "maybe"], length=4).save(tmp_path / "model")
+    loaded = classifiers.load(tmp_path / "model")
+    assert loaded.label(["the film", "good good" + " bad" * 9]) == ["maybe", "yes"]
+    with pytest.raises(ValueError, match="1 of these 2 examples were adapted on"):
+        loaded.certify(["a", "bad bad"], ["no", "no"])
+    with pytest.raises(TypeError, match="There are no `labels`"):
+        classifiers.fit(KEY, bert, texts)
