@@ -33,7 +33,25 @@ POINT = base.point(NETWORK)
 KERNELS = kernels.squared_exponential(), kernels.exponential(), kernels.linear(), kernels.constant()
 BERT = Bert("absent", 0, "mean", (1,), 1, 8, 12, 2, 11, 16, 1e-12)
 VIT = Vit(
-    "absent", None, None, 0, "cls", (1,), "dinov2", 1, 8, 12, 2, 4, 9, 1e-6, 8, (8, 8), 3, (0,), (1,)
+    "absent",
+    None,
+    None,
+    0,
+    "cls",
+    (1,),
+    "dinov2",
+    1,
+    8,
+    12,
+    2,
+    4,
+    9,
+    1e-6,
+    8,
+    (8, 8),
+    3,
+    (0,),
+    (1,),
 )
 OWN_LOSS = base.custom_loss(bounds.bounded_cross_entropy, base.cross_entropy())
 

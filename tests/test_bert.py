@@ -87,7 +87,9 @@ def test_a_pair_has_the_features_of_a_plain_implementation(
 
 
 @pytest.mark.parametrize("cause", ["tokenizer", "type_vocab_size"])
-def test_a_model_with_one_segment_gives_it_to_both_texts_of_a_pair(folder, weights, tmp_path, cause):
+def test_a_model_with_one_segment_gives_it_to_both_texts_of_a_pair(
+    folder, weights, tmp_path, cause
+):
     """The multilingual MiniLM has such a tokenizer."""
     copy = shutil.copytree(folder, tmp_path / "copy")
     if cause == "tokenizer":

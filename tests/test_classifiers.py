@@ -117,7 +117,9 @@ def test_a_learner_of_another_encoder_or_number_of_classes_is_refused(fitted, to
 def test_a_learner_of_pixels_keeps_their_size_and_knows_its_training_images(top, tmp_path):
     pixels = classifiers.Pixels((8, 10))
     learner = pacjax.maml(base.point(MLP(()), base.class_means(3)), inner_steps=0)
-    episodes = pacjax.episode_sampler(pixels.encode_folder(top / "test"), ways=3, shots=1, queries=1)
+    episodes = pacjax.episode_sampler(
+        pixels.encode_folder(top / "test"), ways=3, shots=1, queries=1
+    )
     state, _ = pacjax.fit(KEY, learner, episodes, optax.sgd(0.0), 1, tasks_per_step=1)
     given = {"learner": learner, "shared": state.shared}
     classifiers.fit(KEY, pixels, top / "train", **given).save(tmp_path / "model")

@@ -74,7 +74,13 @@ def test_all_modes_and_sizes_come_out_alike(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "dtype", "bits"),
-    [("a.png", "u2", 8), ("a.png", "u2", 12), ("a.tif", "u2", 10), ("a.tif", "i4", 8), ("a.tif", "i4", 16)],
+    [
+        ("a.png", "u2", 8),
+        ("a.png", "u2", 12),
+        ("a.tif", "u2", 10),
+        ("a.tif", "i4", 8),
+        ("a.tif", "i4", 16),
+    ],
 )
 def test_a_deep_file_that_uses_few_of_its_bits_keeps_its_picture(tmp_path, name, dtype, bits):
     path = save(tmp_path / name, NOISE[0, ..., 0].astype(dtype) << (bits - 8))
@@ -88,7 +94,9 @@ def test_deep_images_that_cannot_be_read_alike_are_named(tmp_path):
         read_images(tmp_path)
 
     def chunk(content):
-        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
 
     # Pillow cannot write 16-bit colours.
     header, row = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), struct.pack(">B3H", 0, 4000, 9, 9)

@@ -29,7 +29,9 @@ def by_transformers(source):
     import torch
     import transformers
 
-    inputs = transformers.AutoImageProcessor.from_pretrained(source)(pictures(), return_tensors="pt")
+    inputs = transformers.AutoImageProcessor.from_pretrained(source)(
+        pictures(), return_tensors="pt"
+    )
     model = transformers.AutoModel.from_pretrained(source, use_kernels=False).eval()
     with torch.inference_mode():
         found = model(**inputs, output_hidden_states=True)
@@ -46,7 +48,10 @@ def _write():
     crop = {"size": {"shortest_edge": 15}, "crop_size": {"height": 12, "width": 12}}
     models = {
         # Its 7 by 7 positions are interpolated to 3 by 3.
-        "dinov2": (t.Dinov2Model(t.Dinov2Config(image_size=28, **sizes)), t.BitImageProcessor(**crop)),
+        "dinov2": (
+            t.Dinov2Model(t.Dinov2Config(image_size=28, **sizes)),
+            t.BitImageProcessor(**crop),
+        ),
         "vit": (
             t.ViTForImageClassification(t.ViTConfig(image_size=12, intermediate_size=12, **sizes)),
             t.ViTImageProcessor(size={"height": 12, "width": 12}),

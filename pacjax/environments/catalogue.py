@@ -86,7 +86,10 @@ def _open(name: str, split: str, data_dir: str | os.PathLike[str] | None, downlo
     prepare = {"file_format": "array_record", "download_config": tfds.download.DownloadConfig()}
     try:
         return tfds.data_source(
-            name, split=split, data_dir=data_dir, download=download,
+            name,
+            split=split,
+            data_dir=data_dir,
+            download=download,
             download_and_prepare_kwargs=prepare,
         )
     # What it raises depends on whether the data set is unknown, absent or in another format.

@@ -193,7 +193,7 @@ def _given(row: int, image: AnyImage) -> _Item:
     import PIL.Image
 
     if isinstance(image, str | os.PathLike):
-        return row, os.fspath(image), functools.partial(_content, lambda: open(image, "rb"))  # noqa: SIM115
+        return row, os.fspath(image), functools.partial(_content, lambda: open(image, "rb"))
     picture = image if isinstance(image, PIL.Image.Image) else as_image(image, f"Image {row}")
     return row, f"image {row}", lambda: picture
 
