@@ -221,7 +221,7 @@ def test_bad_files_are_named(folder, tmp_path):
         with pytest.raises(ValueError, match=message):
             Bert.from_pretrained(copy)
     (copy / "config.json").write_text(json.dumps(config))
-    for name in ("tokenizer.json", "model.safetensors"):
+    for name in ("model.safetensors", "tokenizer.json"):
         (copy / name).write_bytes((folder / name).read_bytes()[:-50])
         with pytest.raises(ValueError, match=f"{name} is not whole"):
             Bert.from_pretrained(copy).encode(["good"], length=8)

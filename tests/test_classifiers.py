@@ -94,7 +94,7 @@ def test_a_wrong_folder_and_a_corrupt_image_get_their_cures(fitted, top, tmp_pat
     write_colours(tmp_path / "one", 0, names=["red"])
     write_colours(tmp_path / "cut", 0)[0].write_bytes(b"\x89PNG")
     for folder, message in [
-        (top, "holds the splits 'test' and 'train'.* Pass the folder of one"),
+        (top, "holds the splits 'test', 'train'.* Pass the folder of one"),
         (top / "train/red", "should be in a class's folder"),
         (top / "absent", "There is no folder or archive .* Check the path"),
         (DINO, "holds no PNG.* Check the path"),

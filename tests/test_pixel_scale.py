@@ -35,5 +35,5 @@ def test_another_scale_is_refused(trained, given, message):
         with pytest.raises(ValueError, match=message):
             call()
     np.testing.assert_array_equal(LEARNER.predict(posterior, trained * 1.0).label, Y)
-    for dark in (trained * 0.0, trained // 128, trained // 64 * 1.0):
+    for dark in (trained * 0.0, BYTES // 128, BYTES // 64 * 1.0):
         assert LEARNER.predict(posterior, dark).label.shape == (4,)

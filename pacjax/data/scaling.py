@@ -67,7 +67,7 @@ class Scaling(NamedTuple):
     def require_same_scale(self, x: AnyInputs) -> None:
         """Refuse images of fractions after training on bytes, and the reverse.
 
-        Traced values cannot be checked.
+        Images are `[rows, height, width, channels]`. Traced values cannot be checked.
         """
         if self.x_mean is None:
             return
@@ -127,8 +127,8 @@ def _require_columns(name: str, values: jax.Array, mean: AnyArray) -> None:
 
 def _require_same_pixels(name: str, values: AnyArray, mean: AnyArray, factor: AnyArray) -> None:
     shape = np.shape(values)
-    is_image = len(shape) == 3 or (len(shape) == 4 and shape[3] in (1, 3, 4))
-    if not (is_image and shape[0] and min(shape[1:3]) >= 8 and np.any(factor)):
+    is_image = len(shape) == 4 and shape[3] in (1, 3, 4) and min(shape[1:3]) >= 8
+    if not (is_image and shape[0] and np.any(factor)):
         return
     values, mean, factor = (np.asarray(a) for a in (values, mean, factor))
     std, low, high = np.median(1 / factor[factor > 0]), values.min(), values.max()
@@ -140,9 +140,9 @@ def _require_same_pixels(name: str, values: AnyArray, mean: AnyArray, factor: An
                 f"{name} runs from {low:.3g} to {high:.3g}, but the learner was trained on pixels "
                 "from 0 to 255. Pass them as bytes, neither scaled nor normalised."
             )
-    elif abs(mean).max() <= 1 and std <= 1.5 and low >= 0 and 64 <= high <= 255:
-        if (values == values.round()).all() and values.mean() > 4:
-            raise ValueError(
-                f"{name} holds bytes up to {high:.0f}, but the learner was trained on pixels of "
-                f"about {mean.mean():.2g} ± {std:.2g}. Scale them as those were."
-            )
+    is_bright = abs(mean).max() <= 1 and std <= 1.5 and low >= 0 and 64 <= high <= 255
+    if is_bright and values.mean() > 4 and (values == values.round()).all():
+        raise ValueError(
+            f"{name} holds bytes up to {high:.0f}, but the learner was trained on pixels of "
+            f"about {mean.mean():.2g} ± {std:.2g}. Scale them as those were."
+        )

@@ -17,6 +17,7 @@ import numpy as np
 
 from pacjax.data import Pool
 from pacjax.data.pool import require_room
+from pacjax.data.progress import progress_bar
 from pacjax.data.wording import listed
 from pacjax.environments.archives import DAMAGE, Entries, open_entries
 from pacjax.environments.pixels import FORMATS_IN_WORDS, Framing, Size, as_image, as_shape, decode
@@ -203,7 +204,7 @@ def _pixels(where: str, items: Iterable[_Item], count: int, framing: Framing) ->
     if framing.shape is not None:
         require_room(count * math.prod(framing.shape) * (1 if framing.grey else 3), cure)
     x, first, failures, depths = None, None, [], {}
-    for row, name, content in items:
+    for row, name, content in progress_bar(items, "Reading", count, unit="image"):
         try:
             image, depth = decode(content(), framing)
         except ValueError as error:

@@ -19,6 +19,7 @@ FORMATS_IN_WORDS = "PNG, JPEG, BMP, GIF, PPM, TIFF or WebP"
 # Cameras and programs keep pixels of these depths in files of 16 or 32 bits.
 _DEPTHS = 8, 10, 12, 16
 _LANCZOS = 1
+_MAX_ENLARGED = 2**24
 
 
 class Framing(NamedTuple):
@@ -133,10 +134,13 @@ def framed(image: "Image", framing: Framing) -> np.ndarray:
     own, kept = np.array(image.size), np.array(framing.shape[::-1])
     resize = framing.resize or framing.shape
     whole = resize * own // own.min() if isinstance(resize, int) else np.array(resize[::-1])
-    # Resizing just the part that is kept gives the same pixels, and a long strip takes no memory.
-    corner = (whole - kept) // 2
-    box = np.concatenate([corner * own / whole, (corner + kept) * own / whole])
-    image = image.resize(tuple(kept.tolist()), framing.resample, tuple(box.tolist()))
+    box = np.concatenate([(whole - kept) // 2, (whole - kept) // 2 + kept])
+    if whole.prod() <= _MAX_ENLARGED:
+        image = image.resize(tuple(whole.tolist()), framing.resample).crop(tuple(box.tolist()))
+    else:
+        # A long strip would fill the memory. Resizing just the kept part rounds a little otherwise.
+        part = box * np.tile(own / whole, 2)
+        image = image.resize(tuple(kept.tolist()), framing.resample, tuple(part.tolist()))
     return np.atleast_3d(np.array(image))
 
 

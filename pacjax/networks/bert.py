@@ -16,9 +16,10 @@ import numpy as np
 from pacjax.core.learner import PyTree
 from pacjax.data.checks import require_count
 from pacjax.data.naming import stored_as
+from pacjax.data.progress import progress_bar
 from pacjax.data.task import AnyArray
 from pacjax.networks import tokens, transformer
-from pacjax.networks.encoder import Encoder, Progress, progress_bar
+from pacjax.networks.encoder import Encoder, Progress
 from pacjax.networks.pretrained import CONFIG, WEIGHTS, Files, Weights
 
 _TOKENIZER = "tokenizer.json"
@@ -128,7 +129,7 @@ class Bert(Encoder):
         if self.frozen_layers == 0:
             return found
         run = self._frozen(files)
-        for chosen, cut in progress_bar(_batches(found)):
+        for chosen, cut in progress_bar(_batches(found), "Encoding"):
             segments = found[chosen, :cut, 1]
             result = run(found[chosen, :cut, 0], segments)
             if self.is_frozen:

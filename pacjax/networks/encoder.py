@@ -1,6 +1,5 @@
 """What pretrained encoders share: frozen layers that run once, and trained ones above them."""
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -9,7 +8,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm import tqdm
 
 from pacjax.core.learner import PyTree
 from pacjax.data.task import AnyArray
@@ -229,7 +227,3 @@ class Encoder(nn.Module):
 
     def _read(self, files: Files, names: list[str]) -> PyTree:
         raise NotImplementedError
-
-
-# Shown on a terminal, once the work has taken two seconds.
-progress_bar = functools.partial(tqdm, desc="Encoding", delay=2, leave=False, disable=None)

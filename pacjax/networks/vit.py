@@ -2,8 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import flax.linen as nn
 import jax
@@ -14,11 +13,13 @@ from pacjax.core.learner import PyTree
 from pacjax.data import Pool
 from pacjax.data.checks import require_count
 from pacjax.data.naming import stored_as
+from pacjax.data.progress import progress_bar
 from pacjax.data.task import AnyArray
 from pacjax.environments.images import AnyImage, read_each, read_folder
 from pacjax.environments.pixels import Framing
+from pacjax.inference.threads import side_by_side
 from pacjax.networks import transformer, vit_files
-from pacjax.networks.encoder import Encoder, Progress, progress_bar
+from pacjax.networks.encoder import Encoder, Progress
 from pacjax.networks.mlp import dense
 from pacjax.networks.pretrained import CONFIG, WEIGHTS, Files
 
@@ -103,7 +104,8 @@ class Vit(Encoder):
             images: A list of files, Pillow images or arrays of bytes, of any sizes; or one array
                 `[images, height, width, channels]` of bytes. See `read_image` for files. At the
                 model's size, their pixels may take 8 GiB.
-            batch_size: The images of one call. No row depends on it, or on another image.
+            batch_size: The images of one call. Small batches suit a CPU, and an accelerator
+                wants 64 or more. No row depends on it, or on another image.
 
         Returns:
             With all layers frozen, the features, `[images, features]`, which suit any learner. With
@@ -142,12 +144,15 @@ class Vit(Encoder):
             return pixels
         rows = self._empty_rows(len(pixels), self._states, "images")
         run, count = self._frozen(self._files()), min(batch_size, len(pixels))
-        with progress_bar(total=len(pixels), unit="image") as bar:
-            for start in range(0, len(pixels), count):
-                # The last batch repeats an image, so that all have one shape.
-                chosen = np.arange(start, start + count).clip(max=len(pixels) - 1)
-                rows[chosen] = run(pixels[chosen], None)
-                bar.update(len(set(chosen)))
+
+        def fill(start: int) -> None:
+            # The last batch repeats an image, so that all have one shape.
+            chosen = np.arange(start, start + count).clip(max=len(pixels) - 1)
+            rows[chosen] = run(pixels[chosen], None)
+            bar.update(len(set(chosen)))
+
+        with progress_bar(desc="Encoding", total=len(pixels), unit="image") as bar:
+            side_by_side(fill, range(0, len(pixels), count))
         return rows
 
     @nn.nowrap
@@ -165,11 +170,9 @@ class Vit(Encoder):
             return _embed(params, states, self.patch_size, self.pixel_mean, self.pixel_std), total
         if name == "norm":
             # Its scale and bias commute with pooling, so `_pool` leaves them until here.
-            repeat: Callable[[Any], Any] = functools.partial(
-                jnp.tile, reps=self._num_features // self.width
-            )
-            bias = len(self.pooled_layers) * repeat(params["bias"])
-            return states, total * repeat(params["scale"]) + bias
+            copies = self._num_features // self.width
+            scale, bias = (jnp.tile(params[part], copies) for part in ("scale", "bias"))
+            return states, total * scale + len(self.pooled_layers) * bias
         # Nothing reads the patches' states after the last layer, if the features are one token's.
         kept = 1 if self.pooling == "cls" and name == f"layer_{self.num_layers - 1}" else None
         sizes = {"num_heads": self.num_heads, "epsilon": self.epsilon}
