@@ -32,6 +32,7 @@ bench: install
 	$(BIN)/pip install --quiet --editable ".[bench]"
 	$(BIN)/python -m benchmarks.speed --out benchmarks/results/speed.json
 	$(BIN)/python -m benchmarks.waits --out benchmarks/results/waits.json
+	$(BIN)/python -m benchmarks.encoding --out benchmarks/results/encoding.json
 	$(BIN)/python -m benchmarks.docs_tables
 
 # With the Python that has your accelerator's JAX. Nothing is installed.
