@@ -15,6 +15,7 @@ nav:
       - docs/default.md
       - Choosing a method: docs/methods.md
       - Few-shot classification: docs/few-shot.md
+      - docs/encoders.md
       - docs/evaluation.md
       - docs/certificates.md
       - docs/calibration.md
