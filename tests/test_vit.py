@@ -122,14 +122,19 @@ def test_without_a_crop_the_whole_image_is_kept_and_a_strip_takes_no_memory():
         ([None], "Pass a list of files"),
         ("cat.png", "one path"),
         ([], "no images"),
-        (["absent.png", __file__], r"2 of 2 .*absent.png \(No such.*not an image.*Remove them"),
-        ([np.zeros((1, 1), np.uint8)] * 20_000_000, "the limit is 8. Read fewer"),
+        (["absent.png", __file__], r"no file absent\.png\. Check the paths"),
+        ([np.zeros((9, 9), np.uint8), __file__], r"1 of 2 .*not an image.*Remove them"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_images_are_named(vit, images, message):
-    with pytest.raises((TypeError, ValueError), match=message):
+    with pytest.raises((FileNotFoundError, TypeError, ValueError), match=message):
         vit.encode(images)
+
+
+def test_too_many_images_are_refused_before_any_is_read(vit):
+    with pytest.raises(ValueError, match=r"the limit is 8\. Read fewer"):
+        vit.clone(resize=224, size=(224, 224)).encode([np.zeros((1, 1), np.uint8)] * 58_000)
 
 
 @pytest.mark.parametrize(

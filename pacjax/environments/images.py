@@ -77,7 +77,7 @@ def read_each(images: Iterable[AnyImage], framing: Framing) -> np.ndarray:
         )
     if isinstance(images, Mapping | Set) or not isinstance(images, Iterable):
         raise TypeError(f"`images` is a {type(images).__name__}. Pass a list of images or files.")
-    shape = getattr(images, "shape", ())
+    shape: tuple[int, ...] = getattr(images, "shape", ())
     if len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4):
         raise ValueError(
             f"`images` has shape {shape}. Pass [images, height, width, channels], or a list, even "
@@ -86,6 +86,12 @@ def read_each(images: Iterable[AnyImage], framing: Framing) -> np.ndarray:
     images = list(np.asarray(images) if shape else images)
     if not images:
         raise ValueError("There are no images. Pass at least one.")
+    paths = (os.fspath(image) for image in images if isinstance(image, str | os.PathLike))
+    if missing := [path for path in paths if not os.path.isfile(path)]:
+        raise FileNotFoundError(
+            f"There is no file {listed(missing, quoted=False)}. Check the paths, which are "
+            f"relative to {os.getcwd()}."
+        )
     return _pixels("", itertools.starmap(_given, enumerate(images)), len(images), framing)
 
 

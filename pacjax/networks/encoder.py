@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
@@ -20,24 +20,26 @@ MAX_BYTES = 2**33
 Progress = tuple[AnyArray, AnyArray]
 
 
-class Encoder(nn.Module):
+class _Fields:
+    """That every encoder has. Each declares them again, in the order of its own call."""
+
+    source: str
+    revision: str | None
+    checksum: str | None
+    frozen_layers: int
+    pooling: str
+    pooled_layers: tuple[int, ...]
+    num_layers: int
+    width: int
+    outputs: int | None
+
+
+class Encoder(_Fields, nn.Module):
     """The parts are "embeddings", "layer_0" and so on, any of `_TOP`, and the "head"."""
 
     _FILES: ClassVar[tuple[str, ...]]
     _POOLINGS: ClassVar[tuple[str, ...]]
     _TOP: ClassVar[tuple[str, ...]] = ()
-
-    if TYPE_CHECKING:
-        # Each encoder declares these fields itself, in its own order.
-        source: str
-        revision: str | None
-        checksum: str | None
-        frozen_layers: int
-        pooling: str
-        pooled_layers: tuple[int, ...]
-        num_layers: int
-        width: int
-        outputs: int | None
 
     @nn.nowrap
     def above(self, layers: int) -> tuple[str, ...]:
@@ -135,7 +137,8 @@ class Encoder(nn.Module):
             )
         fields |= {"source": files.source, "revision": files.revision, "checksum": files.checksum()}
         fields |= {"frozen_layers": int(frozen), "pooled_layers": tuple(map(int, pooled))}
-        encoder = cls(**fields | {"pooling": pooling})
+        fields["pooling"] = pooling
+        encoder = cls(**fields)
         # So that a wrong file is refused here, and not inside a compiled `init`.
         for name in encoder._names(0, top):
             encoder._read(files, [name])

@@ -19,9 +19,20 @@ _NAMES = {
 }
 _EPSILONS = {"vit": 1e-12, "dinov2": 1e-6}
 # What each preprocessor does where its file is silent. Bit's file must give its own moments.
-_STEPS = {"do_resize": True, "do_rescale": True, "do_normalize": True, "rescale_factor": 1 / 255}
-_VIT = {"size": 224, "resample": 2, "image_mean": 0.5, "image_std": 0.5, "do_center_crop": False}
-_BIT = {"size": 224, "resample": 3, "crop_size": 224, "do_center_crop": True}
+_STEPS: dict[str, Any] = {
+    "do_resize": True,
+    "do_rescale": True,
+    "do_normalize": True,
+    "rescale_factor": 1 / 255,
+}
+_VIT: dict[str, Any] = {
+    "size": 224,
+    "resample": 2,
+    "image_mean": 0.5,
+    "image_std": 0.5,
+    "do_center_crop": False,
+}
+_BIT: dict[str, Any] = {"size": 224, "resample": 3, "crop_size": 224, "do_center_crop": True}
 _PREPROCESSORS = {"ViTImageProcessor": _VIT, "ViTFeatureExtractor": _VIT, "BitImageProcessor": _BIT}
 
 
