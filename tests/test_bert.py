@@ -171,6 +171,26 @@ def test_a_saved_learner_loads_without_the_pretrained_files(folder, tmp_path):
     assert_trees_equal(shared.params, state.shared.params)
 
 
+def test_a_file_may_lack_the_checksum_but_may_not_contradict_it(folder, tmp_path):
+    """Those of the first release have none."""
+    bert = Bert.from_pretrained(folder)
+    tasks = pacjax.stack_tasks([(bert.encode(TEXTS, length=12), LABELS)])
+    learner, other = (
+        pacjax.maml(base.point(network, base.class_means(2)), inner_steps=0)
+        for network in (bert, bert.clone(checksum="0"))
+    )
+    state, _ = pacjax.fit(KEY, learner, tasks, optax.sgd(0.1), 0)
+    pacjax.save(tmp_path / "model", learner, state)
+    with pytest.raises(ValueError, match="checksum is '0', but the file was saved with"):
+        pacjax.load(tmp_path / "model", other)
+    config = json.loads(json.dumps(learner.config))
+    for name in ("revision", "checksum", "second_segment"):
+        del config["arguments"]["base"]["arguments"]["network"]["arguments"][name]
+    pacjax.save(tmp_path / "older", learner._replace(config=config), state)
+    for given in (None, learner):
+        assert_trees_equal(pacjax.load(tmp_path / "older", given)[1].params, state.shared.params)
+
+
 def test_a_table_gives_its_rows_and_not_its_header(folder):
     encode = functools.partial(Bert.from_pretrained(folder, frozen_layers=0).encode, length=8)
     table = pd.DataFrame({"a": ["good", "bad", "the film"], "the": "book"}, index=[7, 0, 3])
