@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.report import Row
 from experiments.cache import cached
-from experiments.images import grid, prototypes
+from experiments.images import grid, pretrained, prototypes
 from experiments.images.data import READERS, WAYS, Pools
 from experiments.images.presets import PRESETS, Grid, Preset
 from experiments.parts import merged
@@ -121,6 +121,8 @@ def main() -> None:
         for name, pools in data_sets.items():
             cache = args.cache and args.cache / f"images.{args.preset}.{name}"
             rows += run(name, pools, preset, cache, args.whole)
+            if name == "cifar_fs" and not args.whole:
+                rows += pretrained.run(pools, pretrained.STUDIES[args.preset], cache)
     rows = [{**row, "decimals": row.get("decimals", prototypes.DECIMALS)} for row in rows]
     parser.report(args, merged(earlier, rows), *flags)
 

@@ -80,12 +80,18 @@ def certified(
     ]
     apart = draw(queries=QUERIES, disjoint=True)
     for metric, episodes in (("certificate", tasks), ("certificate_disjoint", apart)):
-        found = pacjax.certify(key, learner, shared, episodes, loss=pacjax.losses.zero_one())
-        # Rounded up, so that the figure in a table is itself a bound.
-        value = math.ceil(found.bound * 10**DECIMALS) / 10**DECIMALS
-        details = {"error": found.empirical_risk, "tasks": found.num_tasks, "delta": found.delta}
-        rows.append({"metric": metric, "value": value, "inequality": found.method, **details})
+        rows.append({"metric": metric, **certificate(key, learner, shared, episodes)})
     return rows
+
+
+def certificate(
+    key: jax.Array, learner: pacjax.MetaLearner, shared: pacjax.Shared, episodes: pacjax.TaskSet
+) -> Row:
+    """A bound on the error at 95%, rounded up so that the figure in a table is itself a bound."""
+    found = pacjax.certify(key, learner, shared, episodes, loss=pacjax.losses.zero_one())
+    value = math.ceil(found.bound * 10**DECIMALS) / 10**DECIMALS
+    details = {"error": found.empirical_risk, "tasks": found.num_tasks, "delta": found.delta}
+    return {"value": value, "inequality": found.method, **details}
 
 
 def feature_pools(pools: Pools, training: Training, shared: pacjax.Shared, blocks: int) -> Pools:
