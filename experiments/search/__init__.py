@@ -1,0 +1,1 @@
+"""Learning to search: the regret of `pacjax.search` on finished searches, beside baselines."""
