@@ -6,7 +6,9 @@ from . import environments as environments
 from . import inference as inference
 from . import losses as losses
 from . import networks as networks
+from . import optuna as optuna
 from . import plots as plots
+from . import search as search
 from . import sklearn as sklearn
 from . import tables as tables
 from .auto import fit_auto as fit_auto
@@ -33,6 +35,7 @@ from .evaluation import Estimate as Estimate
 from .evaluation import Metrics as Metrics
 from .evaluation import evaluate as evaluate
 from .evaluation import predict_tasks as predict_tasks
+from .inference.functions import joint as joint
 from .inference.partition import FewDrawsWarning as FewDrawsWarning
 from .meta import bmaml as bmaml
 from .meta import gaussian_hyper_posterior as gaussian_hyper_posterior

@@ -6,6 +6,7 @@ from types import ModuleType
 # As in pyproject.toml. The advice names these rather than "pacjax[extra]", so that it holds
 # wherever pacjax itself came from: a folder, a wheel or a git URL.
 EXTRAS = {
+    "optuna": ["optuna>=4"],
     "sklearn": ["scikit-learn>=1.6"],
     "swissfel": ["h5py>=3.11"],
     "text": ["huggingface-hub>=0.30", "tokenizers>=0.20,<1"],

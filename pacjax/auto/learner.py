@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pacjax.auto import packing, predicting
+from pacjax.auto import joint, packing, predicting
 from pacjax.auto.predicting import Posterior
 from pacjax.core.arrays import as_float64
 from pacjax.core.config import recorded
@@ -31,6 +31,7 @@ class Base(NamedTuple):
     predict: Callable[[PyTree, Posterior, jax.Array], Prediction]
     sample: Callable[[jax.Array, PyTree, Posterior, jax.Array], Prediction] | None = None
     kl: Callable[[PyTree, Posterior], jax.Array] | None = None
+    joint: Callable[[PyTree, Posterior, jax.Array], tuple[jax.Array, jax.Array]] | None = None
 
 
 @stored_as("stacked_model")
@@ -78,6 +79,11 @@ def _build(sizes: packing.Sizes) -> MetaLearner:
     def sample(key: jax.Array, params: PyTree, posterior: Posterior, x: jax.Array) -> Prediction:
         return predicting.predict(sizes.shape, posterior, x, key)
 
+    @_precise
+    def moments(params: PyTree, posterior: Posterior, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        mean, covariance = joint.moments(sizes.shape, posterior, x)
+        return mean[None], covariance[None]
+
     @np.errstate(all="ignore")
     def on_host(shared: Shared, contexts: Data, x: np.ndarray) -> Prediction:
         params, frozen = as_float64((shared.params, shared.frozen))
@@ -118,6 +124,8 @@ def _build(sizes: packing.Sizes) -> MetaLearner:
     if sizes.shape == "labels":
         kl = _precise(lambda params, posterior: predicting.kl(posterior))
         base = base._replace(sample=sample, kl=kl)
+    else:
+        base = base._replace(joint=moments)
     learner = recipe(base, task_terms=task_terms, objective=mean_of("loss"), adapt=adapt)
     shortcut = HostPath(learner.adapt, learner.predict, on_host, MAX_CONTEXT_ROWS)
     return learner._replace(init=init, host_path=shortcut)

@@ -51,24 +51,38 @@ def predict(
     shape: str, posterior: Posterior, x: AnyArray, key: jax.Array | None = None
 ) -> Prediction:
     """The prediction of the rows `x`, or with a `key` that of one function from each member."""
-    xp, (members, adapted, context, stack), rows = namespace(posterior, x), posterior, x.shape[:-1]
+    together = combined(shape, posterior.stack, *opinions_of(posterior, x, key))
+    return jax.tree.map(lambda leaf: leaf.reshape(*x.shape[:-1], leaf.shape[-1]), together)
+
+
+def opinions_of(
+    posterior: Posterior, x: AnyArray, key: jax.Array | None = None
+) -> tuple[AnyArray, Context]:
+    """What `combined` takes, with the rows of all tasks along one axis."""
 
     def of_member(kind: View, member: Arrays, adapted: adapting.Adapted, key: PyTree) -> AnyArray:
         arguments = kind, member, adapted, adapting.prior(member, x)
         return adapting.read(*arguments) if key is None else adapting.read_draw(key, *arguments)
 
+    xp, stacked = namespace(posterior, x), of_members(of_member, posterior, key)
+    context = Context(*(xp.broadcast_to(f, x.shape[:-1]).ravel() for f in posterior.context))
+    return stacked.reshape(len(stacked), -1, stacked.shape[-1]).swapaxes(0, 1), context
+
+
+def of_members(
+    function: Callable[..., AnyArray], posterior: Posterior, key: jax.Array | None = None
+) -> AnyArray:
+    """`function(kind, member, adapted, key)` of every member, stacked."""
+    members, adapted, *_ = posterior
     found = []
     for kind in filter(members.__contains__, VIEWS):
         keys = None if key is None else jax.random.split(key, len(members[kind]["weights"]))
-        found.append(_each(of_member, VIEWS[kind], members[kind], adapted[kind], keys))
+        found.append(_each(function, VIEWS[kind], members[kind], adapted[kind], keys))
+    xp = namespace(found)
     stacked = xp.concatenate(found)
     # A logarithm has nothing to say of a task below zero. The first member's view is the raw one.
     admitted = xp.concatenate([adapted[kind].is_admitted for kind in VIEWS if kind in members])
-    stacked = xp.where(admitted[..., None], stacked, stacked[0])
-    opinions = stacked.reshape(len(stacked), -1, stacked.shape[-1]).swapaxes(0, 1)
-    context = Context(*(xp.broadcast_to(field, rows).ravel() for field in context))
-    together = combined(shape, stack, opinions, context)
-    return jax.tree.map(lambda leaf: leaf.reshape(*rows, leaf.shape[-1]), together)
+    return xp.where(admitted[..., None], stacked, stacked[0])
 
 
 def kl(posterior: Posterior) -> jax.Array:

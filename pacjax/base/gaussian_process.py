@@ -118,6 +118,16 @@ def gp(
         shift, variance = jax.vmap(of_output, out_axes=1)(params["kernel"], posterior)
         return prior_mean(params, x) + shift, variance
 
+    def joint(params: PyTree, posterior: GPPosterior, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def of_output(kernel_params: PyTree, posterior: GPPosterior) -> jax.Array:
+            features = kernel.embed(kernel_params, for_part(x, "kernel"))
+            cross = kernel.gram(kernel_params, posterior.features, features)
+            among = kernel.gram(kernel_params, features, features)
+            return posterior.conditioned.covariance(cross, among)
+
+        covariance = jax.vmap(of_output)(params["kernel"], posterior)
+        return marginals(params, posterior, x)[0].T, covariance
+
     def with_noise(
         params: PyTree, posterior: GPPosterior, mean: jax.Array, variance: jax.Array
     ) -> Regression:
@@ -129,6 +139,7 @@ def gp(
 
     def sample(key: jax.Array, params: PyTree, posterior: GPPosterior, x: jax.Array) -> Regression:
         # Rows are drawn from their marginals, which is all that a mean of row losses depends on.
+        # `pacjax.joint` draws them together.
         mean, variance = marginals(params, posterior, x)
         drawn = mean + jnp.sqrt(variance) * jax.random.normal(key, mean.shape)
         return with_noise(params, posterior, drawn, jnp.zeros_like(variance))
@@ -158,6 +169,5 @@ def gp(
         return risk + kl(params, posterior) / (temperature * data.size)
 
     scaling = functools.partial(Scaling.from_summary, inputs=standardize, targets=True)
-    return GibbsLearner(
-        init, scaling, predict, adapt, log_partition, support_objective, sample, kl, needs=needs
-    )
+    functions = init, scaling, predict, adapt, log_partition, support_objective, sample, kl
+    return GibbsLearner(*functions, needs=needs, joint=joint)

@@ -52,6 +52,8 @@ class GibbsLearner(NamedTuple):
             counts as a smaller task, as it must where the objective depends on each row's noise.
         condition: See `Condition`. The two objectives apply it themselves.
         needs: Those of its networks, if any, which `recipe` then supplies inside `x`.
+        joint: `(params, posterior, x) ->` the noise-free function's `[outputs, rows]` mean and
+            `[outputs, rows, rows]` covariance, if it is normal.
     """
 
     init: Callable[[jax.Array, Summary], PyTree]
@@ -66,6 +68,7 @@ class GibbsLearner(NamedTuple):
     condition: Condition | None = None
     config: Config | None = None
     needs: Needs | None = None
+    joint: Callable[[PyTree, PyTree, jax.Array], tuple[jax.Array, jax.Array]] | None = None
 
 
 def conditioned(base: Any, params: PyTree, support: Data) -> PyTree:

@@ -5,12 +5,13 @@ import math
 from collections.abc import Callable
 
 import pacjax
-from pacjax.tables.model.methods import FAMILIES, KINDS, METHODS
+from pacjax.tables.model.methods import FAMILIES, GOALS, KINDS, METHODS
 
 _TABLE = (
     "a CSV, TSV, Parquet or Excel file, also as .gz or .zip; a folder of Parquet files; or - for "
     "standard input. BOOK.xlsx#NAME picks a sheet"
 )
+_OUT = "or .tsv, .xlsx, .parquet, or - for standard output"
 
 
 def parser() -> argparse.ArgumentParser:
@@ -49,6 +50,7 @@ def parser() -> argparse.ArgumentParser:
     add = command("fit", "learn a prior from a table of tasks")
     add("table", metavar="TRAIN.csv", help=_TABLE)
     _add_training_flags(add)
+    add("--goal", choices=GOALS, help="if each task is a search: lets the model suggest trials")
     add(
         "--plot",
         metavar="FILE",
@@ -60,16 +62,18 @@ def parser() -> argparse.ArgumentParser:
     add("model", metavar="MODEL")
     add("--context", metavar="SEEN.csv", help="rows with targets, which each task adapts to")
     add("--query", required=True, metavar="NEW.csv", help="the rows to predict")
-    add(
-        "--out",
-        required=True,
-        metavar="PREDICTIONS.csv",
-        help="or .tsv, .xlsx, .parquet, or - for standard output",
-    )
+    add("--out", required=True, metavar="PREDICTIONS.csv", help=_OUT)
     add("--level", type=float, metavar="P", help="the probability of the interval (0.95)")
     add("--quantiles", type=_list_of(float), default=(), metavar="0.1,0.9", help="add these")
     add("--above", type=float, metavar="T", help="add the probability of a target above T")
     add("--plot", metavar="FILE", help="save a plot of the first tasks' predictions")
+
+    add = command("suggest", "choose the settings to try next, with a model that has a --goal")
+    add("model", metavar="MODEL")
+    add("--candidates", required=True, metavar="ALL.csv", help="the settings that could be tried")
+    add("--context", metavar="TRIED.csv", help="the trials so far; a running one has no result")
+    add("--count", type=_count, default=1, metavar="N", help="how many to suggest; default: 1")
+    add("--out", required=True, metavar="NEXT.csv", help=_OUT)
 
     add = command("explain", "show which columns matter and how, and how the tasks differ")
     add("model", metavar="MODEL")

@@ -23,7 +23,7 @@ from pacjax.tables.files.writing import require_beside
 _READING = "encoding separator decimal date_format"
 _TRAINING = "task target features exclude categorical order_by kind method family learning_rate"
 # Any command may advise fitting again.
-_FLAGS_OF_FIT = {*_TRAINING.split(), "steps"}
+_FLAGS_OF_FIT = {*_TRAINING.split(), "steps", "goal"}
 
 
 def demo(args: Namespace) -> None:
@@ -54,7 +54,7 @@ def fit(args: Namespace) -> None:
                 "to show here. Leave it out, or name a method such as pacoh-gp."
             )
     try:
-        model = tables.fit(args.table, num_steps=args.steps, **_keywords(args, _TRAINING))
+        model = tables.fit(args.table, num_steps=args.steps, **_keywords(args, f"{_TRAINING} goal"))
     except TableDivergenceError as error:
         kept = f"{args.out}.last-finite"
         error.model.save(kept)
@@ -73,6 +73,13 @@ def predict(args: Namespace) -> None:
     rows = tables.load(args.model).predict(args.query, **keywords)
     if not is_stream(args.out):
         print(f"Wrote {counted(len(rows), 'prediction')} to {args.out}.")
+
+
+def suggest(args: Namespace) -> None:
+    """Write the candidates to try next."""
+    rows = tables.load(args.model).suggest(args.candidates, **_keywords(args, "context count out"))
+    if not is_stream(args.out):
+        print(f"Wrote {counted(len(rows), 'suggestion')} to {args.out}.")
 
 
 def explain(args: Namespace) -> None:
@@ -146,5 +153,5 @@ def _run(command: Callable[[Namespace], None], args: Namespace) -> None:
 
 COMMANDS = {
     command.__name__: functools.partial(_run, command)
-    for command in (demo, validate, fit, predict, explain, evaluate, certify, calibrate)
+    for command in (demo, validate, fit, predict, suggest, explain, evaluate, certify, calibrate)
 }

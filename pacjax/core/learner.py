@@ -73,6 +73,7 @@ class MetaLearner(NamedTuple):
             is cheap. `certify_task` then counts every row as a draw, so whoever replaces `sample`
             must replace this too, or set it to None.
         host_path: The default's shortcut for `predict_tasks`.
+        joint: `(posterior, x) ->` what `pacjax.joint` returns, if it has a closed form.
     """
 
     init: Callable[[jax.Array, Summary], tuple[Shared, PyTree]]
@@ -86,6 +87,7 @@ class MetaLearner(NamedTuple):
     kl: Callable[[PyTree], jax.Array] | None = None
     sample_rows: Callable[[jax.Array, PyTree, AnyArray], Any] | None = None
     host_path: HostPath | None = None
+    joint: Callable[[PyTree, AnyArray], Any] | None = None
 
     def __hash__(self) -> int:
         # Leaves out the config, a dict, so that a learner can be a static argument of jit.

@@ -38,10 +38,18 @@ class Conditioned(NamedTuple):
             cross: The prior covariance of the conditioning rows with the new ones, `[k, new]`.
             variance: The prior variance at the new rows.
         """
-        scaled = jnp.where(self.mask[:, None], cross, 0) * self.noise_variance**-0.5
-        projected = product(self.root, scaled)
+        projected = self._projected(cross)
         shift = jnp.matmul(self.whitened, projected, precision="highest")
         return shift, jnp.maximum(variance - jnp.sum(projected**2, axis=0), 0)
+
+    def covariance(self, cross: jax.Array, among: jax.Array) -> jax.Array:
+        """Of f at new inputs, whose prior covariance is `among`. See `marginals`."""
+        projected = self._projected(cross)
+        return among - jnp.matmul(projected.T, projected, precision="highest")
+
+    def _projected(self, cross: jax.Array) -> jax.Array:
+        scaled = jnp.where(self.mask[:, None], cross, 0) * self.noise_variance**-0.5
+        return product(self.root, scaled)
 
 
 def condition(

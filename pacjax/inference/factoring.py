@@ -1,4 +1,4 @@
-"""The one matrix factorisation in pacjax. Its derivative needs nothing but matrix products."""
+"""The matrix factorisations in pacjax. Their derivatives need nothing but matrix products."""
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,13 @@ def host_whitener(matrices: np.ndarray) -> np.ndarray:
     return factors
 
 
+@jax.custom_jvp
+def square_root(matrix: jax.Array) -> jax.Array:
+    """The symmetric root of a covariance. It may be singular, or through rounding indefinite."""
+    roots, vectors = _spectrum(matrix)
+    return product(vectors * roots, vectors.T)
+
+
 def product(a: jax.Array, b: jax.Array) -> jax.Array:
     """`a @ b` for a square `a`, at the full precision that accelerators otherwise do not give."""
     if not jax.export.is_symbolic_dim(a.shape[0]) and len(a) <= TINY:
@@ -47,6 +54,28 @@ def _whitener_jvp(
     return root, -product(lower * product(product(root, tangents[0]), root.T), root)
 
 
+@square_root.defjvp
+def _square_root_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    # The derivative of the eigenvectors is infinite where eigenvalues repeat, but this one is not.
+    roots, vectors = _spectrum(*primals)
+    sums = roots[:, None] + roots
+    is_resolved = sums > jnp.finfo(sums.dtype).eps ** 0.5 * roots.max(initial=0)
+    change = product(product(vectors.T, tangents[0]), vectors)
+    change *= is_resolved / jnp.where(is_resolved, sums, 1)
+    return product(vectors * roots, vectors.T), product(product(vectors, change), vectors.T)
+
+
+def _spectrum(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    vectors = xla.on_cpu(_eigenvectors_one_at_a_time, _eigenvectors, matrix)
+    return jnp.sqrt(jnp.maximum(jnp.sum(vectors * product(matrix, vectors), axis=0), 0)), vectors
+
+
+def _eigenvectors(matrix: jax.Array) -> jax.Array:
+    return jnp.linalg.eigh(matrix)[1]
+
+
 def _by_library(matrix: jax.Array) -> jax.Array:
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
     # BLAS solves W L = I in two thirds of the time of L W = I.
@@ -55,6 +84,7 @@ def _by_library(matrix: jax.Array) -> jax.Array:
 
 
 _one_at_a_time = xla.one_at_a_time(_by_library)
+_eigenvectors_one_at_a_time = xla.one_at_a_time(_eigenvectors)
 
 
 def _by_elimination(matrix: jax.Array) -> jax.Array:

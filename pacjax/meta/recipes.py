@@ -18,6 +18,7 @@ from pacjax.data.checks import require_count, require_finite, require_positive
 from pacjax.data.inputs import AnyInputs, map_inputs
 from pacjax.data.task import AnyArray
 from pacjax.inference import svgd
+from pacjax.inference.functions import Joint
 from pacjax.xla import map_leading
 
 Objective = Callable[[Shared, Terms, jax.Array, Summary], jax.Array]
@@ -64,7 +65,7 @@ def recipe(
     The functions passed in see one particle and standard rows (see `Scaling.rows`).
 
     Args:
-        base: Initialises the parameters and predicts. Its `sample` and `kl`, if any, carry over,
+        base: Initialises the parameters and predicts. Any `sample`, `kl` and `joint` carry over,
             as does `sample_rows` for one particle. If it has a `condition`, `adapt` gets the
             conditioned particle, and `task_terms` must apply it to the support set that it chooses.
         task_terms, objective: See `MetaLearner`.
@@ -137,6 +138,7 @@ def recipe(
 
     base_sample: PyTree = getattr(base, "sample", None)
     base_kl: PyTree = getattr(base, "kl", None)
+    base_joint: PyTree = getattr(base, "joint", None)
     # Rows that shared the choice of a particle would not be independent draws.
     base_sample_rows: PyTree = getattr(base, "sample_rows", None) if num_particles == 1 else None
 
@@ -150,6 +152,13 @@ def recipe(
     def kl(posterior: Posterior) -> jax.Array:
         return jax.vmap(base_kl)(posterior.params, posterior.adapted).mean()
 
+    @jax.jit
+    def joint(posterior: Posterior, x: jax.Array) -> Joint:
+        params, adapted, scaling, _ = posterior
+        x = posterior.inputs(x)
+        moments = map_leading(lambda one, fitted: base_joint(one, fitted, x), params, adapted)
+        return Joint.of(moments[0], moments[1], scaling)
+
     return MetaLearner(
         init,
         scaled_terms,
@@ -160,6 +169,7 @@ def recipe(
         sample=functools.partial(sample, base_sample) if base_sample else None,
         kl=kl if base_kl else None,
         sample_rows=functools.partial(sample, base_sample_rows) if base_sample_rows else None,
+        joint=(lambda posterior, x: joint(posterior, _checked(x, "x"))) if base_joint else None,
     )
 
 

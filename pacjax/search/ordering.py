@@ -58,7 +58,10 @@ def condition(mean: np.ndarray, covariance: np.ndarray, is_tie: np.ndarray) -> O
             wanted = lost / (1 - lost) / spread
             pulled = wanted * centre + hazard * np.sqrt(spread) * (wanted + 1 / spread)
             step = DAMPING * ~is_tie
-            precision, shift = precision + step * (wanted - precision), shift + step * (pulled - shift)
+            precision, shift = (
+                precision + step * (wanted - precision),
+                shift + step * (pulled - shift),
+            )
     of_sites = np.log(np.einsum("...ii->...i", root)) - whitened**2 / 2
     corrections = (log_mass + (error**2 * inverse - np.log(inverse)) / 2) * ~is_tie
     return Ordered(root, whitened, np.sum(of_sites + corrections, axis=-1))

@@ -85,12 +85,18 @@ def adapt(kind: View, member: Arrays, context: Prior, y: AnyArray, mask: AnyArra
 
 def predict(member: Arrays, adapted: Adapted, new: Prior) -> tuple[AnyArray, AnyArray]:
     """The mean and variance of each new row's latent value, noise included."""
-    projected = adapted.root @ (_covariance(member, adapted.prior, new) + adapted.slack[..., None])
+    projected = _projected(member, adapted, new)
     variance = deviation.variance(member["params"], new.own) + (new.doubt**2).sum(axis=-1)
     variance = variance + adapted.slack
     variance = namespace(variance).maximum(variance - (projected**2).sum(axis=-2), 1e-7 * variance)
     mean = new.mean + (adapted.whitened[..., None] * projected).sum(axis=-2)
     return mean, variance + adapted.sites.level * new.own.noise
+
+
+def covariance(member: Arrays, adapted: Adapted, new: Prior) -> AnyArray:
+    """Of the new rows' latent values with each other, without noise."""
+    projected = _projected(member, adapted, new)
+    return _covariance(member, new, new) + adapted.slack[..., None] - projected.mT @ projected
 
 
 def read(kind: View, member: Arrays, adapted: Adapted, new: Prior) -> AnyArray:
@@ -131,6 +137,10 @@ def whiten(gram: AnyArray, noise: AnyArray, mask: AnyArray) -> AnyArray:
     floor = 2 * xp.finfo(gram.dtype).eps * xp.trace(gram, axis1=-2, axis2=-1)[..., None]
     matrix = gram + xp.where(mask, xp.maximum(noise, floor), 1)[..., None] * xp.eye(mask.shape[-1])
     return (host_whitener if xp is np else whitener)(matrix) * mask[..., None, :]
+
+
+def _projected(member: Arrays, adapted: Adapted, new: Prior) -> AnyArray:
+    return adapted.root @ (_covariance(member, adapted.prior, new) + adapted.slack[..., None])
 
 
 def _covariance(member: Arrays, a: Prior, b: Prior) -> AnyArray:

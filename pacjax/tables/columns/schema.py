@@ -119,6 +119,13 @@ class Schema:
         """Where among the inputs each feature begins."""
         return np.cumsum([0, *(column.width for column in self.features)])[:-1].tolist()
 
+    @property
+    def offset(self) -> np.ndarray:
+        """What is subtracted from each input."""
+        offset = np.zeros(sum(column.width for column in self.features))
+        offset[self.starts] = [column.centre for column in self.features]
+        return offset
+
     def gaps(self, table: Table) -> dict[str, np.ndarray]:
         """The rows without a target, and of the others those without a time, by column name."""
         gaps = {self.target.name: self.target.missing(table)}

@@ -4,3 +4,4 @@ from . import pictures as pictures
 from . import pooled as pooled
 from . import report as report
 from . import scoring as scoring
+from . import searching as searching

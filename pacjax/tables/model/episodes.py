@@ -35,7 +35,7 @@ def with_context(
     sizes = np.zeros(len(query.names), int)
     known = Rows.from_sizes(query.x[:0], query.y[:0], sizes)
     if context is not None:
-        context = _relevant(context, schema.task, query.names)
+        context = of_tasks(context, schema.task, query.names)
         grouped = schema.group(context)
         sizes[np.searchsorted(query.names, grouped.names)] = grouped.sizes
         _count_unseen(schema, context, "left out")
@@ -79,7 +79,7 @@ def split(key: jax.Array, schema: Schema, table: Table, grouped: Grouped, shots:
     return TaskSet(_with_known_labels(schema, episodes.data), episodes.query, schema.num_classes)
 
 
-def _relevant(context: Table, task: str, names: np.ndarray) -> Table:
+def of_tasks(context: Table, task: str, names: np.ndarray) -> Table:
     """The context's rows of the named tasks."""
     (codes, tasks), wanted = context.levels(task), set(names)
     if (present := set(tasks)) <= wanted:

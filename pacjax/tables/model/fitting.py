@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Unpack, cast
 
 import jax
-import numpy as np
 from pandas.api.types import is_list_like
 
 from pacjax.auto.fitting import fit_default, require_family
@@ -22,7 +21,7 @@ from pacjax.tables.columns.target_range import TargetRange
 from pacjax.tables.files.dialect import Dialect, Reading
 from pacjax.tables.files.reading import Source, file_of, read_table
 from pacjax.tables.files.table import suggestion
-from pacjax.tables.model import pooled
+from pacjax.tables.model import pooled, searching
 from pacjax.tables.model.episodes import rows_of
 from pacjax.tables.model.methods import KINDS, METHODS
 from pacjax.tables.model.seen import Seen
@@ -70,15 +69,14 @@ class Training(NamedTuple):
     @property
     def default_settings(self) -> dict[str, Any]:
         """The keywords of `fit_default`."""
-        schema, offset = self.schema, np.zeros(self.grouped.x.shape[1])
-        offset[schema.starts] = [column.centre for column in schema.features]
+        schema = self.schema
         pairs = zip(schema.starts, schema.features, strict=True)
         return self.settings | {
             "kind": schema.kind,
             "ordered": schema.order_by is not None,
             "family": self.family,
             "time": next((i for i, column in pairs if schema.is_time(column)), None),
-            "offset": offset,
+            "offset": schema.offset,
         }
 
     def fit_named(self, key: jax.Array, tasks: TaskSet) -> tuple[MetaLearner, State, History]:
@@ -99,6 +97,7 @@ def fit(
     kind: str | None = None,
     method: str = "auto",
     family: str = "auto",
+    goal: str | None = None,
     num_steps: int | None = None,
     learning_rate: float | None = None,
     seed: int = 0,
@@ -122,6 +121,8 @@ def fit(
         method: "auto", or a name that `pacjax fit --help` lists.
         family: For the method "auto", what kind of number the target is: "normal", "student",
             "positive", "count" or "share". By default the data decide.
+        goal: "minimize" or "maximize", if each task is a finished search. The model can then
+            `suggest` trials. That part is the same for every `method`, and changes no prediction.
         num_steps, learning_rate: Adam's, in place of the method's own. The method "auto" takes at
             most 40 steps, and has no learning rate.
         seed: Decides every random draw.
@@ -138,12 +139,14 @@ def fit(
         table, *roles, method, family, num_steps, learning_rate, Dialect(**reading)
     )
     schema, tasks, key = training.schema, training.tasks, jax.random.key(seed)
+    prior = None if goal is None else searching.fit(schema, training.grouped, goal, seed)
 
     def model(learner: MetaLearner, state: State, history: History | None = None) -> TableModel:
         rows, seen = row_layout(state.summary), Seen.of(training.grouped)
         file = (name := file_of(table)) and os.path.abspath(name)
         weights = pooled.fit(tasks.data.x, tasks.data.y, schema.num_classes)
-        return TableModel(learner, state.shared, rows, schema, seen, history, file, _pooled=weights)
+        fields = learner, state.shared, rows, schema, seen, history, file
+        return TableModel(*fields, _pooled=weights, _search=prior)
 
     if method == "auto":
         learner, state, outlook = fit_default(key, tasks, **training.default_settings)

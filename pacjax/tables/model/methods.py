@@ -8,6 +8,7 @@ import pacjax
 
 KINDS = "regression", "classification"
 FAMILIES = "auto", "normal", "student", "positive", "count", "share"
+GOALS = "minimize", "maximize"
 
 
 Settings = Mapping[str, Any]

@@ -13,9 +13,12 @@ import pyarrow.compute as pc
 
 from pacjax.certificates.intervals import Intervals, LabelSets
 from pacjax.data.checks import require_probability
+from pacjax.storage.atomic import Path
 from pacjax.tables.columns.dates import from_days
 from pacjax.tables.columns.schema import Schema
+from pacjax.tables.files.reading import Source
 from pacjax.tables.files.table import Table
+from pacjax.tables.files.writing import is_text
 
 if TYPE_CHECKING:
     from pacjax.certificates import Calibration
@@ -130,6 +133,16 @@ def typed_cells(schema: Schema, table: Table) -> pd.DataFrame:
         for i, cells in enumerate(map(table.kept, table.whole.columns))
     ]
     return _frame(table.whole.header, columns)
+
+
+def written_cells(schema: Schema, table: Table, out: Path) -> pd.DataFrame:
+    """The table's cells for a file: as they were given, unless its format has types."""
+    return copied_cells(table) if is_text(out) else typed_cells(schema, table)
+
+
+def returned_cells(schema: Schema, table: Table, source: Source) -> pd.DataFrame:
+    """The table's cells for a caller, who gets a frame's own rows back."""
+    return table.kept(source) if isinstance(source, pd.DataFrame) else typed_cells(schema, table)
 
 
 def joined(cells: pd.DataFrame, added: dict[str, np.ndarray]) -> pd.DataFrame:

@@ -35,6 +35,7 @@ from pacjax.tables.model.seen import Seen, hash_names, require_fresh, require_ne
 
 if TYPE_CHECKING:
     from pacjax.certificates import Calibration, Certificate
+    from pacjax.search.prior import Prior
     from pacjax.tables.model.explanation import Explanation
     from pacjax.training import History
 
@@ -74,6 +75,7 @@ class TableModel:
     _calibrated_on: Seen | None = None
     _pooled: np.ndarray | None = None
     _calibrated_groups: np.ndarray | None = None
+    _search: Prior | None = None
 
     def predict(
         self,
@@ -129,16 +131,35 @@ class TableModel:
             own = {name: values[grouped.places] for name, values in added.items()}
             parts.pictures.plot_tasks(plot, schema, grouped.names, tasks, own, request.level)
         if out is not None:
-            verbatim = writing.is_text(out)
-            cells = (
-                predictions.copied_cells(table)
-                if verbatim
-                else predictions.typed_cells(schema, table)
-            )
+            cells = predictions.written_cells(schema, table, out)
             writing.write_table(out, predictions.joined(cells, added))
-        if isinstance(query, pd.DataFrame):
-            return predictions.joined(table.kept(query), added)
-        return predictions.joined(predictions.typed_cells(schema, table), added)
+        return predictions.joined(predictions.returned_cells(schema, table, query), added)
+
+    def suggest(
+        self,
+        candidates: Source,
+        context: Source | None = None,
+        *,
+        count: int = 1,
+        out: Path | None = None,
+        seed: int = 0,
+        **reading: Unpack[Reading],
+    ) -> pd.DataFrame:
+        """The settings to try next on a new task. The model must have been fitted with a `goal`.
+
+        Args:
+            candidates: The settings that could be tried. One task needs no column for its name.
+            context: The trials so far. One without a result counts as still running.
+            out: See `predict`.
+
+        Returns:
+            For each task, `count` untried rows of `candidates` with their index, the best first.
+        """
+        inputs = file_of(candidates), file_of(context), self._training_file, self._model_file
+        if out is not None:
+            writing.require_table_output(out, *inputs)
+        request = candidates, context, count, out, seed, Dialect(**reading)
+        return parts.searching.suggest(self._search, self._schema, *request)
 
     def evaluate(
         self,
@@ -307,16 +328,16 @@ class TableModel:
         contents = model_file.pack(self._learner, shared, self._row_layout, self.calibration)
         contents.header["table"] = dataclasses.asdict(self._schema)
         contents.header["outlook"] = self.outlook and dataclasses.asdict(self.outlook)
-        contents.arrays.update(
-            named_leaves({"table": self._seen, "calibration": self._calibrated_on})
-        )
+        trees = {"table": self._seen, "calibration": self._calibrated_on, "search": self._search}
+        contents.arrays.update(named_leaves(trees))
         optional = {_POOLED: self._pooled, _GROUPS: self._calibrated_groups}
         contents.arrays.update({name: a for name, a in optional.items() if a is not None})
         model_file.write(path, contents)
 
     def __repr__(self) -> str:
         earlier = self.outlook and self.calibration and "Those estimates predate its calibration."
-        told = self._schema, self.outlook, earlier, self.calibration
+        goal = self._search and f"It suggests trials to {self._search.goal} the target."
+        told = self._schema, goal, self.outlook, earlier, self.calibration
         lines = [f"A model of {counted(len(self._seen.names), 'task')}:", *filter(None, told)]
         return "\n".join(map(str, lines))
 
@@ -330,24 +351,22 @@ def load(path: Path) -> TableModel:
             "make a model with `pacjax fit`."
         )
     calibration, blank = model_file.calibration_in(contents), Seen(*np.zeros((3, 0)))
-    wanted = {"table": blank, "calibration": blank if calibration else None}
-    seen = map_named(lambda name, _: contents.arrays[name], wanted)
+    wanted: dict[str, Any] = {"table": blank, "calibration": blank if calibration else None}
+    wanted["search"] = parts.searching.BLANK if "search/sign" in contents.arrays else None
+    found = map_named(lambda name, _: contents.arrays[name], wanted)
     outlook = contents.header["outlook"] and Outlook(**contents.header["outlook"])
     schema = Schema.from_dict(contents.header["table"])
-    fields = (
-        *model_file.unpack(contents, on_host=True),
-        contents.header["rows"],
-        schema,
-        seen["table"],
-    )
+    learner, shared = model_file.unpack(contents, on_host=True)
+    fields = learner, shared, contents.header["rows"], schema, found["table"]
     return TableModel(
         *fields,
         _model_file=os.path.abspath(path),
         outlook=outlook,
         calibration=calibration,
-        _calibrated_on=seen["calibration"],
+        _calibrated_on=found["calibration"],
         _pooled=contents.arrays.get(_POOLED),
         _calibrated_groups=contents.arrays.get(_GROUPS),
+        _search=found["search"],
     )
 
 

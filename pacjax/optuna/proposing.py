@@ -1,0 +1,121 @@
+"""Searching Optuna's distributions, by way of candidates drawn from them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.study import Study
+from optuna.trial import FrozenTrial, TrialState
+
+from pacjax import search
+from pacjax.optuna.parameters import ABSENT, Parameter, losses_of, settings_of, shares_of, values_at
+from pacjax.search.prior import Prior, widened
+
+Row = dict[str, Any]
+NUM_DRAWN, NUM_NEARBY, NUM_REMEMBERED, NUM_LEADERS = 500, 200, 200, 3
+
+
+class Experience(NamedTuple):
+    """What the earlier studies taught.
+
+    Attributes:
+        distributions: Each parameter's latest.
+        good: The values in each study's best trials.
+    """
+
+    prior: Prior
+    parameters: dict[str, Parameter]
+    distributions: dict[str, BaseDistribution]
+    good: list[Row]
+
+    @classmethod
+    def of(cls, studies: Sequence[Study], seed: int) -> "Experience | None":
+        """Of the parameters that every complete trial of some study has, if there are any."""
+        histories, names = [], set[str]()
+        for study in studies:
+            trials = study.get_trials(deepcopy=False)
+            if complete := [set(t.params) for t in trials if t.state == TrialState.COMPLETE]:
+                steady = set.intersection(*complete)
+                trials = [t for t in trials if t.state.is_finished() and steady <= set(t.params)]
+                if len(np.unique(losses := losses_of(trials, study.direction))) > 1:
+                    histories.append((trials, losses))
+                    names |= steady
+        everyone = [trial for trials, _ in histories for trial in trials]
+        if not (parameters := _learned(sorted(names), everyone)):
+            return None
+        searches = [(settings_of(parameters, [t.params for t in h]), y) for h, y in histories]
+        each = NUM_REMEMBERED // len(histories)
+        good = [h[i].params for h, y in histories for i in np.argsort(y, kind="stable")[:each]]
+        latest = {name: d for trial in everyone for name, d in trial.distributions.items()}
+        prior = search.fit(searches, goal="minimize", seed=seed)
+        return cls(prior, parameters, {name: latest[name] for name in parameters}, good)
+
+    def knows(self, name: str, distribution: BaseDistribution) -> bool:
+        """Whether it can choose this parameter."""
+        return name in self.parameters and self.parameters[name].fits(distribution)
+
+    def propose(
+        self,
+        generator: np.random.Generator,
+        free: Mapping[str, BaseDistribution],
+        fixed: Row,
+        trials: Sequence[FrozenTrial],
+        tried: tuple[list[Row], np.ndarray],
+    ) -> Row | None:
+        """Values of the `free` parameters, or None if all were tried.
+
+        Args:
+            trials: The new study's, which show what it has that the earlier ones lacked.
+            tried: Their values and losses.
+        """
+        (rows, losses), novel = tried, self._novel(free, trials)
+
+        def best(shares: np.ndarray) -> tuple[Row, np.ndarray] | None:
+            columns = map(values_at, free.values(), shares.T)
+            drawn = [
+                fixed | dict(zip(free, row, strict=True)) for row in zip(*columns, strict=True)
+            ]
+            prior, x = self.prior, settings_of(self.parameters, drawn + rows)
+            if novel:
+                further = settings_of(novel, drawn + rows)
+                prior, x = widened(prior, further), np.hstack([x, further])
+            found = search.suggest(prior, x[: len(drawn)], (x[len(drawn) :], losses))
+            return (drawn[found[0]], shares[found]) if len(found) else None
+
+        def located(rows: list[Row]) -> np.ndarray:
+            shares = np.array(
+                [shares_of(d, [r.get(n, ABSENT) for r in rows]) for n, d in free.items()]
+            ).T
+            return np.where(np.isnan(shares), generator.random(shares.shape), shares)
+
+        def near(centres: np.ndarray) -> np.ndarray:
+            shares = generator.choice(centres, NUM_NEARBY)
+            steps = generator.normal(size=shares.shape) / 4
+            steps *= 10 ** generator.uniform(-1.5, 0, (NUM_NEARBY, 1))
+            has_order = [not isinstance(d, CategoricalDistribution) for d in free.values()]
+            shares = (shares + steps * has_order).clip(0, 1)
+            jumps = generator.random(shares.shape) < 0.5 / len(free)
+            return np.where(jumps, generator.random(shares.shape), shares)
+
+        shares = [located(self.good), generator.random((NUM_DRAWN, len(free)))]
+        if rows:
+            shares.append(near(located([rows[i] for i in np.argsort(losses)[:NUM_LEADERS]])))
+        if found := best(np.concatenate(shares)):
+            found = best(np.concatenate([found[1], near(found[1])])) or found
+        return found[0] if found else None
+
+    def _novel(
+        self, free: Mapping[str, BaseDistribution], trials: Sequence[FrozenTrial]
+    ) -> dict[str, Parameter]:
+        """New parameters, and old ones' new choices. Without them, unlike trials would look equal."""
+        latest = {name: d for t in trials for name, d in t.distributions.items()} | dict(free)
+        found = _learned([name for name, d in latest.items() if not self.knows(name, d)], trials)
+        for name, distribution in latest.items():
+            if self.knows(name, distribution) and (more := self.parameters[name].new(distribution)):
+                found[name] = more
+        return found
+
+
+def _learned(names: Sequence[str], trials: Sequence[FrozenTrial]) -> dict[str, Parameter]:
+    return {name: found for name in names if (found := Parameter.learn(name, trials))}

@@ -1,0 +1,157 @@
+"""The sampler, which sends each parameter to the search or to a fallback."""
+
+import threading
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pacjax.data.checks import require_count
+from pacjax.extras import import_extra
+
+import_extra("optuna", "optuna")
+
+from optuna.distributions import BaseDistribution  # noqa: E402
+from optuna.samplers import BaseSampler, TPESampler  # noqa: E402
+from optuna.search_space import intersection_search_space  # noqa: E402
+from optuna.study import Study  # noqa: E402
+from optuna.trial import FrozenTrial, TrialState  # noqa: E402
+
+from pacjax.optuna.parameters import losses_of  # noqa: E402
+from pacjax.optuna.proposing import Experience, Row  # noqa: E402
+
+Space = dict[str, BaseDistribution]
+
+
+class MetaSampler(BaseSampler):
+    """Chooses a study's trials with what earlier studies of similar tasks have shown.
+
+    Parameters are matched by name. Their ranges and choices may differ between studies, as may the
+    direction and the unit of the objective. A pruned trial ranks behind the complete ones, and a
+    failed one last. Running trials are not repeated. Constraints are ignored.
+
+    Args:
+        earlier_studies: Finished studies with one objective each. They are read once, here.
+        seed: Decides every random draw. None draws one.
+        fallback: By default TPE. With one warning, it gets the parameters that are new or were
+            conditional in every earlier study, and all those of a study with several objectives. It
+            also takes over once every combination of values has been tried.
+    """
+
+    def __init__(
+        self,
+        earlier_studies: Iterable[Study],
+        *,
+        seed: int | None = 0,
+        fallback: BaseSampler | None = None,
+    ) -> None:
+        require_count(0, seed=seed)
+        studies = list(earlier_studies) if isinstance(earlier_studies, Iterable) else [None]
+        if not all(isinstance(study, Study) for study in studies):
+            raise TypeError(
+                "`earlier_studies` must be a list of optuna.Study. Open stored ones with "
+                "optuna.load_study."
+            )
+        if several := [study.study_name for study in studies if len(study.directions) > 1]:
+            message = f"MetaSampler cannot learn from {several}, which have several objectives."
+            warnings.warn(message, stacklevel=2)
+        self._seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
+        self._fallback = fallback or TPESampler(seed=self._seed, multivariate=False)
+        single = [study for study in studies if len(study.directions) == 1]
+        self._experience, self._has_warned = Experience.of(single, self._seed), False
+        # What running trials were given. Optuna stores a value only once the objective asks for it.
+        self._planned: dict[tuple[str, int], Row] = {}
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> Space:
+        """The known parameters that all complete trials share. They are chosen together."""
+        if self._experience is None or len(study.directions) > 1:
+            return self._fallback.infer_relative_search_space(study, trial)
+        space = intersection_search_space(study.get_trials(deepcopy=False))
+        return {name: d for name, d in space.items() if self._knows(study, name, d)}
+
+    def sample_relative(self, study: Study, trial: FrozenTrial, search_space: Space) -> Row:
+        """A value for each parameter of the space."""
+        if self._experience is None or len(study.directions) > 1:
+            return self._fallback.sample_relative(study, trial, search_space)
+        known = {name: d for name, d in search_space.items() if self._knows(study, name, d)}
+        found = self._propose(study, trial, known) if known else {}
+        return {
+            name: found[name] if name in found else self._fall_back(study, trial, name, d)
+            for name, d in search_space.items()
+        }
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        """The best value, given the trial's values so far and the best for those still to come."""
+        if self._knows(study, param_name, param_distribution):
+            found = self._propose(study, trial, {param_name: param_distribution})
+            if param_name in found:
+                return found[param_name]
+        return self._fall_back(study, trial, param_name, param_distribution)
+
+    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        """Passed on to the fallback."""
+        self._fallback.before_trial(study, trial)
+
+    def after_trial(
+        self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
+    ) -> None:
+        """Passed on to the fallback."""
+        self._planned.pop((study.study_name, trial.number), None)
+        self._fallback.after_trial(study, trial, state, values)
+
+    def reseed_rng(self) -> None:
+        """Passed on to the fallback. The search's own draws differ by the trial's number."""
+        self._fallback.reseed_rng()
+
+    def _knows(self, study: Study, name: str, distribution: BaseDistribution) -> bool:
+        if self._experience is None or len(study.directions) > 1:
+            return False
+        return self._experience.knows(name, distribution)
+
+    def _fall_back(self, study: Study, trial: FrozenTrial, name: str, d: BaseDistribution) -> Any:
+        with self._lock:
+            is_news = not (self._has_warned or self._knows(study, name, d))
+            self._has_warned |= is_news
+        if is_news:
+            cause = f"no earlier study has results for {name!r}, of this kind, in all its trials"
+            cause = "this study has several objectives" if len(study.directions) > 1 else cause
+            warnings.warn(
+                f"MetaSampler leaves {name!r} to its fallback, {type(self._fallback).__name__}: "
+                f"{cause}. It does the same with other such parameters, without further warning.",
+                stacklevel=2,
+            )
+        return self._fallback.sample_independent(study, trial, name, d)
+
+    def _propose(self, study: Study, trial: FrozenTrial, asked: Space) -> Row:
+        """Values for at least the `asked` parameters, or none if all combinations were tried."""
+        assert self._experience is not None
+        with self._lock:
+            others = [t for t in study.get_trials(deepcopy=False) if t.number != trial.number]
+            complete = [t for t in others if t.state == TrialState.COMPLETE]
+            # Until a trial is complete, the study is expected to ask for what the earlier ones did.
+            expected = complete[-1].distributions if complete else self._experience.distributions
+            fixed = trial.system_attrs.get("fixed_params", {}) | trial.params
+            free = {
+                n: d for n, d in expected.items() if n not in fixed and self._knows(study, n, d)
+            }
+            rows = [self._planned.get((study.study_name, t.number), {}) | t.params for t in others]
+            started = [i for i, row in enumerate(rows) if row]
+            tried = [rows[i] for i in started], losses_of(others, study.direction)[started]
+            generator = np.random.default_rng([self._seed, trial.number])
+            found = self._experience.propose(generator, free | asked, fixed, others, tried) or {}
+            self._planned[study.study_name, trial.number] = found
+        return found
