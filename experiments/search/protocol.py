@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.stats
 
 NUM_FOLDS, HISTORY_ROWS, NUM_TRIALS = 5, 500, 20
 
@@ -24,8 +25,6 @@ class Search(NamedTuple):
 
 # `(places of the tried rows, their losses) ->` the place of the row to try next.
 Policy = Callable[[list[int], np.ndarray], int]
-# `(history) -> (candidates' settings, their x) -> policy`. It never sees an untried row's loss.
-Method = Callable[[list[Search]], Callable[[pd.DataFrame, np.ndarray], Policy]]
 
 
 def searches_of(table: pd.DataFrame) -> list[Search]:
@@ -52,6 +51,22 @@ def folds(searches: list[Search], drawing: int) -> Iterator[tuple[list[Search], 
         others = (task for i, task in enumerate(tasks) if i % NUM_FOLDS != fold)
         history = [task.rows(order(len(task.loss))[:HISTORY_ROWS]) for task in others]
         yield history, tasks[fold::NUM_FOLDS]
+
+
+def scrambled(history: list[Search], generator: np.random.Generator) -> list[Search]:
+    """With the numeric columns exchanged and some mirrored, and the categories' levels renamed."""
+    settings = history[0].settings
+    count = settings.select_dtypes("number").shape[1]
+    x = np.concatenate([task.x for task in history])
+    shares = scipy.stats.rankdata(x[:, :count], axis=0) / (len(x) + 1)
+    shares = np.where(generator.random(count) < 0.5, shares, 1 - shares)
+    columns = [*map(np.quantile, x.T, shares.T[generator.permutation(count)])]
+    # A category's indicators end where each row has had its one.
+    totals = np.cumsum(x[:, count:].sum(axis=0)) / len(x)
+    for levels in np.split(x[:, count:].T, np.flatnonzero(np.isclose(totals, totals.round())) + 1):
+        columns += [*generator.permutation(levels)]
+    parts = np.split(np.transpose(columns), np.cumsum([len(task.x) for task in history])[:-1])
+    return [task._replace(x=part) for task, part in zip(history, parts, strict=True)]
 
 
 def replay(policy: Policy, task: Search) -> np.ndarray:

@@ -4,6 +4,8 @@ Each member's covariance is carried into the target's units along the slope of i
 mixed with the weights that make the mean, and scaled as the stack scales the members' widths.
 """
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 
@@ -12,6 +14,7 @@ from pacjax.auto.member import adapting
 from pacjax.auto.member.frame import Arrays
 from pacjax.auto.stack import means, widths
 from pacjax.auto.views.interface import View
+from pacjax.core.predictions import Regression
 
 
 def moments(
@@ -28,7 +31,7 @@ def moments(
         return slope[:, None] * adapting.covariance(member, adapted, new) * slope
 
     found, context = predicting.opinions_of(posterior, x)
-    prediction = predicting.combined(shape, posterior.stack, found, context)
+    prediction = cast(Regression, predicting.combined(shape, posterior.stack, found, context))
     opinions = means.Opinions.of(found)
     weights = means.among_members(opinions, context).weights(posterior.stack["mean"]["members"]).T
     # In units of the members' typical width, from here on.

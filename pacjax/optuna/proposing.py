@@ -108,7 +108,7 @@ class Experience(NamedTuple):
     def _novel(
         self, free: Mapping[str, BaseDistribution], trials: Sequence[FrozenTrial]
     ) -> dict[str, Parameter]:
-        """New parameters, and old ones' new choices. Without them, unlike trials would look equal."""
+        """New parameters and new choices, without which different trials would look equal."""
         latest = {name: d for t in trials for name, d in t.distributions.items()} | dict(free)
         found = _learned([name for name, d in latest.items() if not self.knows(name, d)], trials)
         for name, distribution in latest.items():

@@ -58,13 +58,13 @@ def likeliest(start: Process, samples: list[Sample]) -> Process:
         values, slopes = zip(*(log_evidence(process(vector), one) for one in samples), strict=True)
         gain, variances, relevance = (sum(field) for field in zip(*slopes, strict=True))
         slope = [
-            [_GAIN * gain],
+            _GAIN * gain,
             _VARIANCE * variances,
-            [_COMMON * relevance.sum()],
+            _COMMON * relevance.sum(),
             _COLUMN * relevance.sum(axis=1),
             _SEGMENT * relevance.ravel(),
         ]
-        return vector @ vector / 2 - sum(values), vector - np.concatenate(slope)
+        return vector @ vector / 2 - sum(values), vector - np.hstack(slope)
 
     if not samples:
         return start

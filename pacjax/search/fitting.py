@@ -67,7 +67,7 @@ def fit(searches: Iterable[tuple[AnyArray, AnyArray]], *, goal: str, seed: int =
     plain = np.array(1.5 / np.sqrt(2 * np.concatenate(ranks).var(axis=0).sum() or 1))
     parts = [space.segments(ranked) for ranked in ranks]
     sizes = np.cumsum([min(len(z), SAMPLED_TASK_ROWS) for z in scores])
-    sampled = range(min(np.searchsorted(sizes, SAMPLED_ROWS, "right"), SAMPLED_TASKS))
+    sampled = range(min(int(np.sum(sizes <= SAMPLED_ROWS)), SAMPLED_TASKS))
 
     def sample(task: int, others: np.ndarray) -> Sample:
         rows = generator.permutation(len(scores[task]))[:SAMPLED_TASK_ROWS]
