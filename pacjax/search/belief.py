@@ -95,7 +95,7 @@ class Belief(NamedTuple):
         among += hypotheses.noise[:, None, None] * np.eye(count)
         lower = np.arange(1, count)
         gaps = np.eye(count)[np.where(lower < len(results), lower - 1, 0)] - np.eye(count)[lower]
-        is_tie = np.isin(lower, np.flatnonzero(results[1:] == results[:-1]) + 1)
+        is_tie = results[1:] == results[:-1]
         found = ordering.condition(hypotheses.mean(trials) @ gaps.T, gaps @ among @ gaps.T, is_tie)
         log_weights = scipy.special.log_softmax(np.log(hypotheses.probability) + found.log_evidence)
         return cls(hypotheses, log_weights, trials, among, found.root @ gaps, found.whitened)

@@ -115,7 +115,7 @@ def scores_of(results: np.ndarray) -> np.ndarray:
     if len(np.unique(finite)) < 2:
         return by_rank
     shortfalls = np.maximum(finite.max() - results, 0)
-    usual = np.median(shortfalls[(shortfalls > 0) & np.isfinite(shortfalls)])
+    usual = min(np.median(shortfalls[shortfalls > 0]), np.ptp(finite))
     by_size = _standard(-np.log1p(np.minimum(shortfalls, 8 * usual) / usual))
     return _standard(RANK_SHARE * by_rank + (1 - RANK_SHARE) * np.clip(by_size, -3, 3))
 

@@ -36,12 +36,16 @@ def condition(mean: np.ndarray, covariance: np.ndarray, is_tie: np.ndarray) -> O
 
     Args:
         mean, covariance: Of the gaps, `[..., gaps]` and `[..., gaps, gaps]`.
+        is_tie: Of the first gaps, which lie between neighbours. Any further ones may be wide.
     """
-    count = len(is_tie)
+    count, num_steps = mean.shape[-1], len(is_tie)
+    is_step, is_tie = np.arange(count) < num_steps, np.pad(is_tie, (0, count - num_steps))
     # Among many results the gaps are small, and roughly exponential.
-    usual = np.sqrt(np.einsum("...ii->...i", covariance)) * 2 / (count + 2)
+    usual = np.sqrt(np.einsum("...ii->...i", covariance)) * np.where(
+        is_step, 2 / (num_steps + 2), 100
+    )
     precision = np.where(is_tie, 1 / TIE_VARIANCE, usual**-2)
-    shift = np.where(is_tie, 0, 1 / usual)
+    shift = np.where(is_step & ~is_tie, 1 / usual, 0)
     for remaining in range(NUM_ROUNDS, -1, -1):
         values, variances = shift / precision, 1 / precision
         root = host_whitener(covariance + variances[..., None] * np.eye(count))

@@ -1,0 +1,191 @@
+"""MetaSampler, under Optuna's own tests of samplers and under ours."""
+
+import copy
+import math
+import warnings
+
+import numpy as np
+import optuna
+import pytest
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.samplers import RandomSampler
+from optuna.testing import pytest_samplers
+from optuna.trial import TrialState, create_trial
+
+from pacjax.optuna import MetaSampler, proposing
+from pacjax.optuna.parameters import losses_of, shares_of, values_at
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+def network(seed, sign=1):
+    """An objective whose least value, zero, is near a rate of 1e-4, 6 layers and `None`."""
+    rng = np.random.default_rng(seed)
+    best, unit = -4 + 0.3 * rng.normal(), 10 ** rng.uniform(-2, 2)
+
+    def objective(trial):
+        loss = (math.log10(trial.suggest_float("rate", 1e-6, 1, log=True)) - best) ** 2
+        loss += (trial.suggest_int("layers", 1, 9) - 6) ** 2 / 5
+        loss += 2 * (trial.suggest_categorical("norm", ["batch", None, "layer"]) is not None)
+        trial.set_user_attr("loss", loss)
+        return sign * unit * loss
+
+    return objective
+
+
+def run(objective, sampler, trials, direction="minimize", **keywords):
+    study = optuna.create_study(direction=direction, sampler=sampler)
+    study.optimize(objective, trials, **keywords)
+    return study
+
+
+def least(study):
+    return min(trial.user_attrs["loss"] for trial in study.trials)
+
+
+@pytest.fixture(scope="module")
+def trained():
+    ways = [(1, "minimize"), (-1, "maximize")] * 3
+    studies = [run(network(i, s), RandomSampler(i), 30, way) for i, (s, way) in enumerate(ways)]
+    return MetaSampler(studies, seed=0)
+
+
+@pytest.fixture
+def meta(trained):
+    return copy.deepcopy(trained)
+
+
+@pytest.fixture(scope="module", params=["numbers", "categories"])
+def knowing_x_and_y(request):
+    def objective(trial):
+        if request.param == "numbers":
+            return trial.suggest_float("x", -1, 1) ** 2 + trial.suggest_int("y", 0, 10)
+        return trial.suggest_categorical("x", [1, 10]) * trial.suggest_categorical("y", [-1, -10])
+
+    return MetaSampler([run(objective, RandomSampler(seed), 8) for seed in range(2)])
+
+
+@pytest.mark.filterwarnings("ignore:MetaSampler leaves")
+class TestOptunasOwn(
+    pytest_samplers.BasicSamplerTestCase,
+    pytest_samplers.RelativeSamplerTestCase,
+    pytest_samplers.MultiObjectiveSamplerTestCase,
+):
+    @pytest.fixture
+    def sampler(self, knowing_x_and_y, monkeypatch):
+        # These tests ask for thousands of values, and judge only their types and ranges.
+        monkeypatch.setattr(proposing, "NUM_DRAWN", 8)
+        monkeypatch.setattr(proposing, "NUM_NEARBY", 4)
+        monkeypatch.setattr("pacjax.search.suggesting.MAX_RUNNING", 1)
+        return lambda: copy.deepcopy(knowing_x_and_y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("sign", "direction"), [(1, "minimize"), (-1, "maximize")])
+def test_five_trials_beat_twenty_of_tpe(meta, sign, direction):
+    tasks = [network(seed, sign) for seed in range(10, 14)]
+    ours = [least(run(task, meta, 5, direction)) for task in tasks]
+    tpe = [
+        least(run(t, optuna.samplers.TPESampler(seed=i), 20, direction))
+        for i, t in enumerate(tasks)
+    ]
+    assert np.mean(ours) < np.mean(tpe) / 2
+
+
+def test_a_seed_repeats_a_study(meta):
+    first, second = ([t.params for t in run(network(10), meta, 3).trials] for _ in range(2))
+    assert first == second
+
+
+def test_running_trials_get_different_settings_even_before_they_have_asked_for_all(meta):
+    study = run(network(10), meta, 2)
+    trials = [study.ask() for _ in range(4)]
+    rates = [trial.suggest_float("rate", 1e-6, 1, log=True) for trial in trials]
+    x = np.c_[np.log10(rates), [trial.suggest_int("layers", 1, 9) for trial in trials]]
+    assert np.sort(np.abs(x[:, None] - x).max(axis=-1))[:, 1].min() > 0.05
+    assert len({t.params["rate"] for t in run(network(10), meta, 6, n_jobs=3).trials}) == 6
+
+
+@pytest.mark.parametrize("error", [RuntimeError, optuna.TrialPruned])
+def test_the_search_leaves_a_favourite_region_where_trials_now_fail(meta, error):
+    def objective(trial):
+        value = network(10)(trial)
+        if trial.params["layers"] > 4:
+            raise error
+        return value
+
+    study = run(objective, meta, 20, catch=RuntimeError)
+    assert study.trials[0].state != TrialState.COMPLETE
+    assert sum(trial.state == TrialState.COMPLETE for trial in study.trials[10:]) >= 5
+
+
+def test_pruned_trials_rank_behind_complete_ones_and_failed_ones_last():
+    def pruned(values):
+        return create_trial(state=TrialState.PRUNED, intermediate_values=dict(enumerate(values)))
+
+    trials = [create_trial(value=5), create_trial(value=-1), pruned([0, 9]), pruned([0, 8])]
+    trials += [
+        pruned([99]),
+        create_trial(state=TrialState.FAIL),
+        create_trial(state=TrialState.RUNNING),
+    ]
+    losses = losses_of(trials, optuna.study.StudyDirection.MAXIMIZE)
+    assert (np.diff(losses[:-1]) > 0).all()
+    assert np.isnan(losses[-1])
+
+
+def test_what_is_new_goes_to_the_fallback_with_one_warning(meta):
+    def objective(trial):
+        further = trial.suggest_float("decay", 0, 1) + trial.suggest_int("width", 1, 3)
+        return network(10)(trial) + 1e-6 * further
+
+    with pytest.warns(UserWarning, match="leaves 'decay' to its fallback, TPESampler") as caught:
+        study = run(objective, meta, 5)
+    assert len(caught) == 1
+    assert least(study) < 0.3
+
+
+def test_other_ranges_choices_and_enqueued_values_are_respected(meta):
+    def objective(trial):
+        rate = trial.suggest_float("rate", 0.01, 0.5, step=0.01)
+        trial.suggest_int("layers", 8, 20, step=4)
+        return rate + (trial.suggest_categorical("norm", ["layer", "group", "rms"]) != "rms")
+
+    study = optuna.create_study(sampler=meta)
+    study.enqueue_trial({"layers": 20})
+    with warnings.catch_warnings(action="error"):
+        study.optimize(objective, 15)
+    assert study.trials[0].params["layers"] == 20
+    assert study.best_params["norm"] == "rms"
+    assert study.best_params["rate"] < 0.05
+
+
+def test_a_small_space_is_tried_whole_before_anything_repeats(meta):
+    study = run(lambda trial: trial.suggest_int("layers", 1, 7), meta, 9)
+    assert sorted(trial.params["layers"] for trial in study.trials[:7]) == [*range(1, 8)]
+
+
+def test_without_a_usable_history_it_is_its_fallback():
+    several = optuna.create_study(directions=["minimize"] * 2)
+    with pytest.warns(UserWarning, match="several objectives"):
+        sampler = MetaSampler([several, optuna.create_study()], fallback=RandomSampler(3))
+    with pytest.warns(UserWarning, match="no earlier study has results") as caught:
+        found = run(network(0), sampler, 4)
+    assert len(caught) == 1
+    assert least(found) == least(run(network(0), RandomSampler(3), 4))
+    with pytest.raises(TypeError, match=r"list of optuna\.Study"):
+        MetaSampler(["name"])
+
+
+@pytest.mark.parametrize(
+    "distribution",
+    [
+        IntDistribution(2, 8, step=2),
+        FloatDistribution(0, 0.3, step=0.1),
+        CategoricalDistribution([1, None, "a", math.nan]),
+    ],
+)
+def test_discrete_values_are_drawn_equally_often_and_found_again(distribution):
+    values = values_at(distribution, (np.arange(400) + 0.5) / 400)
+    assert np.unique([*map(repr, values)], return_counts=True)[1].tolist() == [100] * 4
+    assert values_at(distribution, shares_of(distribution, values)) == values
