@@ -55,14 +55,19 @@ def meta(trained):
     return copy.deepcopy(trained)
 
 
-@pytest.fixture(scope="module", params=["numbers", "categories"])
-def knowing_x_and_y(request):
-    def objective(trial):
-        if request.param == "numbers":
-            return trial.suggest_float("x", -1, 1) ** 2 + trial.suggest_int("y", 0, 10)
+@pytest.fixture(scope="module")
+def knowing_x_and_y():
+    """By whether the earlier studies had them as categories."""
+
+    def numbers(trial):
+        return trial.suggest_float("x", -1, 1) ** 2 + trial.suggest_int("y", 0, 10)
+
+    def categories(trial):
         return trial.suggest_categorical("x", [1, 10]) * trial.suggest_categorical("y", [-1, -10])
 
-    return MetaSampler([run(objective, RandomSampler(seed), 8) for seed in range(2)])
+    return [
+        MetaSampler([run(f, RandomSampler(i), 8) for i in range(2)]) for f in (numbers, categories)
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:MetaSampler leaves")
@@ -72,12 +77,12 @@ class TestOptunasOwn(
     pytest_samplers.MultiObjectiveSamplerTestCase,
 ):
     @pytest.fixture
-    def sampler(self, knowing_x_and_y, monkeypatch):
+    def sampler(self, knowing_x_and_y, monkeypatch, request):
         # These tests ask for thousands of values, and judge only their types and ranges.
         monkeypatch.setattr(proposing, "NUM_DRAWN", 8)
         monkeypatch.setattr(proposing, "NUM_NEARBY", 4)
         monkeypatch.setattr("pacjax.search.suggesting.MAX_RUNNING", 1)
-        return lambda: copy.deepcopy(knowing_x_and_y)
+        return lambda: copy.deepcopy(knowing_x_and_y["categorical" in request.node.name])
 
 
 @pytest.mark.filterwarnings("error")

@@ -5,7 +5,7 @@ import numpy as np
 from pacjax.data.checks import require_count
 from pacjax.data.task import AnyArray
 from pacjax.inference.threads import one_blas_thread
-from pacjax.search import space
+from pacjax.search import avoiding, space
 from pacjax.search.belief import Belief, Hypotheses
 from pacjax.search.prior import Points, Prior, as_settings, as_trials
 
@@ -64,8 +64,14 @@ def _worth(prior: Prior, points: Points, trials: list[int], results: np.ndarray)
     if not trials:
         return points.mean
     belief = Belief.of(Hypotheses.of(prior.process), points.rows(np.array(trials)), results)
+    finished, running = np.split(belief.trials.plain, [len(results)])
+
+    def of(new: Points) -> np.ndarray:
+        clear = avoiding.log_clear_of_failures(new.plain, finished, results)
+        return belief.log_worth(new) + clear + avoiding.log_clear_of_running(new.plain, running)
+
     blocks = np.array_split(np.arange(len(points.mean)), len(points.mean) // _BLOCK + 1)
-    return np.concatenate([belief.log_worth(points.rows(block)) for block in blocks])
+    return np.concatenate([of(points.rows(block)) for block in blocks])
 
 
 def _thinned(ranked: np.ndarray) -> np.ndarray:
