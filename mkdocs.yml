@@ -11,6 +11,7 @@ nav:
       - docs/tables.md
       - docs/validate.md
       - docs/sklearn.md
+      - docs/search.md
       - docs/tasks.md
       - docs/default.md
       - Choosing a method: docs/methods.md
@@ -28,6 +29,7 @@ nav:
       - docs/sweeps.md
   - Results:
       - Real tables: docs/grouped.md
+      - Searches: docs/search-results.md
       - The papers' claims: docs/papers.md
       - Regression: docs/results.md
       - Task size: docs/task-size.md

@@ -81,6 +81,17 @@ def test_the_last_candidates_come_with_a_warning_and_then_an_error(model, caplog
         model.suggest(ALL[:3], NEW[:3])
 
 
+def test_a_candidate_that_lacks_a_setting_is_left_out(model, caplog):
+    best = model.suggest(ALL).index[0]
+    gappy = ALL.assign(dose=ALL["dose"].drop([1000, best]))
+    pd.testing.assert_frame_equal(
+        model.suggest(gappy, count=3), model.suggest(gappy.dropna(), count=3)
+    )
+    assert "2 rows with 'dose' missing" in caplog.text
+    with pytest.raises(ValueError, match="leaves no candidate"):
+        model.suggest(ALL.assign(solvent=None))
+
+
 def test_each_task_is_searched_with_its_own_trials(model, caplog):
     other = reactions(21, 50, "another")
     both, tried = pd.concat([NEW, other]), pd.concat([other[:4], HISTORY, NEW[:4]])

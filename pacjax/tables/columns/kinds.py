@@ -41,7 +41,7 @@ def guess_kind(table: Table, name: str) -> str:
         values = table.kept(values)
         if not len(values := values[~np.isnan(values)]):
             return "text"
-        could_be_dates = (values % 1 == 0).all() and (form or values.min() > 19_000_000)
+        could_be_dates = (values == np.floor(values)).all() and (form or values.min() > 19_000_000)
         if not could_be_dates and not (form and "." in form):
             return "number"
     texts = _sample(table, name)

@@ -13,6 +13,7 @@ from pacjax.search.prior import Prior, widened
 from pacjax.storage.atomic import Path
 from pacjax.tables.columns.column import Column, loosely, missing_cells
 from pacjax.tables.columns.schema import Grouped, Schema
+from pacjax.tables.columns.suspects import without_totals
 from pacjax.tables.files.dialect import Dialect
 from pacjax.tables.files.reading import Source, is_stream, read_table
 from pacjax.tables.files.table import Table
@@ -63,10 +64,31 @@ def suggest(
         )
     table = read_table(candidates, schema.names, dialect, role="table of candidates")
     known = None if context is None else read_table(context, schema.names, dialect, role="context")
-    places = _choose(prior, schema, table, known, count, seed)
+    if known is not None and known.has(schema.task):
+        known = without_totals(known, schema.task)
+    is_whole = _whole(schema, table)
+    places = np.flatnonzero(is_whole)[
+        _choose(prior, schema, table.keep(is_whole), known, count, seed)
+    ]
     if out is not None:
         write_table(out, written_cells(schema, table, out).iloc[places])
     return returned_cells(schema, table, candidates).iloc[places]
+
+
+def _whole(schema: Schema, candidates: Table) -> np.ndarray:
+    """Which rows have every setting that all earlier trials had. The others could not be run."""
+    is_whole = np.ones(len(candidates), bool)
+    for column in schema.features:
+        if (
+            not (column.has_gaps or column.is_constant)
+            and (gaps := column.missing(candidates)).any()
+        ):
+            is_whole &= ~gaps
+            problem = f"{candidates.source}: {missing_cells(candidates, column.name, gaps)}"
+            if not is_whole.any():
+                raise ValueError(f"{problem}, which leaves no candidate. Fill in their settings.")
+            log.warning(f"{problem}, left out.")
+    return is_whole
 
 
 def _choose(
