@@ -124,6 +124,52 @@ def test_the_search_leaves_a_favourite_region_where_trials_now_fail(meta, error)
     assert sum(trial.state == TrialState.COMPLETE for trial in study.trials[10:]) >= 5
 
 
+@pytest.mark.parametrize("error", [RuntimeError, optuna.TrialPruned])
+def test_a_trial_that_stops_before_asking_for_every_value_is_not_repeated(meta, error):
+    def objective(trial):
+        if trial.suggest_categorical("norm", ["batch", None, "layer"]) is None:
+            raise error
+        return network(10)(trial)
+
+    study = run(objective, meta, 10, catch=RuntimeError)
+    assert study.trials[0].state != TrialState.COMPLETE
+    assert sum(trial.state == TrialState.COMPLETE for trial in study.trials) >= 6
+
+
+def test_earlier_trials_that_stopped_before_asking_for_every_value_are_learned_from():
+    def objective(trial):
+        if (x := trial.suggest_float("x", 0, 1)) > 0.6:
+            raise optuna.TrialPruned
+        return trial.suggest_float("y", 0, 1) - x
+
+    sampler = MetaSampler([run(objective, RandomSampler(i), 30) for i in range(3)])
+    assert 0.3 < run(objective, sampler, 1).trials[0].params["x"] < 0.6
+
+
+def test_workers_that_share_only_a_database_know_each_others_plans(meta, tmp_path):
+    where = {"storage": f"sqlite:///{tmp_path}/trials.db", "study_name": "new"}
+    twin = copy.deepcopy(meta)
+    trials = [
+        optuna.create_study(**where, sampler=s, load_if_exists=True).ask() for s in (meta, twin)
+    ]
+    assert len({trial.suggest_int("layers", 1, 9) for trial in trials}) == 2
+
+
+def test_a_category_too_wide_for_the_search_goes_to_the_fallback():
+    def objective(trial):
+        return trial.suggest_categorical("wide", range(300)) / 3000 + trial.suggest_float("x", 0, 1)
+
+    sampler = MetaSampler([run(objective, RandomSampler(i), 10) for i in range(2)])
+    with pytest.warns(UserWarning, match="leaves 'wide' .* over 200 inputs") as caught:
+        assert run(objective, sampler, 2).best_params["x"] < 0.2
+    assert len(caught) == 1
+
+
+def test_new_choices_may_equal_each_other(meta):
+    study = run(lambda trial: trial.suggest_categorical("norm", [True, 1, False, 0]), meta, 2)
+    assert {trial.value for trial in study.trials} == {0, 1}
+
+
 def test_pruned_trials_rank_behind_complete_ones_and_failed_ones_last():
     def pruned(values):
         return create_trial(state=TrialState.PRUNED, intermediate_values=dict(enumerate(values)))
@@ -180,6 +226,8 @@ def test_without_a_usable_history_it_is_its_fallback():
     assert least(found) == least(run(network(0), RandomSampler(3), 4))
     with pytest.raises(TypeError, match=r"list of optuna\.Study"):
         MetaSampler(["name"])
+    with pytest.raises(TypeError, match="is no sampler"):
+        MetaSampler([], fallback=RandomSampler)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ class Parameter(NamedTuple):
 
     def new(self, distribution: BaseDistribution) -> "Parameter | None":
         """Its choices that are not among these, if any."""
-        offered = map(_key, getattr(distribution, "choices", ()))
+        offered = dict.fromkeys(map(_key, getattr(distribution, "choices", ())))
         choices = tuple(choice for choice in offered if choice not in self.choices)
         return Parameter(choices, np.zeros(len(choices))) if choices else None
 
@@ -105,7 +105,8 @@ def shares_of(distribution: Any, values: Sequence[Any]) -> np.ndarray:
     """Undo `values_at`. A value that the distribution lacks gets the nearest, or else NaN."""
     if isinstance(distribution, CategoricalDistribution):
         places = {_key(choice): i + 0.5 for i, choice in enumerate(distribution.choices)}
-        return np.array([places.get(_key(value), np.nan) for value in values]) / len(places)
+        found = [places.get(_key(value), np.nan) for value in values]
+        return np.array(found) / len(distribution.choices)
     low, high = _ends(distribution)
     numbers = _numbers(values).clip(distribution.low, distribution.high)
     return ((np.log(numbers) if distribution.log else numbers) - low) / (high - low or 1)

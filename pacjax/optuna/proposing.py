@@ -1,5 +1,6 @@
 """Searching Optuna's distributions, by way of candidates drawn from them."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from pacjax import search
 from pacjax.optuna.parameters import ABSENT, Parameter, losses_of, settings_of, shares_of, values_at
+from pacjax.search.fitting import MAX_COLUMNS
 from pacjax.search.prior import Prior, widened
 
 Row = dict[str, Any]
@@ -22,34 +24,40 @@ class Experience(NamedTuple):
     Attributes:
         distributions: Each parameter's latest.
         good: The values in each study's best trials.
+        left_out: The parameters for which the search had no room.
     """
 
     prior: Prior
     parameters: dict[str, Parameter]
     distributions: dict[str, BaseDistribution]
     good: list[Row]
+    left_out: set[str]
 
     @classmethod
     def of(cls, studies: Sequence[Study], seed: int) -> "Experience | None":
         """Of the parameters that every complete trial of some study has, if there are any."""
-        histories, names = [], set[str]()
+        histories, everyone, names = [], [], set[str]()
         for study in studies:
-            trials = study.get_trials(deepcopy=False)
-            if complete := [set(t.params) for t in trials if t.state == TrialState.COMPLETE]:
-                steady = set.intersection(*complete)
-                trials = [t for t in trials if t.state.is_finished() and steady <= set(t.params)]
-                if len(np.unique(losses := losses_of(trials, study.direction))) > 1:
-                    histories.append((trials, losses))
-                    names |= steady
-        everyone = [trial for trials, _ in histories for trial in trials]
-        if not (parameters := _learned(sorted(names), everyone)):
+            trials = [t for t in study.get_trials(deepcopy=False) if t.state.is_finished()]
+            trials = [t for t in trials if t.params]
+            complete = [t.params for t in trials if t.state == TrialState.COMPLETE]
+            if complete and len(np.unique(losses := losses_of(trials, study.direction))) > 1:
+                steady = set.intersection(*map(set, complete))
+                # A trial that stopped before asking for a value would have stopped with any.
+                spares = itertools.cycle({name: row[name] for name in steady} for row in complete)
+                histories.append(([next(spares) | t.params for t in trials], losses))
+                everyone += trials
+                names |= steady
+        learned = _learned(sorted(names), everyone)
+        if not (parameters := _narrowest(learned)):
             return None
-        searches = [(settings_of(parameters, [t.params for t in h]), y) for h, y in histories]
-        each = NUM_REMEMBERED // len(histories)
-        good = [h[i].params for h, y in histories for i in np.argsort(y, kind="stable")[:each]]
+        searches = [(settings_of(parameters, rows), y) for rows, y in histories]
+        each = max(NUM_REMEMBERED // len(histories), 1)
+        good = [rows[i] for rows, y in histories for i in np.argsort(y, kind="stable")[:each]]
         latest = {name: d for trial in everyone for name, d in trial.distributions.items()}
         prior = search.fit(searches, goal="minimize", seed=seed)
-        return cls(prior, parameters, {name: latest[name] for name in parameters}, good)
+        distributions = {name: latest[name] for name in parameters}
+        return cls(prior, parameters, distributions, good, learned.keys() - parameters.keys())
 
     def knows(self, name: str, distribution: BaseDistribution) -> bool:
         """Whether it can choose this parameter."""
@@ -119,3 +127,11 @@ class Experience(NamedTuple):
 
 def _learned(names: Sequence[str], trials: Sequence[FrozenTrial]) -> dict[str, Parameter]:
     return {name: found for name in names if (found := Parameter.learn(name, trials))}
+
+
+def _narrowest(parameters: dict[str, Parameter]) -> dict[str, Parameter]:
+    """As many as a search has columns for."""
+    widths = {name: len(parameter.typical) for name, parameter in parameters.items()}
+    while sum(widths.values()) > MAX_COLUMNS:
+        del widths[max(widths, key=widths.__getitem__)]
+    return {name: parameters[name] for name in widths}

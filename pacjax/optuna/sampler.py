@@ -20,8 +20,12 @@ from optuna.trial import FrozenTrial, TrialState  # noqa: E402
 
 from pacjax.optuna.parameters import losses_of  # noqa: E402
 from pacjax.optuna.proposing import Experience, Row  # noqa: E402
+from pacjax.search.fitting import MAX_COLUMNS  # noqa: E402
 
 Space = dict[str, BaseDistribution]
+# A trial's attribute for all the values chosen for it. Optuna stores only those that the objective
+# has asked for, which says too little of a trial that is running, or that stopped early.
+_PLAN = "pacjax:plan"
 
 
 class MetaSampler(BaseSampler):
@@ -35,8 +39,9 @@ class MetaSampler(BaseSampler):
         earlier_studies: Finished studies with one objective each. They are read once, here.
         seed: Decides every random draw. None draws one.
         fallback: By default TPE. With one warning, it gets the parameters that are new or were
-            conditional in every earlier study, and all those of a study with several objectives. It
-            also takes over once every combination of values has been tried.
+            conditional in every earlier study, the widest categories if there are over 200 inputs,
+            and all parameters of a study with several objectives. It also takes over once every
+            combination of values has been tried.
     """
 
     def __init__(
@@ -53,6 +58,10 @@ class MetaSampler(BaseSampler):
                 "`earlier_studies` must be a list of optuna.Study. Open stored ones with "
                 "optuna.load_study."
             )
+        if not isinstance(fallback, BaseSampler | None):
+            raise TypeError(
+                f"fallback={fallback!r} is no sampler. Pass one such as optuna's TPESampler()."
+            )
         if several := [study.study_name for study in studies if len(study.directions) > 1]:
             message = f"MetaSampler cannot learn from {several}, which have several objectives."
             warnings.warn(message, stacklevel=2)
@@ -60,8 +69,6 @@ class MetaSampler(BaseSampler):
         self._fallback = fallback or TPESampler(seed=self._seed, multivariate=False)
         single = [study for study in studies if len(study.directions) == 1]
         self._experience, self._has_warned = Experience.of(single, self._seed), False
-        # What running trials were given. Optuna stores a value only once the objective asks for it.
-        self._planned: dict[tuple[str, int], Row] = {}
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -110,7 +117,6 @@ class MetaSampler(BaseSampler):
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
         """Passed on to the fallback."""
-        self._planned.pop((study.study_name, trial.number), None)
         self._fallback.after_trial(study, trial, state, values)
 
     def reseed_rng(self) -> None:
@@ -128,7 +134,10 @@ class MetaSampler(BaseSampler):
             self._has_warned |= is_news
         if is_news:
             cause = f"no earlier study has results for {name!r}, of this kind, in all its trials"
-            cause = "this study has several objectives" if len(study.directions) > 1 else cause
+            if len(study.directions) > 1:
+                cause = "this study has several objectives"
+            elif self._experience is not None and name in self._experience.left_out:
+                cause = f"it would take the search over {MAX_COLUMNS} inputs, one for each choice"
             warnings.warn(
                 f"MetaSampler leaves {name!r} to its fallback, {type(self._fallback).__name__}: "
                 f"{cause}. It does the same with other such parameters, without further warning.",
@@ -148,10 +157,16 @@ class MetaSampler(BaseSampler):
             free = {
                 n: d for n, d in expected.items() if n not in fixed and self._knows(study, n, d)
             }
-            rows = [self._planned.get((study.study_name, t.number), {}) | t.params for t in others]
+            rows = [_values(t, free | asked) for t in others]
             started = [i for i, row in enumerate(rows) if row]
             tried = [rows[i] for i in started], losses_of(others, study.direction)[started]
             generator = np.random.default_rng([self._seed, trial.number])
             found = self._experience.propose(generator, free | asked, fixed, others, tried) or {}
-            self._planned[study.study_name, trial.number] = found
+            study._storage.set_trial_system_attr(trial._trial_id, _PLAN, found)
         return found
+
+
+def _values(trial: FrozenTrial, space: Space) -> Row:
+    """Those that it has, and unless it is complete, those of the space that it was to get."""
+    plan = {} if trial.state == TrialState.COMPLETE else trial.system_attrs.get(_PLAN, {})
+    return {name: value for name, value in plan.items() if name in space} | trial.params
