@@ -55,6 +55,30 @@ def test_the_candidates_own_results_are_never_read(model):
     assert found[0].index.tolist() == found[1].index.tolist()
 
 
+def test_results_among_the_candidates_are_pointed_out_if_there_is_no_context(model, caplog):
+    model.suggest(NEW, NEW[:3])
+    model.suggest(NEW.assign(waste=np.nan))
+    assert not caplog.text
+    model.suggest(NEW)
+    assert "has results in 'waste', which are not read" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("candidates", "context", "message"),
+    [
+        (ALL.drop(columns="dose"), None, "no column 'dose'.* name it in `exclude`"),
+        (ALL, NEW[:3].drop(columns="dose"), "context has no column 'dose'.* `exclude`"),
+        (ALL, NEW[:3].assign(waste=[1, 2, "failed"]), "'failed'.* missing. If a trial failed"),
+        (NEW.assign(batch="New"), NEW[:3], "candidate table has a task 'New'"),
+        (ALL[:1].assign(time=2), NEW[:1].assign(time=1), r"settings \('dose', 'heat', 'solvent'\)"),
+        (pd.concat([ALL] * 6).assign(solvent=range(1200)), None, "1,200 texts .* never saw"),
+    ],
+)
+def test_a_mistake_is_told_in_the_terms_of_a_search(model, candidates, context, message):
+    with pytest.raises(ValueError, match=message):
+        model.suggest(candidates, context)
+
+
 def test_a_goal_changes_no_prediction_and_without_one_nothing_is_suggested(model, tmp_path):
     plain = tables.fit(HISTORY, **ROLES)
     pd.testing.assert_frame_equal(model.predict(NEW, NEW[:3]), plain.predict(NEW, NEW[:3]))

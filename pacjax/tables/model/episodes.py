@@ -35,7 +35,7 @@ def with_context(
     sizes = np.zeros(len(query.names), int)
     known = Rows.from_sizes(query.x[:0], query.y[:0], sizes)
     if context is not None:
-        context = of_tasks(context, schema.task, query.names)
+        context = of_tasks(context, schema.task, query.names, "query")
         grouped = schema.group(context)
         sizes[np.searchsorted(query.names, grouped.names)] = grouped.sizes
         _count_unseen(schema, context, "left out")
@@ -79,8 +79,8 @@ def split(key: jax.Array, schema: Schema, table: Table, grouped: Grouped, shots:
     return TaskSet(_with_known_labels(schema, episodes.data), episodes.query, schema.num_classes)
 
 
-def of_tasks(context: Table, task: str, names: np.ndarray) -> Table:
-    """The context's rows of the named tasks."""
+def of_tasks(context: Table, task: str, names: np.ndarray, role: str) -> Table:
+    """The context's rows of the named tasks. `role` is what messages call the table with those."""
     (codes, tasks), wanted = context.levels(task), set(names)
     if (present := set(tasks)) <= wanted:
         return context
@@ -88,13 +88,13 @@ def of_tasks(context: Table, task: str, names: np.ndarray) -> Table:
     for name in sorted(wanted - present):
         if loosely(name) in unused:
             raise ValueError(
-                f"The query has a task {name!r} and the context has {unused[loosely(name)]!r}. "
+                f"The {role} has a task {name!r} and the context has {unused[loosely(name)]!r}. "
                 "Spell them alike if they are one task, or rename one if not."
             )
     unpadded = {name.lstrip("0"): name for name in sorted(present - wanted) if name}
     if name := next((n for n in sorted(wanted - present) if n.lstrip("0") in unpadded), None):
         log.warning(
-            f"The query's task {name!r} is not the context's {unpadded[name.lstrip('0')]!r}. If a "
+            f"The {role}'s task {name!r} is not the context's {unpadded[name.lstrip('0')]!r}. If a "
             "spreadsheet dropped leading zeros, restore them."
         )
     # A row that names no task stays, to be refused.

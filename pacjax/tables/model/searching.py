@@ -11,7 +11,8 @@ from pacjax.data.wording import counted, listed
 from pacjax.search.evidence import Process
 from pacjax.search.prior import Prior, widened
 from pacjax.storage.atomic import Path
-from pacjax.tables.columns.column import Column, loosely, missing_cells
+from pacjax.tables.columns.column import MAX_CATEGORIES, Column, loosely, missing_cells
+from pacjax.tables.columns.notation import OR_CATEGORICAL
 from pacjax.tables.columns.schema import Grouped, Schema
 from pacjax.tables.columns.suspects import without_totals
 from pacjax.tables.files.dialect import Dialect
@@ -23,6 +24,7 @@ from pacjax.tables.model.predictions import returned_cells, written_cells
 
 # The structure of a prior, for reading one from a file.
 BLANK = Prior._make(np.zeros(len(Prior._fields)))._replace(process=Process._make(np.zeros(3)))
+_IF_FAILED = "If a trial failed, give it a result worse than all others."
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +68,17 @@ def suggest(
     known = None if context is None else read_table(context, schema.names, dialect, role="context")
     if known is not None and known.has(schema.task):
         known = without_totals(known, schema.task)
+    for given in (table, known) if known else (table,):
+        _require_settings(schema, given)
+    if (
+        known is None
+        and table.has(target := schema.target.name)
+        and any(table.levels(target).texts)
+    ):
+        log.warning(
+            f"{table.source} has results in {target!r}, which are not read, so a tried row may be "
+            "suggested again. Pass the rows that were tried as the `context`."
+        )
     is_whole = _whole(schema, table)
     places = np.flatnonzero(is_whole)[
         _choose(prior, schema, table.keep(is_whole), known, count, seed)
@@ -73,6 +86,33 @@ def suggest(
     if out is not None:
         write_table(out, written_cells(schema, table, out).iloc[places])
     return returned_cells(schema, table, candidates).iloc[places]
+
+
+def _require_settings(schema: Schema, table: Table) -> None:
+    for column in schema.features:
+        try:
+            table.position(column.name)
+        except ValueError as error:
+            raise ValueError(
+                f"{error} The model takes {column.name!r} for a setting. If it is none, such as a "
+                "trial's number or a further result, fit again and name it in `exclude`."
+            ) from None
+
+
+def _results(target: Column, context: Table) -> np.ndarray:
+    """With NaN for the trials that are still running."""
+    if not len(context):
+        return np.zeros(0)
+    try:
+        results = target.values(context)
+    except ValueError as error:
+        raise ValueError(
+            f"{str(error).removesuffix(OR_CATEGORICAL).strip()} {_IF_FAILED}"
+        ) from None
+    if (is_running := np.isnan(results)).any():
+        missing = missing_cells(context, target.name, is_running)
+        log.warning(f"{context.source}: {missing}, taken as still running. {_IF_FAILED}")
+    return results
 
 
 def _whole(schema: Schema, candidates: Table) -> np.ndarray:
@@ -97,12 +137,7 @@ def _choose(
     """The positions among the `candidates` of each task's next rows, task after task."""
     names, owners, context, tried_by = _tasks(schema.task, candidates, context)
     tables = [candidates, context] if len(context) else [candidates]
-    results = schema.target.values(context) if len(context) else np.zeros(0)
-    if (is_running := np.isnan(results)).any():
-        log.warning(
-            f"{context.source}: {missing_cells(context, schema.target.name, is_running)}, taken as "
-            "still running. If a trial failed, give it a result worse than all others."
-        )
+    results = _results(schema.target, context)
     x = np.vstack([np.hstack([c.encode(table) for c in schema.features]) for table in tables])
     x = x + schema.offset
     if novel := [values for column in schema.features for values in _novel(column, tables)]:
@@ -119,8 +154,9 @@ def _choose(
             log.warning(f"{candidates.source} has only {left}{whose}, so no more are suggested.")
     if not sum(map(len, chosen)):
         raise ValueError(
-            f"No candidates are left: every row of {candidates.source} has the settings of a tried "
-            "one. Add candidates, or end the search with its best result."
+            f"No candidates are left. {candidates.source} has only rows that equal a tried one in "
+            f"the model's settings ({listed([column.name for column in schema.features])}). Add "
+            "candidates, or end the search with its best result."
         )
     return np.concatenate(chosen)
 
@@ -138,17 +174,17 @@ def _tasks(
         if len(several := max(names, known, key=len)) > 1:
             named, other = (candidates, context) if several is names else (context, candidates)
             raise ValueError(
-                f"{named.source} has several tasks ({listed(several)}), and {other.source} names "
+                f"{named.source} has several tasks ({listed(several)}). {other.source} names "
                 f"none. Give both a column {task!r}, or keep the new task's rows alone."
             )
         return names, owners, context, tried_by
     if len(context):
+        context = of_tasks(context, task, np.array(names, object), "candidate table")
         if unknown := [name for name in names if name not in known]:
             log.warning(
                 f"{context.source} has no trials of {listed(unknown)}, so the search starts there "
                 f"from the prior. Its tasks are {listed(known)}."
             )
-        context = of_tasks(context, task, np.array(names, object))
         tried_by, known = _named(task, context)
     return names, owners, context, np.array([*map(names.index, known)], int)[tried_by]
 
@@ -170,7 +206,13 @@ def _novel(column: Column, tables: list[Table]) -> list[np.ndarray]:
             return []
         levels = (table.levels(column.name) for table in tables)
         texts = np.concatenate([np.array([*map(loosely, names)])[codes] for codes, names in levels])
-        return [1.0 * (texts == text) for text in np.unique(texts[is_new])]
+        if len(new := np.unique(texts[is_new])) > MAX_CATEGORIES:
+            raise ValueError(
+                f"Column {column.name!r} has {len(new):,} texts that training never saw, over the "
+                f"limit of {MAX_CATEGORIES:,}. Pass fewer candidates. If it is a row id or free "
+                "text, fit again and name it in `exclude`."
+            )
+        return [1.0 * (texts == text) for text in new]
     values = np.concatenate([column.values(table) for table in tables])
     unseen = [] if column.has_gaps else [1.0 * np.isnan(values)]
     unseen += [] if column.spread else [np.nan_to_num(values, nan=column.centre)]
