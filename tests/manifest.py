@@ -15,6 +15,7 @@ from pacjax.data import summarize
 from pacjax.data.naming import named_leaves, stored_name
 from pacjax.networks import MLP, Bert, Conv4, Vit
 from pacjax.storage.model_file import exported_parts
+from pacjax.tables.model import searching
 from pacjax.training.record import Record
 from pacjax.training.step import begin
 from tests.support import DATA, KEY
@@ -113,6 +114,10 @@ def checkpoint_arrays():
     return list(Record(state).to_arrays(lambda state: state))
 
 
+def search_arrays():
+    return list(named_leaves({"search": searching.BLANK}))
+
+
 def calls():
     """Each part that a file may name, with the names of its arguments."""
     found = set()
@@ -127,5 +132,6 @@ if __name__ == "__main__":
     # Nothing recorded is replaced, so that running this cannot hide a change.
     known = json.loads(PATH.read_text())
     known["calls"] = sorted({*known["calls"], *calls()})
+    known.setdefault("search", search_arrays())
     known["learners"] |= {name: arrays_of(name) for name in STOCK if name not in known["learners"]}
     PATH.write_text(json.dumps(known, indent=1) + "\n")

@@ -37,9 +37,10 @@ def test_a_stock_learner_stores_the_recorded_arrays(name):
     assert manifest.arrays_of(name) == RECORDED["learners"].get(name), CURE
 
 
-def test_calls_and_checkpoints_have_the_recorded_names():
+def test_calls_checkpoints_and_searches_have_the_recorded_names():
     assert manifest.calls() == RECORDED["calls"], CURE
     assert manifest.checkpoint_arrays() == RECORDED["checkpoint"], CURE
+    assert manifest.search_arrays() == RECORDED["search"], CURE
 
 
 def test_every_factory_has_a_stored_name_and_a_stock_learner_that_uses_it():
