@@ -60,6 +60,8 @@ def test_the_first_saved_classifier_still_opens_and_its_encoder_may_move():
     wanted = np.loadtxt(path.with_suffix(".csv"), delimiter=",")
     np.testing.assert_allclose(loaded.predict(pictures()).probs, wanted, atol=1e-3)
     assert loaded.names == tuple(COLOURS)
+    with pytest.raises(FileNotFoundError, match="pass its new place as `source=`"):
+        loaded.encoder.clone(source=str(DINO / "absent")).encode(pictures())
     with pytest.raises(ValueError, match="not those that this Vit was built on"):
         classifiers.load(path, source=FOLDERS["vit"])
     with pytest.raises(ValueError, match=r"Open it with pacjax\.load"):
@@ -74,6 +76,7 @@ def test_the_certificate_is_the_binomial_bound_with_classes_matched_by_name(fitt
     assert certificate.empirical_risk == 3 / 20
     assert binom.cdf(3, 20, certificate.bound) == pytest.approx(0.1)
     assert "20 held-out examples" in str(certificate)
+    assert "no example is of 'blue'" in str(certificate)
 
 
 def test_examples_that_prove_nothing_are_refused(fitted, top, tmp_path):
@@ -103,6 +106,35 @@ def test_a_wrong_folder_and_a_corrupt_image_get_their_cures(fitted, top, tmp_pat
     ]:
         with pytest.raises((FileNotFoundError, ValueError), match=message):
             classifiers.fit(KEY, fitted.encoder, folder)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["train/cat", "train/dog", "test"], "holds the splits"),
+        (["train", "test"], "holds the splits"),
+        (["cat/train", "cat/val", "dog/train"], "holds the splits"),
+        (["seg_train/cat", "seg_test/cat"], "holds the splits"),
+        (["train"], "just the class"),
+        (["bullet_train", "test_tube", "train"], "cannot be read"),
+    ],
+)
+def test_splits_are_no_classes_and_are_refused_before_reading(fitted, tmp_path, names, message):
+    for name in names:
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "empty.png").touch()
+    with pytest.raises(ValueError, match=message):
+        classifiers.fit(KEY, fitted.encoder, tmp_path)
+
+
+def test_labels_are_checked_before_reading(fitted):
+    for labels, message in [
+        (["red"], "2 examples and 1 label"),
+        (["red", None], "Example 1 has no label"),
+        (["red", "pink"], "no class 'pink'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fitted.certify(["absent.png"] * 2, labels)
 
 
 def test_a_learner_of_another_encoder_or_number_of_classes_is_refused(fitted, top):

@@ -77,20 +77,28 @@ def test_all_modes_and_sizes_come_out_alike(tmp_path):
     [
         ("a.png", "u2", 8),
         ("a.png", "u2", 12),
+        ("a.png", "u2", 14),
         ("a.tif", "u2", 10),
         ("a.tif", "i4", 8),
-        ("a.tif", "i4", 16),
     ],
 )
 def test_a_deep_file_that_uses_few_of_its_bits_keeps_its_picture(tmp_path, name, dtype, bits):
     path = save(tmp_path / name, NOISE[0, ..., 0].astype(dtype) << (bits - 8))
-    np.testing.assert_array_equal(read_image(path, grey=True), NOISE[0, ..., :1])
+    with pytest.warns(UserWarning, match=f"{name} uses {bits} bits. Each image is brightened"):
+        np.testing.assert_array_equal(read_image(path, grey=True), NOISE[0, ..., :1])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("pixels", [NOISE[0, ..., 0], 0 * NOISE[0, ..., 0]])
+def test_a_deep_file_that_is_full_or_blank_is_read_as_it_is(tmp_path, pixels):
+    path = save(tmp_path / "a.tif", pixels.astype("i4") << 8)
+    np.testing.assert_array_equal(read_image(path, grey=True)[..., 0], pixels)
 
 
 def test_deep_images_that_cannot_be_read_alike_are_named(tmp_path):
     for bits in (12, 16):
         save(tmp_path / "a" / f"{bits}.png", np.full((4, 4), 2**bits - 1, np.uint16))
-    with pytest.warns(UserWarning, match="a/12.png uses 12 bits and a/16.png 16"):
+    with pytest.warns(UserWarning, match="a/12.png uses 12 bits.* a/16.png uses 16"):
         read_images(tmp_path)
 
     def chunk(content):

@@ -115,6 +115,8 @@ def test_without_a_crop_the_whole_image_is_kept_and_a_strip_takes_no_memory():
     [
         (np.full((2, 9, 9, 3), 0.5), "Image 0 holds float64 from 0.5 to 0.5, not bytes"),
         ([np.eye(9)], "not bytes"),
+        ([np.eye(9, dtype=int)], "not bytes"),
+        (np.zeros((3, 9, 9), np.uint8), "Grey images need"),
         ([np.full((9, 9), np.nan)], "not bytes"),
         ([np.full((9, 9), 300, np.uint16)], "not bytes"),
         (np.zeros((2, 3, 9, 9), np.uint8), "channels last"),

@@ -8,15 +8,21 @@ from pacjax.certificates.checks import require_unseen
 from pacjax.core.learner import Shared
 from pacjax.data import Data, Pool, TaskSet, stack_tasks
 from pacjax.data.origin import Origin
+from pacjax.data.wording import listed
 
 # Of a row's length. Encoding the same input in another batch changes only its last digits.
 _SAME = 2e-5
 _DIRECTIONS = 8
 
 
-def certificate(is_wrong: np.ndarray, support: Data, delta: float) -> Certificate:
-    """The exact binomial bound."""
+def certificate(
+    is_wrong: np.ndarray, support: Data, delta: float, absent: list[str]
+) -> Certificate:
+    """The exact binomial bound, from examples of all classes but the `absent` ones."""
     count = len(is_wrong)
+    scope = ["it is an average over the classes, in the shares in which these examples come"]
+    if absent:
+        scope.append(f"no example is of {listed(absent)}, so it says nothing of errors on those")
     setting = "on new examples, for this very classifier"
     return Certificate(
         bound=clopper_pearson(int(is_wrong.sum()), num_tasks=count, delta=delta),
@@ -30,7 +36,7 @@ def certificate(is_wrong: np.ndarray, support: Data, delta: float) -> Certificat
         num_independent=count,
         predictor="label",
         setting=setting,
-        scope=("it is an average over the classes, in the shares in which these examples come",),
+        scope=tuple(scope),
         delta=float(delta),
         delta_spent={"rows": float(delta)},
         method=f"Clopper-Pearson bound from its {count:,} held-out examples",
@@ -44,7 +50,7 @@ def certificate(is_wrong: np.ndarray, support: Data, delta: float) -> Certificat
 
 
 def require_fresh(pool: Pool, support: np.ndarray, shared: Shared) -> None:
-    """Refuse examples of the support or of meta-training, and those that are there twice."""
+    """Refuse examples of the support, whole classes of meta-training, and repeated examples."""
     if shared.seen is not None:
         tasks = stack_tasks([(pool.x, pool.y)])
         tasks = TaskSet(tasks.data, None, tasks.num_classes, Origin(pool.fingerprints))

@@ -73,16 +73,13 @@ class Classifier:
                 coincidence, as happens with short texts.
         """
         require_delta(delta)
-        pool = pool_of(self.encoder, examples, labels, self.length)
-        if unknown := [name for name in pool.names if name not in self.names]:
-            raise ValueError(
-                f"The classifier has no class {listed(unknown)}, only {listed(self.names)}. "
-                "Use the names that it was fitted with."
-            )
+        pool = pool_of(self.encoder, examples, labels, self.length, self._require_known)
         if not assume_unseen:
             certifying.require_fresh(pool, self.support.x, self.shared)
         truth = np.array([self.names.index(name) for name in pool.names])[pool.y]
-        return certifying.certificate(self._of_rows(pool.x).label != truth, self.support, delta)
+        absent = [name for name in self.names if name not in pool.names]
+        is_wrong = self._of_rows(pool.x).label != truth
+        return certifying.certificate(is_wrong, self.support, delta, absent)
 
     def save(self, path: Path) -> None:
         """Write all but the encoder's frozen weights to one file, atomically."""
@@ -90,6 +87,13 @@ class Classifier:
         support = {"support/x": self.support.x, "support/y": self.support.y}
         about = {"encoder": describe(self.encoder), "names": self.names, "length": self.length}
         write(path, Contents(arrays | support, header | {"classifier": about}))
+
+    def _require_known(self, names: tuple[str, ...]) -> None:
+        if unknown := [name for name in names if name not in self.names]:
+            raise ValueError(
+                f"The classifier has no class {listed(unknown)}, only {listed(self.names)}. "
+                "Use the names that it was fitted with."
+            )
 
     def _of_rows(self, x: np.ndarray) -> Classification:
         # The last block repeats a row, so that all have one shape.

@@ -19,7 +19,7 @@ from pacjax.data.wording import listed
 from pacjax.meta import maml
 from pacjax.networks import Bert, Vit
 
-_SPLIT = re.compile(r"(?:^|/)(train(?:ing)?|test(?:ing)?|val(?:id|idation)?|dev)/", re.IGNORECASE)
+_SPLIT = re.compile(r"train(ing)?|test(ing)?|val(id|idation)?|dev", re.IGNORECASE)
 
 
 def fit(
@@ -61,8 +61,7 @@ def fit(
         raise ValueError("`length` is for texts. Omit it.")
     if learner is not None:
         _require_same_encoder(learner, encoder)
-    pool = pool_of(encoder, examples, labels, length)
-    _require_classes(pool.names, examples)
+    pool = pool_of(encoder, examples, labels, length, lambda n: _require_classes(n, examples))
     support, count = Data(pool.x, pool.y), len(pool.names)
     if learner is None or shared is None:
         head = class_means(count, normalize=True, scale=10.0)
@@ -85,12 +84,18 @@ def fit(
 def _require_classes(names: tuple[str, ...], examples: Examples) -> None:
     if len(names) < 2:
         raise ValueError(f"There is just the class {listed(names)}. Add examples of another.")
-    splits = {found[1] for name in names if (found := _SPLIT.search(name))}
+    splits = {word for name in names for word in _words(name) if _SPLIT.fullmatch(word)}
     if isinstance(examples, str | os.PathLike) and len(splits) > 1:
         raise ValueError(
             f"{examples} holds the splits {listed(sorted(splits))}, which would count as different "
-            "classes. Pass the folder of one split."
+            "classes. Pass the folder of one split, or if these are classes, files with `labels`."
         )
+
+
+def _words(name: str) -> list[str]:
+    """A split may lie in "seg_train/cat", but "bullet_train" is a class."""
+    above, _, own = name.rpartition("/")
+    return [*re.findall("[A-Za-z]+", above), own]
 
 
 def _require_same_encoder(learner: MetaLearner, encoder: AnyEncoder) -> None:

@@ -1,6 +1,7 @@
 """Labelled images: a folder for each class, or a list of files with their labels."""
 
 import collections
+import contextlib
 import csv
 import functools
 import io
@@ -20,7 +21,15 @@ from pacjax.data.pool import require_room
 from pacjax.data.progress import progress_bar
 from pacjax.data.wording import listed
 from pacjax.environments.archives import DAMAGE, Entries, open_entries
-from pacjax.environments.pixels import FORMATS_IN_WORDS, Framing, Size, as_image, as_shape, decode
+from pacjax.environments.pixels import (
+    FORMATS_IN_WORDS,
+    Framing,
+    Size,
+    as_image,
+    as_shape,
+    decode,
+    warn_of_brightening,
+)
 
 # A file's path, a Pillow image, or an array of bytes.
 AnyImage: TypeAlias = Any
@@ -55,18 +64,19 @@ def read_images(source: str | os.PathLike[str], size: Size = None, *, grey: bool
 
 def read_folder(source: str | os.PathLike[str], framing: Framing) -> Pool:
     """`read_images`, with any framing."""
-    if not os.path.exists(source):
-        raise FileNotFoundError(
-            f"There is no folder or archive {source}. Check the path, and pass the folder that "
-            "holds a folder of images for each class."
-        )
-    with open_entries(source) as entries:
-        suffixes = _SUFFIXES.split()
-        files = sorted(n for n, how in entries.items() if how and n.suffix.lower() in suffixes)
-        top = _top_of_classes(source, entries, files)
-        labels = [str(name.parent.relative_to(top)) for name in files]
-        x = _pixels(f"{source}: ", _in_archive(entries, files), len(files), framing)
-        return Pool.from_labels(x, labels)
+    with _labelled_files(source) as (entries, labels):
+        classes = {name.parent for name in labels}
+        if others := sorted(str(n) for n in entries.keys() - labels.keys() if n.parent in classes):
+            message = f"{source}: left out {listed(others)}, for want of an image's suffix."
+            warnings.warn(message, stacklevel=3)
+        x = _pixels(f"{source}: ", _in_archive(entries, list(labels)), len(labels), framing)
+        return Pool.from_labels(x, labels.values())
+
+
+def classes_in(source: str | os.PathLike[str]) -> tuple[str, ...]:
+    """The names that `read_images` would give, without reading an image."""
+    with _labelled_files(source) as (_, labels):
+        return tuple(sorted(set(labels.values())))
 
 
 def read_each(images: Iterable[AnyImage], framing: Framing) -> np.ndarray:
@@ -78,10 +88,11 @@ def read_each(images: Iterable[AnyImage], framing: Framing) -> np.ndarray:
     if isinstance(images, Mapping | Set) or not isinstance(images, Iterable):
         raise TypeError(f"`images` is a {type(images).__name__}. Pass a list of images or files.")
     shape: tuple[int, ...] = getattr(images, "shape", ())
-    if len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4):
+    # Three axes may be grey images, or one image with its channels first or last.
+    if len(shape) in (2, 3):
         raise ValueError(
             f"`images` has shape {shape}. Pass [images, height, width, channels], or a list, even "
-            "for a single image."
+            "for a single image. Grey images need x[..., None]."
         )
     images = list(np.asarray(images) if shape else images)
     if not images:
@@ -167,6 +178,23 @@ def _read_table(table: str | os.PathLike[str]) -> tuple[list[PurePosixPath], lis
     return names, labels
 
 
+@contextlib.contextmanager
+def _labelled_files(
+    source: str | os.PathLike[str],
+) -> Iterator[tuple[Entries, dict[PurePosixPath, str]]]:
+    """All that `source` holds, and each image's class, in the order of their paths."""
+    if not os.path.exists(source):
+        raise FileNotFoundError(
+            f"There is no folder or archive {source}. Check the path, and pass the folder that "
+            "holds a folder of images for each class."
+        )
+    with open_entries(source) as entries:
+        suffixes = _SUFFIXES.split()
+        files = sorted(n for n, how in entries.items() if how and n.suffix.lower() in suffixes)
+        top = _top_of_classes(source, entries, files)
+        yield entries, {name: str(name.parent.relative_to(top)) for name in files}
+
+
 def _top_of_classes(source: object, entries: Entries, files: list[PurePosixPath]) -> PurePosixPath:
     """The folder that holds all classes, once it is clear that no image or class gets lost."""
     if not files:
@@ -182,10 +210,6 @@ def _top_of_classes(source: object, entries: Entries, files: list[PurePosixPath]
     folders = {name.parent if how else name for name, how in entries.items()} - classes - above
     if empty := sorted(str(folder) for folder in folders if top in folder.parents):
         raise ValueError(f"{source}: there is no image in {listed(empty)}. Fill or remove each.")
-    unread = entries.keys() - set(files)
-    if others := sorted(str(name) for name in unread if name.parent in classes):
-        message = f"{source}: left out {listed(others)}, for want of an image's suffix."
-        warnings.warn(message, stacklevel=4)
     return top
 
 
@@ -225,20 +249,14 @@ def _pixels(where: str, items: Iterable[_Item], count: int, framing: Framing) ->
                 f"{x.shape[1]} by {x.shape[2]}. Pass a `size` for all, such as size=84."
             )
         x[row] = image
-        if depth and image.any():
+        if depth:
             depths[depth] = name
     if failures or x is None:
         raise ValueError(
             f"{where}{len(failures):,} of {count:,} images cannot be read: "
             f"{listed(failures, quoted=False)}. Remove them, or save them as {FORMATS_IN_WORDS}."
         )
-    if len(depths) > 1:
-        low, high = min(depths), max(depths)
-        warnings.warn(
-            f"{where}{depths[low]} uses {low} bits and {depths[high]} {high}, so the first was "
-            "brightened more. If brightness matters, save all with 8 bits.",
-            stacklevel=4,
-        )
+    warn_of_brightening(where, depths, stacklevel=5)
     return x
 
 

@@ -2,11 +2,14 @@
 
 import os
 import re
+import warnings
+from collections.abc import Mapping
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from pacjax.data.checks import require_count
+from pacjax.data.wording import listed
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -17,7 +20,7 @@ Size: TypeAlias = int | tuple[int, int] | None
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 FORMATS_IN_WORDS = "PNG, JPEG, BMP, GIF, PPM, TIFF or WebP"
 # Cameras and programs keep pixels of these depths in files of 16 or 32 bits.
-_DEPTHS = 8, 10, 12, 16
+_DEPTHS = 8, 10, 12, 14, 16
 _LANCZOS = 1
 _MAX_ENLARGED = 2**24
 
@@ -38,7 +41,7 @@ class Framing(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    """Bytes `[height, width, channels]`. For an image of over 8 bits, the `depth` that it uses."""
+    """Bytes `[height, width, channels]`, and the `depth` that a deep, not blank image uses."""
 
     pixels: np.ndarray
     depth: int | None
@@ -50,8 +53,8 @@ def read_image(
     """One image as bytes `[height, width, channels]`, just as `read_images` gives it.
 
     It is turned upright by its EXIF tag, and laid on white if it is transparent. A grey image of 16
-    or 32 bits counts as one of 8, 10, 12 or 16: the fewest that hold its brightest pixel. An
-    animation gives its first frame. Pillow refuses more than 178 megapixels.
+    or 32 bits counts as one of 8, 10, 12, 14 or 16: the fewest that hold its brightest pixel, with
+    a warning below 16. An animation gives its first frame. Pillow refuses over 178 megapixels.
 
     Args:
         path: A PNG, JPEG, BMP, GIF, PPM, TIFF or WebP file.
@@ -64,11 +67,25 @@ def read_image(
     framing = Framing(as_shape(size), grey)
     with open(path, "rb") as file:
         try:
-            return decode(file, framing).pixels
+            pixels, depth = decode(file, framing)
         except ValueError as error:
             raise ValueError(
                 f"{path} cannot be read ({error}). Pass a whole {FORMATS_IN_WORDS} file."
             ) from None
+    if depth:
+        warn_of_brightening("", {depth: os.fspath(path)}, stacklevel=3)
+    return pixels
+
+
+def warn_of_brightening(where: str, depths: Mapping[int, str], *, stacklevel: int) -> None:
+    """Say that these depths, each with an image that has it, are guesses: it may just be dark."""
+    if min(depths, default=16) < 16:
+        uses = [f"{depths[bits]} uses {bits} bits" for bits in sorted(depths)]
+        warnings.warn(
+            f"{where}{listed(uses, quoted=False)}. Each image is brightened until its own bits "
+            "fill a byte. If brightness matters, scale all alike and save them with 8 bits.",
+            stacklevel=stacklevel,
+        )
 
 
 def as_shape(size: Size) -> tuple[int, int] | None:
@@ -117,7 +134,7 @@ def as_image(values: Any, name: str) -> "Image":
     if array.dtype != np.uint8:
         low, high = array.min(), array.max()
         is_bytes = 0 <= low <= high <= 255 and (array == array.round()).all()
-        if not is_bytes or (array.dtype.kind == "f" and high == 1):
+        if not is_bytes or high == 1:
             raise ValueError(
                 f"{name} holds {array.dtype} from {low:.3g} to {high:.3g}, not bytes. Pass whole "
                 "numbers from 0 to 255, neither scaled nor normalised: from [0, 1], that is "
@@ -156,9 +173,10 @@ def _decoded(image: "Image", framing: Framing) -> Decoded:
         # Pillow's own conversion clips at 255, which leaves a 16-bit image nearly white.
         values = np.asarray(image)
         if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:
-            raise ValueError("its pixels are not whole numbers of 8 or 16 bits")
-        depth = next(bits for bits in _DEPTHS if int(values.max()) < 2**bits)
-        image = PIL.Image.fromarray((values >> (depth - 8)).astype(np.uint8))
+            raise ValueError("its pixels are not whole numbers of 8 or 16 bits, so scale them")
+        bits = next(bits for bits in _DEPTHS if int(values.max()) < 2**bits)
+        image = PIL.Image.fromarray((values >> (bits - 8)).astype(np.uint8))
+        depth = bits if values.any() else None
     elif is_deep and np.asarray(image.convert("RGB")).max() < 16:
         raise ValueError("its 16-bit colours would all turn black, so save it with 8 bits")
     elif "transparency" in image.info or image.mode in ("RGBA", "LA", "PA"):

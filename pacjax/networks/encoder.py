@@ -147,6 +147,11 @@ class Encoder(_Fields, nn.Module):
     @nn.nowrap
     def _files(self) -> Files:
         """A commit on the hub never changes, but a folder can."""
+        if os.path.isabs(self.source) and not os.path.isdir(self.source):
+            raise FileNotFoundError(
+                f"There is no folder {self.source}, on which this {type(self).__name__} was built. "
+                "Put it back, or pass its new place as `source=` to pacjax.classifiers.load."
+            )
         files = Files(self.source, self.revision, self._FILES)
         if self.revision is None or os.path.isdir(self.source):
             self._require_checksum(files)
