@@ -300,6 +300,12 @@ def test_tensorflow_datasets_are_read_by_name(prepared):
     assert (texts.x == ord("a") + texts.y[:, None]).all()
 
 
+def test_a_data_set_that_the_default_folder_lacks_gets_its_cure(prepared, tmp_path, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    with pytest.raises(ValueError, match="pass download=True"):
+        read_tfds("unprepared_digits", "train")
+
+
 def test_a_download_into_a_folder_of_your_own_can_be_read_now_and_later(prepared, tmp_path):
     for download in (True, True, False):
         pool = read_tfds("unprepared_digits", "train", data_dir=tmp_path, download=download)

@@ -93,7 +93,7 @@ def _open(name: str, split: str, data_dir: str | os.PathLike[str] | None, downlo
             download_and_prepare_kwargs=prepare,
         )
     # What it raises depends on whether the data set is unknown, absent or in another format.
-    except (AssertionError, NotImplementedError, ValueError) as error:
+    except (AssertionError, KeyError, NotImplementedError, ValueError) as error:
         raise ValueError(
             f"tensorflow-datasets cannot open {name}, split {split!r}. Check both names and "
             "data_dir, and pass download=True if it is not prepared there. If it is there as "
