@@ -170,5 +170,11 @@ def test_a_classifier_of_texts_keeps_its_names_and_length(tmp_path):
     assert loaded.label(["the film", "good good" + " bad" * 9]) == ["maybe", "yes"]
     with pytest.raises(ValueError, match="1 of these 2 examples were adapted on"):
         loaded.certify(["a", "bad bad"], ["no", "no"])
+    for call in (loaded.label, lambda pairs: loaded.certify(pairs, ["no"])):
+        with pytest.raises(ValueError, match="fitted on single texts, and got pairs"):
+            call([("bad film", "no")])
+    paired = classifiers.fit(KEY, bert, ((text, "a") for text in texts), list("xyz"), length=4)
+    with pytest.raises(ValueError, match="fitted on pairs"):
+        paired.label(("good", "a"))
     with pytest.raises(TypeError, match="There are no `labels`"):
         classifiers.fit(KEY, bert, texts)

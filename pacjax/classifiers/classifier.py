@@ -16,7 +16,7 @@ from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.core.predictions import Classification
 from pacjax.data import Data
 from pacjax.data.wording import listed
-from pacjax.networks import Bert, Vit
+from pacjax.networks import Bert, Vit, tokens
 from pacjax.storage.atomic import Path
 from pacjax.storage.contents import Contents
 from pacjax.storage.model_file import read_of_arrays, unpack, write
@@ -34,6 +34,7 @@ class Classifier:
         names: Of the classes, sorted.
         support: The rows that it adapted on, with each one's position in `names`.
         learner, shared, posterior: `posterior` is `learner.adapt(key, shared, support)`.
+        pairs: Whether it takes pairs of texts. None for images, or if it was fitted on both kinds.
     """
 
     encoder: AnyEncoder
@@ -43,13 +44,14 @@ class Classifier:
     shared: Shared
     posterior: PyTree
     length: int | None = None
+    pairs: bool | None = None
 
     def predict(self, examples: Iterable[Any]) -> Classification:
         """For a list of files, images or texts, `.probs` with a column for each of `names`.
 
         Each call reads the encoder's weights, so pass many examples at once.
         """
-        return self._of_rows(rows_of(self.encoder, examples, self.length))
+        return self._of_rows(rows_of(self.encoder, self._alike(examples), self.length))
 
     def label(self, examples: Iterable[Any]) -> list[str]:
         """The name of each one's likeliest class."""
@@ -73,6 +75,7 @@ class Classifier:
                 coincidence, as happens with short texts.
         """
         require_delta(delta)
+        examples = self._alike(examples)
         pool = pool_of(self.encoder, examples, labels, self.length, self._require_known)
         if not assume_unseen:
             certifying.require_fresh(pool, self.support.x, self.shared)
@@ -86,7 +89,21 @@ class Classifier:
         arrays, header = with_posterior(self.learner, self.shared, self.support, self.posterior)
         support = {"support/x": self.support.x, "support/y": self.support.y}
         about = {"encoder": describe(self.encoder), "names": self.names, "length": self.length}
+        about["pairs"] = self.pairs
         write(path, Contents(arrays | support, header | {"classifier": about}))
+
+    def _alike(self, examples: Any) -> Any:
+        """A table's second column would be read as part of each text, even if it is the label."""
+        if self.pairs is None:
+            return examples
+        texts = tokens.in_order(examples)
+        if tokens.are_pairs(texts) - {self.pairs}:
+            kinds = "single texts", "pairs of texts, or two columns"
+            raise ValueError(
+                f"The classifier was fitted on {kinds[self.pairs]}, and got "
+                f"{kinds[not self.pairs]}. Pass the same kind, or fit it again."
+            )
+        return texts
 
     def _require_known(self, names: tuple[str, ...]) -> None:
         if unknown := [name for name in names if name not in self.names]:
@@ -138,5 +155,5 @@ def load(
     learner, shared = unpack(contents, learner, check=check)
     support = Data(contents.arrays["support/x"], contents.arrays["support/y"])
     posterior = posterior_in(contents, learner, shared)
-    names = tuple(about["names"])
-    return Classifier(encoder, names, support, learner, shared, posterior, about["length"])
+    names, length, pairs = tuple(about["names"]), about["length"], about.get("pairs")
+    return Classifier(encoder, names, support, learner, shared, posterior, length, pairs)

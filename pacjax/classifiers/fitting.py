@@ -17,7 +17,7 @@ from pacjax.data import Data, TaskSet, summarize
 from pacjax.data.naming import stored_name
 from pacjax.data.wording import listed
 from pacjax.meta import maml
-from pacjax.networks import Bert, Vit
+from pacjax.networks import Bert, Vit, tokens
 
 _SPLIT = re.compile(r"train(ing)?|test(ing)?|val(id|idation)?|dev", re.IGNORECASE)
 
@@ -55,8 +55,11 @@ def fit(
         )
     if (learner is None) != (shared is None) or (learner is None and isinstance(encoder, Pixels)):
         raise ValueError("Pass both `learner` and `shared`, or with a Vit or a Bert neither.")
+    pairs = None
     if isinstance(encoder, Bert):
         length = min(128, encoder.max_length) if length is None else length
+        examples = tokens.in_order(examples)  # type: ignore[arg-type]
+        pairs = kinds.pop() if len(kinds := tokens.are_pairs(examples)) == 1 else None
     elif length is not None:
         raise ValueError("`length` is for texts. Omit it.")
     if learner is not None:
@@ -78,7 +81,7 @@ def fit(
             f"The examples have {count} classes, and the learner has not. Build it with "
             f"pacjax.base.class_means({count}, ...), which the same `shared` serves."
         )
-    return Classifier(encoder, pool.names, support, learner, shared, posterior, length)
+    return Classifier(encoder, pool.names, support, learner, shared, posterior, length, pairs)
 
 
 def _require_classes(names: tuple[str, ...], examples: Examples) -> None:

@@ -21,6 +21,11 @@ def in_order(texts: Iterable[Text]) -> list[Text]:
     return list(np.asarray(texts, object) if hasattr(texts, "columns") else texts)
 
 
+def are_pairs(texts: Iterable[Text]) -> set[bool]:
+    """Whether they are pairs: both answers for a mixture."""
+    return {len(_checked(text, i)) == 2 for i, text in enumerate(texts)}
+
+
 def pair_types(path: Path) -> tuple[int, int]:
     """The segment ids that a tokenizer gives to the first and to the second text of a pair."""
     types = _open(path).encode("a", "a").type_ids
