@@ -63,8 +63,9 @@ class Certificate(Facts):
         ]
         if self.vacuous:
             kls = [value for name, value in self.details.items() if "kl" in name.split("_")]
-            cure = "more data, a lower loss or a lower KL" if kls else "more tasks or a lower loss"
-            lines.insert(1, f"That is vacuous: it needs {cure}.")
+            more = "rows" if self.independent == "rows" else "tasks"
+            cure = "data, a lower loss or a lower KL" if kls else f"{more} or a lower loss"
+            lines.insert(1, f"That is vacuous: it needs more {cure}.")
         if self.more_to_halve_gap:
             more = counted(self.more_to_halve_gap, f"more {self.independent.removesuffix('s')}")
             lines.append(f"About {more} like these would halve the gap from that to the bound.")
