@@ -58,6 +58,7 @@ def test_a_sure_value_improves_by_its_lead_or_not_at_all():
 def test_thompson_takes_each_draws_best_row_that_is_left():
     draws = np.array([[0.0, 5, 1, 2], [1, 9, 0, 3], [4, 9, 0, 8]])
     assert search.thompson(draws).tolist() == jax.jit(search.thompson)(draws).tolist() == [1, 3, 0]
+    assert search.thompson(np.array([[0, -np.inf, -np.inf]] * 3)).tolist() == [0, 1, 2]
     with pytest.raises(ValueError, match="no more draws than rows"):
         search.thompson(draws.T)
 

@@ -73,6 +73,8 @@ def thompson(draws: AnyArray) -> AnyArray:
             "than rows. Draw fewer functions, of one output."
         )
     xp = namespace(draws)
+    # A row that was ruled out with minus infinity still comes before one that is taken.
+    draws = xp.nan_to_num(draws, nan=xp.nan)
     turns, rows = xp.arange(len(draws)), xp.arange(draws.shape[1])
 
     def take(carry: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray]:

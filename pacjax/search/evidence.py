@@ -60,9 +60,9 @@ def likeliest(start: Process, samples: list[Sample]) -> Process:
         slope = [
             _GAIN * gain,
             _VARIANCE * variances,
-            _COMMON * relevance.sum(),
-            _COLUMN * relevance.sum(axis=1),
-            _SEGMENT * relevance.ravel(),
+            _COMMON * np.sum(relevance),
+            _COLUMN * np.sum(relevance, axis=1),
+            _SEGMENT * np.ravel(relevance),
         ]
         return vector @ vector / 2 - sum(values), vector - np.hstack(slope)
 
