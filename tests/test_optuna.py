@@ -242,3 +242,13 @@ def test_discrete_values_are_drawn_equally_often_and_found_again(distribution):
     values = values_at(distribution, (np.arange(400) + 0.5) / 400)
     assert np.unique([*map(repr, values)], return_counts=True)[1].tolist() == [100] * 4
     assert values_at(distribution, shares_of(distribution, values)) == values
+
+
+def test_it_does_not_creep_in_tiny_steps():
+    def objective_for(best):
+        return lambda trial: (trial.suggest_float("x", 0, 1) - best) ** 2
+
+    studies = [run(objective_for(x), RandomSampler(i), 30) for i, x in enumerate((0.4, 0.45, 0.55))]
+    study = run(objective_for(0.5), MetaSampler(studies, seed=0), 8)
+    assert np.diff(sorted(trial.params["x"] for trial in study.trials)).min() > 0.01
+    assert study.best_value < 0.02**2

@@ -8,6 +8,7 @@ import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
+from scipy.spatial.distance import cdist
 
 from pacjax import search
 from pacjax.optuna.parameters import ABSENT, Parameter, losses_of, settings_of, shares_of, values_at
@@ -16,6 +17,9 @@ from pacjax.search.prior import Prior, widened
 
 Row = dict[str, Any]
 NUM_DRAWN, NUM_NEARBY, NUM_REMEMBERED, NUM_LEADERS = 500, 200, 200, 3
+# Over the number of trials, the share of a range by which a new one keeps away from them. Only the
+# order of results counts, so the search would else settle for tiny steps that are sure to help.
+GAP = 0.1
 
 
 class Experience(NamedTuple):
@@ -78,12 +82,15 @@ class Experience(NamedTuple):
             tried: Their values and losses.
         """
         (rows, losses), novel = tried, self._novel(free, trials)
+        has_order = np.array([not isinstance(d, CategoricalDistribution) for d in free.values()])
 
         def best(shares: np.ndarray) -> tuple[Row, np.ndarray] | None:
             columns = map(values_at, free.values(), shares.T)
             drawn = [
                 fixed | dict(zip(free, row, strict=True)) for row in zip(*columns, strict=True)
             ]
+            if rows and (is_apart := apart(drawn)).any():
+                drawn, shares = list(itertools.compress(drawn, is_apart)), shares[is_apart]
             prior, x = self.prior, settings_of(self.parameters, drawn + rows)
             if novel:
                 further = settings_of(novel, drawn + rows)
@@ -97,11 +104,15 @@ class Experience(NamedTuple):
             ).T
             return np.where(np.isnan(shares), generator.random(shares.shape), shares)
 
+        def apart(drawn: list[Row]) -> np.ndarray:
+            # Any two categories are far apart.
+            places = (located(some) * np.where(has_order, 1, 1e6) for some in (drawn, rows))
+            return cdist(*places, "chebyshev").min(axis=1) >= GAP / len(rows)
+
         def near(centres: np.ndarray) -> np.ndarray:
             shares = generator.choice(centres, NUM_NEARBY)
             steps = generator.normal(size=shares.shape) / 4
             steps *= 10 ** generator.uniform(-1.5, 0, (NUM_NEARBY, 1))
-            has_order = [not isinstance(d, CategoricalDistribution) for d in free.values()]
             shares = (shares + steps * has_order).clip(0, 1)
             jumps = generator.random(shares.shape) < 0.5 / len(free)
             return np.where(jumps, generator.random(shares.shape), shares)
