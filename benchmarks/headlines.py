@@ -48,7 +48,7 @@ def regression() -> str:
 
 
 def classifiers() -> str:
-    """MNIST, Omniglot and LEOPARD, each figure beside its nearest comparison."""
+    """CIFAR-FS, MNIST, Omniglot and LEOPARD, each figure beside its nearest comparison."""
     mnist, images, text = (
         _figures(f"experiments/results/{name}.json") for name in ("mnist", "images", "text")
     )
@@ -64,7 +64,16 @@ def classifiers() -> str:
         _rounded_up(images["omniglot", metric]["class_means"])
         for metric in ("certificate", "certificate_disjoint")
     )
+    one, five = (images[f"cifar_fs_pretrained_{k}", "accuracy"] for k in (1, 5))
+    certified = _rounded_up(images["cifar_fs_pretrained_1", "certificate"]["pacmaml"])
     lines = [
+        [
+            "[CIFAR-FS](docs/images.md) on a frozen DINOv2, 5-way, 1 and 5 shots",
+            f"PACMAML: {one['pacmaml']:.1%} and {five['pacmaml']:.1%}. At 95% confidence, the "
+            f"1-shot error is below {certified} on episodes of the test images",
+            f"The nearest mean: {one['nearest_mean']:.1%} and {five['nearest_mean']:.1%}. On "
+            f"whitened features: {one['whitened_mean']:.1%} and {five['whitened_mean']:.1%}",
+        ],
         [
             "[Pixel-swapped MNIST](docs/mnist.md), 100, 200 and 300 swaps",
             "A drawn network's error on further rows of each new task is certified at 90% "
