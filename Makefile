@@ -33,6 +33,7 @@ bench: install
 	$(BIN)/python -m benchmarks.speed --out benchmarks/results/speed.json
 	$(BIN)/python -m benchmarks.waits --out benchmarks/results/waits.json
 	$(BIN)/python -m benchmarks.encoding --out benchmarks/results/encoding.json
+	$(BIN)/python -m benchmarks.search --out benchmarks/results/search.json
 	$(BIN)/python -m benchmarks.docs_tables
 
 # With the Python that has your accelerator's JAX. Nothing is installed.
