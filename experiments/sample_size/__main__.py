@@ -27,8 +27,7 @@ PRESETS = {
         ratios=(0.2,),
     ),
     "cpu": Preset(
-        draws=3,
-        pacoh_draws=16,
+        draws=16,
         seeds=1,
         steps=2000,
         ratios=(0.1, 0.4),
@@ -47,11 +46,9 @@ def main() -> None:
     preset, rows = PRESETS[args.preset], []
     with parser.running(args):
         for method in preset.methods:
-            draws = preset.pacoh_draws if method == "pacoh" else None
-            own = preset._replace(draws=draws or preset.draws)
             for size in preset.sizes:
                 print(f"{method}: {size} rows", file=sys.stderr)
-                compute = functools.partial(cell, method, size, own)
+                compute = functools.partial(cell, method, size, preset)
                 rows += cached(args.cache, f"sample_size.{args.preset}.{method}.{size}", compute)
     rows = [row | {"decimals": 3 if row["metric"] == "rmse" else 4} for row in rows]
     parser.report(args, rows + contrasts(rows))

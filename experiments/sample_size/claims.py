@@ -31,8 +31,7 @@ def contrasts(rows: list[Row]) -> list[Row]:
 
 
 def _difference(setting: object, method: str, metric: str, a: np.ndarray, b: np.ndarray) -> Row:
-    """`a - b`, over the draws that both have."""
-    values = a[: len(b)] - b[: len(a)]
+    values = a - b
     error = values.std(ddof=1) / len(values) ** 0.5
     figures = {"value": round(values.mean(), 5), "spread": round(error, 5), "decimals": 3}
     return {"setting": setting, "method": method, "metric": metric, **figures}

@@ -26,7 +26,6 @@ class Preset(NamedTuple):
     """The size of the study, and its grids.
 
     Attributes:
-        pacoh_draws: If PACOH has more draws of the tasks than the others.
         temperatures, ratios: beta / m, and alpha / beta.
         inner_rates, strengths: MAML's rate, and Reptile's pull towards its centre.
         reptile_optimizer, reptile_rate: Of Reptile's ten inner steps.
@@ -44,7 +43,6 @@ class Preset(NamedTuple):
     strengths: tuple[float, ...] = (1, 3, 10, 30)
     reptile_optimizer: Callable[..., optax.GradientTransformation] = optax.lbfgs
     reptile_rate: float = 1.0
-    pacoh_draws: int | None = None
 
 
 class Run(NamedTuple):
