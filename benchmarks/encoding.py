@@ -42,7 +42,10 @@ def peers(batches: tuple[int, ...]) -> dict[str, Encode]:
 
     torch.set_num_threads(num_cores())
     prepare = transformers.AutoImageProcessor.from_pretrained(SOURCE, backend="pil")
-    model = transformers.AutoModel.from_pretrained(SOURCE, attn_implementation="sdpa").eval()
+    # Its default is to fetch compiled kernels from the hub, which takes a further package.
+    model = transformers.AutoModel.from_pretrained(
+        SOURCE, attn_implementation="sdpa", use_kernels=False
+    ).eval()
 
     def encode(size: int, paths: list[Path]) -> np.ndarray:
         parts = []
