@@ -45,7 +45,7 @@ def timed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> tup
 def of_tables(model: pacjax.tables.TableModel, num_trials: int) -> dict[str, list[float]]:
     """Through `TableModel.suggest`, which reads and encodes both frames in every call."""
     new = search(1000, NUM_CANDIDATES)
-    candidates, times = new.drop(columns="loss"), []
+    candidates, times = new.drop(columns="loss"), list[float]()
     tried = model.suggest(candidates).index.tolist()
     for _ in range(num_trials):
         rows, milliseconds = timed(model.suggest, candidates, new.loc[tried])
@@ -84,7 +84,9 @@ def main() -> None:
     # No step is taken for the part that predicts, which `suggest` does not use.
     model = pacjax.tables.fit(history, task="task", target="loss", goal="minimize", num_steps=0)
     events: list[str] = []
-    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, duration_secs, **_: events.append(event)
+    )
     rows: list[Row] = []
     for setting, times in (of_tables(model, num_trials) | of_sampler(history)).items():
         values = {"median_ms": statistics.median(times), "slowest_ms": max(times)}

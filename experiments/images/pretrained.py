@@ -125,7 +125,7 @@ def train(method: str, setting: Setting, seed: int, pool: pacjax.Pool, study: St
 def meta_learned(method: str, pools: Pools, study: Study) -> Row:
     """`scored`, for the setting of the best validation accuracy, averaged over the shots."""
     began = time.process_time()
-    trained = functools.cache(lambda *args: train(method, *args, pools.training, study))
+    trained = functools.cache(functools.partial(train, method, pool=pools.training, study=study))
     held_out = [_episodes(pools.validation, k, study.tasks // 2, study) for k in study.shots]
     tried = {
         setting: float(np.mean([_accuracies(trained(setting, 0), tasks) for tasks in held_out]))
