@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Tests start many processes, and without bytecode each would compile JAX's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # uv is several times as fast as pip, but does not read pip's configuration, such as a mirror.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python --editable $(1) \
