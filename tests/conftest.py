@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -18,6 +19,12 @@ if version("jaxlib").startswith("0.10."):
     )
 # JAX's caches grow to millions of objects, which every full collection walks.
 gc.set_threshold(50_000, 20, 100)
+
+
+@pytest.fixture(autouse=True)
+def _usual_log_level():
+    """Experiments silence the logger, which would hide warnings from whichever test runs next."""
+    logging.getLogger("pacjax").setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -40,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from pacjax.cli.commands import COMMANDS
 
     log, handler = logging.getLogger("pacjax"), logging.StreamHandler(sys.stderr)
+    level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
@@ -55,4 +56,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         return STATUS
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)
     return 0
