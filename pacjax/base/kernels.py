@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from pacjax.core.config import Config, recorded
 from pacjax.core.learner import PyTree
 from pacjax.core.needs import Needs, combined, for_part
-from pacjax.data.checks import require_positive
+from pacjax.data.checks import require_positive, require_width
 from pacjax.data.inputs import count_rows, flat_rows, row_size
 from pacjax.data.naming import stored_as
 from pacjax.networks import MLP, as_network
@@ -124,7 +124,7 @@ def linear(*, variance: float = 0.5) -> Kernel:
     require_positive(variance=variance)
     return Kernel(
         lambda key, x: {"log_scales": jnp.zeros(row_size(x))},
-        lambda params, x: flat_rows(x) * jnp.exp(params["log_scales"]),
+        lambda params, x: _scaled(x, params["log_scales"]),
         lambda params, a, b: variance * jnp.mean(a * b),
     )
 
@@ -180,7 +180,7 @@ def _stationary(
     require_positive(variance=variance, length_scale=length_scale)
 
     def embed(params: PyTree, x: jax.Array) -> jax.Array:
-        return flat_rows(x) * jnp.exp(-params["log_scales"]) / length_scale
+        return _scaled(x, -params["log_scales"]) / length_scale
 
     def pair(params: PyTree, a: jax.Array, b: jax.Array) -> jax.Array:
         return (
@@ -192,6 +192,11 @@ def _stationary(
         embed,
         pair,
     )
+
+
+def _scaled(x: jax.Array, log_factors: jax.Array) -> jax.Array:
+    require_width(row_size(x), len(log_factors))
+    return flat_rows(x) * jnp.exp(log_factors)
 
 
 def _squared_distance(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -53,3 +53,12 @@ def require_probability(**settings: float) -> None:
     for name, value in settings.items():
         if not 0 < value < 1:
             raise ValueError(f"{name}={value!r}, but it must lie strictly between 0 and 1.")
+
+
+def require_width(found: int, trained: int) -> None:
+    """Refuse rows of another count of numbers. A single one would silently broadcast."""
+    if found != trained:
+        raise ValueError(
+            f"A row has the width {found}, but the learner was trained on {trained}. Pass the same "
+            "columns."
+        )

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from pacjax import xla
 from pacjax.core.learner import PyTree
-from pacjax.data.checks import require_positive
+from pacjax.data.checks import require_positive, require_width
 from pacjax.data.inputs import count_rows, flat_rows, row_size
 from pacjax.data.naming import stored_as
 from pacjax.networks.noise import fused_normal, normal_like
@@ -93,7 +93,8 @@ class MLP(nn.Module):
 
 def dense(layer: PyTree, x: jax.Array) -> jax.Array:
     """An affine layer."""
-    if x.shape[-1] == 1 == len(layer["kernel"]):
+    require_width(x.shape[-1], len(layer["kernel"]))
+    if x.shape[-1] == 1:
         # This fuses with what follows, where a matrix product would be a call and two transposes.
         return x * layer["kernel"][0] + layer["bias"]
     return x @ layer["kernel"] + layer["bias"]
