@@ -140,6 +140,7 @@ def apply_dropout(gain, x, key):
     return gain * x * (1 if key is None else jax.random.bernoulli(key, 0.75, x.shape) / 0.75)
 
 
+@pytest.mark.filterwarnings("error:`dropout=True` has no effect")
 @pytest.mark.parametrize(
     "network",
     [
@@ -179,6 +180,16 @@ def test_dropout_acts_in_training_alone_and_follows_the_key(network):
     assert abs(np.mean(found != training(jax.random.key(1), rows >= 0)) - 0.375) < 0.04
     assert_trees_equal(training(KEY, rows % 2 == 1)[1::2], found[:1000])
     assert_trees_close(learner.predict(learner.adapt(KEY, shared, ones), ones.x).mean, 1.0)
+
+
+def test_dropout_that_never_gets_its_mode_is_pointed_out():
+    class Renamed(nn.Module):
+        @nn.compact
+        def __call__(self, x, is_training=False):
+            return nn.Dropout(0.5, deterministic=not is_training)(nn.Dense(1)(x))
+
+    with pytest.warns(UserWarning, match="has no effect.*name its mode `train`"):
+        as_network(Renamed(), dropout=True).init(KEY, X, 1)
 
 
 def test_statistics_that_training_mode_would_move_are_refused():
@@ -239,6 +250,25 @@ def test_every_base_learner_can_leave_token_ids_alone(learner):
         return learner.predict(learner.adapt(KEY, shared, data), data.x).mean
 
     assert jax.eval_shape(predict).shape == (2,)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize(
+    "learner",
+    [
+        pacjax.pacoh(base.gp(standardize=False)),
+        pacjax.pacoh(base.gp(None, base.kernels.linear(), standardize=False)),
+        pacjax.pacoh(base.gp(None, base.kernels.exponential(), standardize=False)),
+        pacjax.mlap(base.mean_field(standardize=False)),
+    ],
+)
+def test_inputs_that_are_left_alone_still_need_the_width_of_training(learner, width):
+    def adapt():
+        shared, _ = learner.init(KEY, summarize(TASKS))
+        return learner.adapt(KEY, shared, pacjax.Data(np.ones((4, width)), np.zeros(4)))
+
+    with pytest.raises(ValueError, match=f"width {width}, but the learner was trained on 2"):
+        jax.eval_shape(adapt)
 
 
 @pytest.mark.parametrize(

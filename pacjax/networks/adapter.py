@@ -1,5 +1,6 @@
 """One calling convention for networks: ours, flax Linen and NNX, and plain functions."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -133,7 +134,10 @@ def _checked(foreign: Foreign, dropout: bool) -> Network:
 
     def init(key: jax.Array, x: AnyInputs, outputs: int) -> PyTree:
         _require_independent_rows(Network(foreign.init, apply), x, outputs)
-        return foreign.init(key, x, outputs)
+        params = foreign.init(key, x, outputs)
+        if dropout:
+            _warn_unless_random(foreign, params, x)
+        return params
 
     def apply(params: PyTree, x: AnyInputs) -> jax.Array:
         given = x if isinstance(x, Supplied) else Supplied(x, None, foreign.state)
@@ -170,6 +174,17 @@ def _require_independent_rows(network: Network, example: AnyInputs, outputs: int
         raise ValueError(
             "The network's output for one row depends on the other rows, so padding and other "
             f"queries would change a prediction. {BATCH_STATISTICS_CURE}"
+        )
+
+
+def _warn_unless_random(foreign: Foreign, params: PyTree, x: AnyInputs) -> None:
+    """It is no error, since a search over rates may include zero."""
+    program = jax.make_jaxpr(foreign.call)(params, foreign.state, x, jax.random.key(0))
+    if "random_bits" not in str(program):
+        warnings.warn(
+            "`dropout=True` has no effect, since the network draws nothing at random in training "
+            "mode. Unless its rate is zero, name its mode `train`, `training` or `deterministic`.",
+            stacklevel=2,
         )
 
 
