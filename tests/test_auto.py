@@ -171,6 +171,7 @@ def test_a_member_that_fails_is_dropped_with_a_note(monkeypatch, caplog):
         ([8] * 4, same, "Too few tasks to tell"),
         ([5], same, "Too few tasks to tell"),
         ([1] * 30, lambda x, y: (x, np.sin(1e4 * y)), "better than ignoring the features"),
+        ([1] * 30, same, "Most tasks have a single row"),
     ],
 )
 def test_it_warns_if_it_is_not_shown_to_beat_the_context_mean(sizes, change, warning, caplog):

@@ -72,7 +72,7 @@ class Outlook:
 
     @property
     def warning(self) -> str | None:
-        """If the model is not shown to beat the baseline."""
+        """If the model is not shown to beat the baseline, or to make sound use of a context."""
         i, (_, baseline) = self._usual, self.names
         baseline = baseline if self.sizes[i] else "ignoring the features"
         if self.num_tasks[i] < settings.LEAST_TASKS_TO_TELL:
@@ -85,6 +85,11 @@ class Outlook:
             return (
                 f"The model is {verdict} better than {baseline}. The features may say little "
                 "about the target, or the tasks be too few to show it."
+            )
+        if not any(self.sizes):
+            return (
+                "Most tasks have a single row, so predictions from a context could not be checked, "
+                "and may be overconfident. Check the column of tasks, or add tasks with more rows."
             )
         return None
 
