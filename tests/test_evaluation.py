@@ -116,3 +116,49 @@ def test_calibration_pools_the_tasks_and_auc_is_scikit_learns():
     assert metrics.auc.mean == pytest.approx(wanted[0])
     assert metrics.auc.standard_error == pytest.approx(wanted[1], rel=0.03)
     assert metrics.calibration_error.mean < 0.04 < 0.2 < metrics.task_calibration_error.mean
+
+
+def test_bias_and_totals_are_over_all_rows():
+    rng = np.random.default_rng(0)
+    targets = [np.r_[1.0, rng.poisson(size / 3, size)] for size in rng.integers(2, 9, 200)]
+    rows = [y[1:] for y in targets]
+
+    def scored(shift, **options):
+        tasks = pacjax.stack_tasks([(np.zeros(len(y)), y - shift) for y in targets])
+        return pacjax.evaluate(KEY, AVERAGE, SHARED, tasks, shots=1, ordered=True, **options)
+
+    scores = {"bias": lambda y: np.mean(1 - y), "total_ratio": lambda y: len(y) / y.sum()}
+    for metrics in scored(0), scored(0.3, origin=0.3):
+        for name, score in scores.items():
+            mean, error = jackknife(score, rows)
+            found = metrics.to_dict()
+            assert [found[name], found[f"last_value_{name}"]] == pytest.approx([mean] * 2, rel=1e-5)
+            assert found[f"{name}_standard_error"] == pytest.approx(error, rel=0.03)
+        assert f"total over actual {metrics.total_ratio}" in " ".join(str(metrics).split())
+    assert scored(0.3).total_ratio is None
+    zeros = pacjax.stack_tasks([(np.zeros(3), np.zeros(3))])
+    assert "total_ratio" not in pacjax.evaluate(KEY, AVERAGE, SHARED, zeros, shots=1).to_dict()
+
+
+def test_each_of_several_outputs_is_scored_as_if_alone():
+    y = np.random.default_rng(0).normal([500, 0, 9], [60, 0.5, 1], (30, 6, 3))
+
+    def predict(mean, x):
+        means = mean[:, None] + 0 * x[:, None]
+        return pacjax.Regression(means, jnp.ones_like(means))
+
+    learner = fixed(predict)._replace(adapt=lambda key, shared, data: data.y[:2].mean(axis=0))
+
+    def scored(y):
+        tasks = pacjax.stack_tasks([(np.zeros(6), own) for own in y])
+        return pacjax.evaluate(KEY, learner, SHARED, tasks, shots=2, ordered=True)
+
+    metrics = scored(y)
+    assert len(metrics.outputs) == 3
+    assert metrics.bias is None
+    for i, found in enumerate(metrics.to_dict()["outputs"]):
+        errors = y[:, 2:, i] - y[:, :2, i].mean(axis=1, keepdims=True)
+        assert found["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2, 1)).mean(), rel=1e-4)
+        assert found == pytest.approx(scored(y[..., [i]]).to_dict(), rel=1e-3, abs=1e-5)
+        assert str(metrics.outputs[i].rmse) in str(metrics)
+    assert str(metrics.rmse) not in str(metrics)

@@ -1,13 +1,13 @@
 """Scores of a trained learner on new tasks. They are estimates; `certify` gives guarantees."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from pacjax.core.arrays import as_float64
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.core.predictions import Classification, outlyingness, ranks, share_below
 from pacjax.data import TaskSet, split_tasks
@@ -15,7 +15,7 @@ from pacjax.data.checks import require_probability
 from pacjax.data.task_set import Rows
 from pacjax.data.wording import aligned
 from pacjax.evaluation.baselines import DESCRIPTIONS, from_context
-from pacjax.evaluation.pooling import pooled_auc, pooled_mean, root
+from pacjax.evaluation.pooling import pooled_auc, pooled_mean, pooled_ratio, root
 from pacjax.evaluation.predicting import predict_tasks
 
 CALIBRATION_LEVELS = np.linspace(0.05, 0.95, 20)
@@ -24,6 +24,8 @@ _LABELS = {
     "rmse": "RMSE, mean of the tasks' own",
     "overall_rmse": "RMSE over all rows",
     "mae": "MAE",
+    "bias": "bias, predicted less actual",
+    "total_ratio": "predicted total over actual",
     "accuracy": "accuracy",
     "auc": "AUC over all rows",
     "log_likelihood": "log-likelihood",
@@ -78,14 +80,20 @@ class Metrics:
             between confidence and accuracy, in 10 bins. The tasks are pooled, with equal weights.
         task_calibration_error: The same within each task, as the papers report it. With few query
             rows it stays far above zero even for perfect calibration.
-        rmse: The mean of the tasks' own, in the targets' units, pooled over outputs.
+        rmse: The mean of the tasks' own, in the targets' units.
         overall_rmse: Over all rows together. Large tasks and large errors weigh more in it.
         mae: The mean absolute error.
+        bias: The mean of prediction minus target, over all rows together.
+        total_ratio: The predicted total over the actual one, if no target is negative and their
+            total is positive.
         coverage: The share of targets inside their central interval.
         accuracy: The share of correct labels.
         auc: For two classes, the area under the ROC curve of all rows together.
         baselines: The scores of simple predictors on the same rows: "context_mean", "last_value"
             for a forecast, and "pooled_model" for a model of a table.
+        outputs: With several outputs, the `Metrics` of each, in its own units. The scores here
+            then pool them, which suits only outputs in one unit, and there is no `bias` or
+            `total_ratio`.
     """
 
     num_tasks: int
@@ -102,6 +110,9 @@ class Metrics:
     auc: Estimate | None = None
     task_calibration_error: Estimate | None = None
     baselines: dict[str, dict[str, Estimate]] = dataclasses.field(default_factory=dict)
+    bias: Estimate | None = None
+    total_ratio: Estimate | None = None
+    outputs: tuple["Metrics", ...] = ()
 
     @property
     def scores(self) -> dict[str, Estimate]:
@@ -112,7 +123,8 @@ class Metrics:
     def to_dict(self) -> dict[str, Any]:
         """Plain values: each score's mean by name, and its `<name>_standard_error`.
 
-        A baseline's have its name in front, as in `context_mean_rmse`.
+        A baseline's have its name in front, as in `context_mean_rmse`. Several outputs each have
+        such a dict in the list `outputs`.
         """
         scores = self.scores | {
             f"{baseline}_{name}": score
@@ -121,17 +133,24 @@ class Metrics:
         }
         result: dict[str, Any] = {name: score.mean for name, score in scores.items()}
         result |= {f"{name}_standard_error": s.standard_error for name, s in scores.items()}
+        if self.outputs:
+            result["outputs"] = [output.to_dict() for output in self.outputs]
         return result | {k: getattr(self, k) for k in ("level", "num_tasks", "num_left_out")}
 
     def __str__(self) -> str:
         left_out = f" ({self.num_left_out} left out as too small)" if self.num_left_out else ""
+        tables = [f"Output {i}:\n{own._table()}" for i, own in enumerate(self.outputs)]
+        title = f"Mean +/- standard error over {self.num_tasks} tasks{left_out}:"
+        return "\n".join([title, *(tables or [self._table()])])
+
+    def _table(self) -> str:
         rows = [["", "the model", *map(DESCRIPTIONS.__getitem__, self.baselines)]] * bool(
             self.baselines
         )
         for name in filter(self.scores.__contains__, _LABELS):
             scores = (str(own.get(name, "")) for own in (self.scores, *self.baselines.values()))
             rows.append([_LABELS[name].format(level=100 * self.level), *scores])
-        return f"Mean +/- standard error over {self.num_tasks} tasks{left_out}:\n{aligned(rows)}"
+        return aligned(rows)
 
 
 def evaluate(
@@ -144,47 +163,67 @@ def evaluate(
     ordered: bool = False,
     level: float = 0.95,
     mesh: Mesh | None = None,
+    origin: float = 0.0,
 ) -> Metrics:
     """Adapt to `shots` rows of each task and score the rest; see `split_tasks`.
 
     Args:
         level: The probability of the intervals whose coverage is measured.
         mesh: Devices to spread the tasks over; see `predict_tasks`.
+        origin: What was subtracted from the targets, if anything. Totals count from their zero.
     """
     require_probability(level=level)
     episodes = split_tasks(key, tasks, shots, ordered=ordered)
-    assert episodes.query is not None
+    query = episodes.query
+    assert query is not None
     prediction = predict_tasks(jax.random.fold_in(key, 1), learner, shared, episodes, mesh=mesh)
-    if isinstance(prediction, Classification):
-        scores, num_classes = (
-            _label_scores(prediction, episodes.query),
-            prediction.log_probs.shape[-1],
+    num_classes = prediction.log_probs.shape[-1] if isinstance(prediction, Classification) else None
+    guesses = from_context(episodes.data, query.owners, num_classes, ordered)
+    result = functools.partial(Metrics, len(episodes), len(tasks) - len(episodes), level)
+    if num_classes:
+        baselines = {name: scores_of(guess, query, num_classes) for name, guess in guesses.items()}
+        return result(**_label_scores(prediction, query), baselines=baselines)
+    y = np.asarray(query.y)
+    of_targets = prediction.mean, prediction.log_prob(y), *ranks(prediction, y)
+
+    def of_outputs(chosen: int | slice) -> Metrics:
+        def columns(values: Any) -> np.ndarray:
+            return np.asarray(values, np.float64).reshape(len(y), -1)[:, chosen]
+
+        rows = dataclasses.replace(query, y=y.reshape(len(y), -1)[:, chosen])
+        mean, log_probs, under, at_most = map(columns, of_targets)
+        scores = _interval_scores(under, at_most, rows, level)
+        scores |= scores_of(mean, rows, None, origin)
+        return result(
+            **scores,
+            log_likelihood=Estimate(per_task(log_probs, rows)),
+            baselines={k: scores_of(columns(v), rows, None, origin) for k, v in guesses.items()},
         )
-    else:
-        scores, num_classes = _number_scores(prediction, episodes.query, level), None
-    scores["log_likelihood"] = log_likelihood(prediction, episodes.query)
-    guesses = from_context(episodes.data, episodes.query.owners, num_classes, ordered)
-    return Metrics(
-        num_tasks=len(episodes),
-        num_left_out=len(tasks) - len(episodes),
-        level=level,
-        baselines={
-            name: scores_of(guess, episodes.query, num_classes) for name, guess in guesses.items()
-        },
-        **scores,
-    )
+
+    outputs = tuple(map(of_outputs, range(y[0].size))) if y[0].size > 1 else ()
+    return dataclasses.replace(of_outputs(slice(None)), outputs=outputs)
 
 
-def scores_of(guess: np.ndarray, query: Rows, num_classes: int | None) -> dict[str, Estimate]:
+def scores_of(
+    guess: np.ndarray, query: Rows, num_classes: int | None, origin: float = 0.0
+) -> dict[str, Estimate]:
     """Of a number for each target, or else of `[rows, classes]` probabilities."""
     y = np.asarray(query.y)
     if not num_classes:
         errors = (guess - y).reshape(len(y), -1)
-        return {
+        scores = {
             "rmse": Estimate(np.sqrt(per_task(errors**2, query))),
             "overall_rmse": Estimate(root(pooled_mean(np.mean(errors**2, axis=1), query.owners))),
             "mae": Estimate(per_task(np.abs(errors), query)),
         }
+        if errors.shape[1] > 1:
+            return scores
+        scores["bias"] = Estimate(pooled_mean(errors[:, 0], query.owners))
+        # Zero is rounded as the targets were.
+        actual = y.ravel().astype(float) - np.asarray(-origin, np.result_type(y, np.float32))
+        if actual.min() >= 0 and actual.sum() > 0:
+            scores["total_ratio"] = Estimate(1 + pooled_ratio(errors[:, 0], actual, query.owners))
+        return scores
     with np.errstate(divide="ignore"):
         prediction = Classification(np.log(guess))  # type: ignore[arg-type]
     scores = {
@@ -206,13 +245,14 @@ def log_likelihood(prediction: Any, query: Rows) -> Estimate:
     return Estimate(per_task(prediction.log_prob(np.asarray(query.y)), query))
 
 
-def _number_scores(prediction: Any, query: Rows, level: float) -> dict[str, Any]:
-    under, at_most = as_float64(ranks(prediction, np.asarray(query.y)))
+def _interval_scores(
+    under: np.ndarray, at_most: np.ndarray, query: Rows, level: float
+) -> dict[str, Any]:
     shares = (share_below(under, at_most, level) for level in CALIBRATION_LEVELS)
     below = np.stack([per_task(share, query) for share in shares], axis=1)
     gaps = below - CALIBRATION_LEVELS
     pooled = gaps.mean(axis=0)
-    return scores_of(np.asarray(prediction.mean, np.float64), query, None) | {
+    return {
         "coverage": Estimate(per_task(outlyingness(under, at_most) <= level / 2, query)),
         "calibration_error": Estimate(root(np.mean(pooled * (2 * gaps - pooled), axis=1))),
         "task_calibration_error": Estimate(np.sqrt(np.mean(gaps**2, axis=1))),
@@ -228,6 +268,7 @@ def _label_scores(prediction: Classification, query: Rows) -> dict[str, Any]:
     gaps = np.array([per_task((correct - confidence) * inside, query) for inside in members])
     probs = np.exp(np.asarray(prediction.log_probs, np.float64))
     return scores_of(probs, query, probs.shape[-1]) | {
+        "log_likelihood": log_likelihood(prediction, query),
         "calibration_error": Estimate(np.sign(gaps.mean(axis=1)) @ gaps),
         "task_calibration_error": Estimate(np.abs(gaps).sum(axis=0)),
         "calibration_curve": np.array([(confidence[m].mean(), correct[m].mean()) for m in members]),

@@ -16,6 +16,12 @@ def pooled_mean(values: np.ndarray, owners: np.ndarray) -> np.ndarray:
     return mean + totals * len(totals) / len(owners)
 
 
+def pooled_ratio(above: np.ndarray, below: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """The total of `above` over that of `below`."""
+    ratio = above.sum() / below.sum()
+    return ratio + pooled_mean(above - ratio * below, owners) / below.mean()
+
+
 def root(squares: np.ndarray) -> np.ndarray:
     """The square root of a pooled score."""
     found = np.sqrt(max(squares.mean(), 0))
