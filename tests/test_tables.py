@@ -157,6 +157,13 @@ def test_a_file_that_is_not_what_its_name_says_is_named(tmp_path, name):
         (CLEAN.replace("response", "respons"), "Did you mean 'respons'"),
         ("Title, of, many, words\nsites;x;responses\na;1,5;2,5\n", "Did you mean 'sites'"),
         (CLEAN.replace("high", "high, very"), "line 3: 6 cells"),
+        (CLEAN.replace("2.5,", ""), "line 3: 4 cells under a header of 5"),
+        (CLEAN.replace("2.5", "<1.0"), "line 3 .*'<1.0' is censored.* Write the limit"),
+        (CLEAN.replace("2.5", "\u2265 9"), "is censored"),
+        (CLEAN.replace("-3.75", "ND"), "'response': 'ND' is censored"),
+        (CLEAN.replace("007", "7.0"), "a task '7.0' and '7'. Spell them alike"),
+        (CLEAN.replace("007", "7.00"), "a task '7.00' and '7'"),
+        (CLEAN.replace("007", "na"), "a task 'na' and 'NA'"),
         (CLEAN.replace("café", '"café'), "line 2: unexpected end"),
         (CLEAN.replace("dose", "group"), "2 columns named"),
         (CLEAN.encode("latin-1"), "not UTF-8"),
@@ -170,7 +177,7 @@ def test_a_file_that_is_not_what_its_name_says_is_named(tmp_path, name):
             "site,dose,response\n" + "".join(f"a,1,c{i}\n" for i in range(999)),
             "limit of .* classes",
         ),
-        ("site,c,response\n" + "".join(f"a,c{i},1\n" for i in range(1001)), "1,000 categories"),
+        ("site,c,response\n" + "".join(f"a,c{i},1\n" for i in range(1001)) * 2, "1,000 categories"),
         ("site,dose,response\n", "no rows"),
         ("", "is empty"),
     ],
@@ -282,11 +289,8 @@ RANDOM = np.random.default_rng(0)
 @pytest.mark.parametrize(
     ("name", "values", "warning"),
     [
-        ("n", RANDOM.permutation(60), "'n' looks like a row id"),
-        ("n", np.cumsum(RANDOM.integers(1, 999, 60)), "'n' looks like a row id"),
-        ("code", [f"r{i}" for i in range(60)], "'code' looks like a row id"),
-        ("sample_id", [*range(5)] * 12, "'sample_id' looks like a row id"),
-        ("town", np.repeat([*"abcdefghijkl"], 5), "none of its values is in two tasks"),
+        ("item_id", [*range(5)] * 12, "If it holds codes, name it in `categorical`"),
+        ("level", ["BLQ"] * 58 + ["1.5", "2"], "'BLQ' is censored"),
         ("level", ["<LOD"] * 58 + ["1.5", "2"], "numbers or dates ('2', '1.5') among words"),
         ("dose", [f"{i % 10} mg" for i in range(60)], "'dose' is read as categories"),
         ("age", [f"{i % 10} years" for i in range(60)], "'age' is read as categories"),
@@ -428,11 +432,3 @@ def test_text_that_no_sheet_holds_is_refused_and_the_earlier_file_kept(tmp_path)
     with pytest.raises(ValueError, match=r"cannot hold 'a\\x1b' in column 'note'"):
         write_table(tmp_path / "out.xlsx", pd.DataFrame({"note": ["a\x1b"]}))
     assert (tmp_path / "out.xlsx").read_text() == "earlier"
-
-
-def test_real_row_ids_are_told_from_real_features(real_data, caplog):
-    infer_schema(read_table(real_data / "london_exam/exam.csv", ["school"]), "school", "normexam")
-    infer_schema(read_table(real_data / "radon/radon.csv", ["county"]), "county", "log.radon")
-    sleep = read_table(real_data / "sleepstudy/sleepstudy.csv", ["Subject"])
-    infer_schema(sleep, "Subject", "Reaction")
-    assert [message.split("'")[1] for message in caplog.messages] == ["student", "county.name"]

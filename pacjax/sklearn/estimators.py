@@ -29,6 +29,7 @@ class _TaskEstimator(BaseEstimator):
         self,
         task: Name = 0,
         *,
+        features: Sequence[Name] | None = None,
         order_by: Name | None = None,
         exclude: Sequence[Name] = (),
         categorical: Sequence[Name] = (),
@@ -38,7 +39,7 @@ class _TaskEstimator(BaseEstimator):
         learning_rate: float | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
-        self.task, self.order_by = task, order_by
+        self.task, self.features, self.order_by = task, features, order_by
         self.exclude, self.categorical = exclude, categorical
         self.method, self.family = method, family
         self.num_steps, self.learning_rate = num_steps, learning_rate
@@ -60,6 +61,9 @@ class _TaskEstimator(BaseEstimator):
             is_place = isinstance(column, int | np.integer) and column in range(rows.shape[1])
             return rows.columns[column] if is_place else str(column)
 
+        def all_named(columns: Sequence[Name]) -> list[str]:
+            return [*map(named, np.atleast_1d(np.array(columns, object)))]
+
         if not isinstance(seed := self.random_state, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
         self._task, self._target, self._seed = named(self.task), target, int(seed)
@@ -74,8 +78,9 @@ class _TaskEstimator(BaseEstimator):
             task=self._task,
             target=target,
             order_by=None if self.order_by is None else named(self.order_by),
-            exclude=[*map(named, np.atleast_1d(np.array(self.exclude, object)))],
-            categorical=[*map(named, np.atleast_1d(np.array(self.categorical, object)))],
+            features=None if self.features is None else all_named(self.features),
+            exclude=all_named(self.exclude),
+            categorical=all_named(self.categorical),
             kind=self._kind,
             method=self.method,
             family=self.family,
@@ -127,7 +132,7 @@ class TaskRegressor(RegressorMixin, _TaskEstimator):
 
     Args:
         task: The column of `X` that names each row's task.
-        order_by, exclude, categorical, method, family, num_steps, learning_rate: See
+        features, order_by, exclude, categorical, method, family, num_steps, learning_rate: See
             `pacjax.tables.fit`.
         random_state: Its `seed`.
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import logging
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -19,6 +20,7 @@ MAX_CATEGORIES = 1_000
 UNSEEN, MISSING = -1, -2
 # One gap in a column of codes makes pandas write the others as 1.0, 2.0 and so on.
 _WHOLE = re.compile(r"^(-?\d+)[.,]0$")
+_ZERO_DECIMALS = re.compile(r"^(-?\d+)(?:\.0+|,00?)$")
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +81,7 @@ class Column:
         if len(sizes) > MAX_CATEGORIES:
             raise ValueError(
                 f"Column {name!r} has {len(sizes):,} different texts, over the limit of "
-                f"{MAX_CATEGORIES:,} categories. If it is a row id or free text, leave it out with "
+                f"{MAX_CATEGORIES:,} categories. Merge some, or leave the column out with "
                 "`exclude`."
             )
         total = sizes.total()
@@ -203,6 +205,27 @@ class Column:
 def loosely(text: str) -> str:
     """A name without differences of case or spacing, or a whole number without its ".0"."""
     return _WHOLE.sub(r"\1", fold(text))
+
+
+def require_one_spelling(names: dict[str, str], among: Iterable[str] | None = None) -> None:
+    """Refuse tasks such as "308" and "308.0", or "n1" and "N1", which may be one or two.
+
+    Args:
+        names: Each task's name, and what messages call the table that has it.
+        among: If given, only the twins of these names matter.
+    """
+    spellings = collections.defaultdict(list)
+    for name in names:
+        spellings[_ZERO_DECIMALS.sub(r"\1", fold(name))].append(name)
+    wanted = set(names if among is None else among)
+    if twins := [alike for alike in spellings.values() if alike[1:] and wanted & set(alike)]:
+        one, other = twins[0][:2]
+        second = "" if names[one] == names[other] else f"{names[other]} has "
+        more = f", with {counted(len(twins) - 1, 'more such pair')}" if twins[1:] else ""
+        raise ValueError(
+            f"{names[one]} has a task {one!r} and {second}{other!r}{more}. Spell them alike if "
+            "they are one task, or rename one if not."
+        )
 
 
 def missing_cells(table: Table, name: str, missing: np.ndarray) -> str:

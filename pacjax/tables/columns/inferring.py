@@ -10,6 +10,7 @@ from pacjax.data.wording import listed
 from pacjax.tables.columns import suspects
 from pacjax.tables.columns.column import Column
 from pacjax.tables.columns.dates import COMPACT_DATE
+from pacjax.tables.columns.identifiers import identifies
 from pacjax.tables.columns.kinds import guess_kind
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.files.cells import fold, matches
@@ -44,8 +45,10 @@ def infer_schema(
     schema = Schema(task, _learn_target(table, target, target_kind), ())
     schema = schema if order_by is None else schema.ordered_by(table, order_by)
     table = table.keep(~np.any(list(schema.gaps(table).values()), axis=0))
-    kinds = ("text" if name in as_text else guess_kind(table, name) for name in names)
-    columns = tuple(Column.learn(table, *pair) for pair in zip(names, kinds, strict=True))
+    kinds = {name: "text" if name in as_text else guess_kind(table, name) for name in names}
+    if features is None:
+        kinds = _without_ids(table, kinds, task, as_text | {order_by and table.find(order_by)})
+    columns = tuple(Column.learn(table, *pair) for pair in kinds.items())
     schema = Schema(task, _learn_target(table, target, target_kind), columns, schema.order_by)
     declared = as_text | ({target} if kind else set())
     for warning in suspects.in_table(table, schema, declared):
@@ -63,6 +66,25 @@ def _feature_names(
     # Sorted, so that the order of a file's columns does not matter.
     names = {table.find(name) for name in features} - excluded
     return sorted(names, key=lambda name: (fold(name), name))
+
+
+def _without_ids(
+    table: Table, kinds: dict[str, str], task: str, asked_for: set[str | None]
+) -> dict[str, str]:
+    kept, reasons = {}, []
+    for name, kind in kinds.items():
+        if name not in asked_for and (reason := identifies(table, name, kind, task)):
+            reasons.append(f"Column {name!r} {reason}, and is left out.")
+        else:
+            kept[name] = kind
+    if not kept:
+        raise ValueError(
+            f"{table.source} has no feature columns. {' '.join(reasons)} Add a feature, or name "
+            "the columns to use in `features`."
+        )
+    for reason in reasons:
+        log.warning(f"{reason} To use it, name it among the `features`.")
+    return kept
 
 
 def _target_kind(table: Table, target: str, kind: str | None, as_text: bool) -> str:

@@ -11,6 +11,8 @@ from pacjax.tables.files.table import Table
 
 # Also takes in stray signs, so that such a column is refused, and not made categories.
 LIKE_A_NUMBER = rf"[^\pL\pN]{{0,3}}\d[\d.,{SPACERS}]*(?:[eE][-+]?\d+)?[^\pL\pN]{{0,2}}"
+# Such as "12 years", "1. März 2024" or "CHF 12.50", but not "Room 12".
+WITH_UNIT = r"[-+]?\d[\d.,]* ?[\pL°%].*|\pL{1,3}[.$]? ?-?\d+[.,][\d.,]+"
 _END = r"\p{Sc}? ?[-\x{2212}]?\d(?:[\d.,]*\d)?(?: ?[\pL%\p{Sc}\x{b0}]+)?"
 _BEYOND = "more|less|fewer|over|under|above|below|older|younger|higher|lower|greater|up"
 _WORDS_BEFORE = f"(?:{_BEYOND})(?: than| to)?|at (?:least|most)"

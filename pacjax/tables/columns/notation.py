@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pacjax.tables.files.cells import TEXT, as_numpy
+from pacjax.tables.files.cells import TEXT, as_numpy, matches
 from pacjax.tables.files.table import Table
 
 # How programs and people mark a gap, with the errors that formulas leave in a spreadsheet.
@@ -15,6 +15,17 @@ GAPS = frozenset(
     ("", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "?", ".", "-", "--")
 ) | {"\u2013", "\u2014", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!", "#name?"}
 OR_CATEGORICAL = "If the column holds categories or classes, name it in fit's `categorical`."
+# A measurement beyond a limit, such as "<1.0", ">= 500", "90+" or "BLQ".
+CENSORED = (
+    r"(?i)(?:=?[<>\x{2264}\x{2265}]|(?:less|more|greater) than |below |above )[^<>]+|[\d.,]+\+"
+    r"|b[dq]l|bl+o?[dq]|[lu]?lo[dq]|n\.?d\.?|not detected|undetect(?:ed|able)"
+)
+IF_CENSORED = (
+    "is censored: its value lies beyond a limit, so emptying such cells or dropping their rows "
+    "would bias the model. Write the limit in their place, or half of a lower limit of detection, "
+    "in every table. For a feature, add a column that marks them. For the target, predictions are "
+    "then of the values so written, and say nothing of how far beyond the limit one lies."
+)
 _GAPS = pa.array(sorted(GAPS), TEXT)
 
 
@@ -64,6 +75,8 @@ def settle(
     whole = [notation for notation in readings if not table.kept(unread[notation]).any()]
     if not whole:
         bad = min(map(table.kept, unread.values()), key=np.sum)
+        if (censored := bad & matches(table.text(name), CENSORED)).any():
+            raise table.fault(name, censored, f"{IF_CENSORED} {OR_CATEGORICAL}")
         raise table.fault(name, bad, problems[0](bool((table.kept(filled) & ~bad).any())))
     if len(readings) == 1:
         return Parsed(table.kept(readings[whole[0]]), whole[0])

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pacjax.auto.settings import MAX_INPUTS
-from pacjax.tables.columns.column import Column, missing_cells
+from pacjax.tables.columns.column import Column, missing_cells, require_one_spelling
 from pacjax.tables.columns.kinds import guess_kind
 from pacjax.tables.columns.target_range import TargetRange
 from pacjax.tables.files.table import Table
@@ -176,6 +176,7 @@ class Schema:
         if "" in names:
             problem = "is missing. Every row needs its task's name: fill it in, or drop the row."
             raise table.fault(self.task, codes == names.index(""), problem)
+        require_one_spelling(dict.fromkeys(names, table.source))
         order = np.array(sorted(range(len(names)), key=names.__getitem__), int)
         codes = order.argsort()[codes]
         places = np.lexsort((times, codes))

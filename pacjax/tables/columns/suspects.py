@@ -11,19 +11,14 @@ import numpy as np
 from pacjax.data.wording import counted, listed
 from pacjax.tables.columns.column import Column
 from pacjax.tables.columns.dates import LIKE_A_DATE
-from pacjax.tables.columns.kinds import LIKE_A_NUMBER, is_banded
-from pacjax.tables.columns.notation import GAPS
+from pacjax.tables.columns.identifiers import ID_NAME
+from pacjax.tables.columns.kinds import LIKE_A_NUMBER, WITH_UNIT, is_banded
+from pacjax.tables.columns.notation import CENSORED, GAPS, IF_CENSORED
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.files.cells import fold, matches, stored_as
 from pacjax.tables.files.table import Table
 
-_ID_NAME = r"(?i:^|[\W_])(?i:id|idx|index|row|rownames?|uuid|serial)$|[a-z]I[dD]$|^Unnamed: \d+$"
-_TIME_NAME = r"(?i)time|date|day|week|month|year|hour|minute|second|step|visit|trial|period|^t$"
-# Such as "12 years", "1. März 2024" or "CHF 12.50", but not "Room 12".
-_WITH_UNIT = r"[-+]?\d[\d.,]* ?[\pL°%].*|\pL{1,3}[.$]? ?-?\d+[.,][\d.,]+"
 _TOTALS = "total", "totals", "grand total", "subtotal", "sum", "mean", "average"
-# Fewer distinct whole numbers than this fall in a dense run by chance.
-_RUN = 10
 
 log = logging.getLogger(__name__)
 
@@ -54,19 +49,16 @@ def in_table(table: Table, schema: Schema, declared: set[str]) -> Iterator[str]:
             f"{table.source} has a task named {listed(totals)}, at "
             f"{table.first(owners == names.index(totals[0]))}. If it sums up others, remove it."
         )
-    yield from _near_twins(schema.task, names)
     for column in (schema.target, *schema.features):
         if column.kind == "text":
-            values = np.where((codes := column.codes(table)) < 0, np.nan, codes)
             yield from _in_text(table, column, column.name in declared)
-        else:
-            values = column.values(table)
-            yield from _extremes(table, column, values)
-        filled = ~np.isnan(values)
+            continue
+        values = column.values(table)
+        yield from _extremes(table, column, values)
         if column is schema.target:
             yield from _classes_as_numbers(column, values) if column.name not in declared else ()
         elif not (schema.is_time(column) or column.kind == "date" or column.is_constant):
-            yield from _ids(column, values[filled], owners[filled])
+            yield from _codes(column, values[~np.isnan(values)])
 
 
 def _in_text(table: Table, column: Column, declared: bool) -> Iterator[str]:
@@ -80,14 +72,17 @@ def _in_text(table: Table, column: Column, declared: bool) -> Iterator[str]:
         or not re.search(r"\d", "".join(texts))
     ):
         return
-    with_unit = matches(texts, _WITH_UNIT)
+    with_unit = matches(texts, WITH_UNIT)
     numeric = matches(texts, f"{LIKE_A_NUMBER}|{LIKE_A_DATE}") | with_unit & (with_unit.sum() > 8)
     if numeric.any() and not is_banded(table, name):
         numbers, others = ([*itertools.compress(texts, marks)] for marks in (numeric, ~numeric))
         words = f" among words such as {listed(others, 3)}" if others else ""
+        cure = "If it should be numeric, remove the words."
+        if (censored := matches(texts, CENSORED)).any():
+            cure = f"{texts[censored.argmax()]!r} {IF_CENSORED}"
         yield (
             f"Column {name!r} is read as categories, but has numbers or dates "
-            f"({listed(numbers, 3)}){words}. If it should be numeric, remove the words."
+            f"({listed(numbers, 3)}){words}. {cure}"
         )
 
 
@@ -121,29 +116,9 @@ def _classes_as_numbers(target: Column, values: np.ndarray) -> Iterator[str]:
         )
 
 
-def _ids(column: Column, values: np.ndarray, owners: np.ndarray) -> Iterator[str]:
-    if (values != np.round(values)).any() or re.search(_TIME_NAME, column.name):
-        return
-    distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    sizes = np.bincount(owners)
-    num_pairs = len(np.unique(owners.astype(int) * len(distinct) + codes))
-    is_run = len(distinct) >= _RUN and np.ptp(distinct) < 4 * len(distinct)
-    is_named = bool(re.search(_ID_NAME, column.name))
-    is_sorted = len(distinct) >= _RUN and bool((np.diff(values) > 0).all())
-    # Ids that restart in each task never repeat within one, though independent draws often would.
-    repeats_by_chance = np.sum(sizes * (sizes - 1) / 2) * np.sum((counts / len(values)) ** 2)
-    restarts = repeats_by_chance > 20 * (1 + len(values) - num_pairs)
-    if (
-        (len(distinct) >= 0.99 * len(values) and (is_run or is_sorted))
-        or (is_named and num_pairs >= 0.95 * len(values))
-        or (restarts and len(distinct) > 2 * sizes.max())
-    ):
-        what = "a row id"
-    elif num_pairs == len(distinct) >= np.count_nonzero(sizes) and (is_run or is_named):
-        what = "an id: none of its values is in two tasks"
-    else:
-        return
-    yield (
-        f"Column {column.name!r} looks like {what}. If it says nothing about new rows, leave it "
-        "out with `exclude`."
-    )
+def _codes(column: Column, values: np.ndarray) -> Iterator[str]:
+    if re.search(ID_NAME, column.name) and (values == np.round(values)).all():
+        yield (
+            f"Column {column.name!r} is named like an id, but is used as a number. If it holds "
+            "codes, name it in `categorical`, or else in `exclude`."
+        )

@@ -4,14 +4,12 @@ import contextlib
 import csv
 import io
 import itertools
-import logging
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from pacjax.data.wording import counted
 from pacjax.tables.files.cells import TEXT, fold
 from pacjax.tables.files.dialect import Dialect
 from pacjax.tables.files.table import (
@@ -25,8 +23,6 @@ from pacjax.tables.files.table import (
 SEPARATORS = ",;\t|"
 # Python's strings are large, so only this many cells are held as such at a time.
 _CELLS_PER_BLOCK = 100_000
-
-log = logging.getLogger(__name__)
 
 
 def read_delimited(content: bytes, name: str, expected: Sequence[str], dialect: Dialect) -> Sheet:
@@ -103,7 +99,7 @@ def _any_columns(
     """The line on which each row starts, and the columns."""
     width = len(header)
     named = max((i + 1 for i, label in enumerate(header) if label.strip()), default=0)
-    blocks, cells, lines, short = [], list[str](), [], []
+    blocks, cells, lines = [], list[str](), []
     for line, row in records:
         if not any(map(str.strip, row)):
             continue
@@ -113,7 +109,13 @@ def _any_columns(
                     f"{name}, line {line}: {len(row)} cells under a header of {width}. Put quotes "
                     f"around any cell that contains {separator!r}, or pass another `separator`."
                 )
-            short += [line] if len(row) < named else []
+            # A line without a separator is a note, such as the table's source.
+            if 1 < len(row) < named:
+                raise ValueError(
+                    f"{name}, line {line}: {len(row)} cells under a header of {named}, and there "
+                    f"is no telling which are missing. Write a {separator!r} for each empty cell "
+                    "too, or remove the line if it is a note."
+                )
             row = row[:width] + [""] * (width - len(row))
         cells += row if len(used) == width else [row[i] for i in used]
         lines.append(line)
@@ -121,11 +123,6 @@ def _any_columns(
             blocks.append(_columns(cells, len(used)))
             cells = []
     blocks.append(_columns(cells, len(used)))
-    if short:
-        log.warning(
-            f"{name}: {counted(len(short), 'row')} with fewer cells than the header, first on "
-            f"line {short[0]}. The last cells count as empty, so check that no others are lost."
-        )
     return np.array(lines), [pa.concat_arrays(parts) for parts in zip(*blocks, strict=True)]
 
 

@@ -10,7 +10,7 @@ from pacjax.data import TaskSet, split_tasks
 from pacjax.data.task_set import Rows
 from pacjax.data.thinning import MAX_CONTEXT_ROWS
 from pacjax.data.wording import counted, listed
-from pacjax.tables.columns.column import UNSEEN, loosely
+from pacjax.tables.columns.column import UNSEEN, require_one_spelling
 from pacjax.tables.columns.schema import Grouped, Schema
 from pacjax.tables.files.table import Table
 from pacjax.tables.model.seen import Seen
@@ -84,13 +84,8 @@ def of_tasks(context: Table, task: str, names: np.ndarray, role: str) -> Table:
     (codes, tasks), wanted = context.levels(task), set(names)
     if (present := set(tasks)) <= wanted:
         return context
-    unused = {loosely(name): name for name in present - wanted}
-    for name in sorted(wanted - present):
-        if loosely(name) in unused:
-            raise ValueError(
-                f"The {role} has a task {name!r} and the context has {unused[loosely(name)]!r}. "
-                "Spell them alike if they are one task, or rename one if not."
-            )
+    others = dict.fromkeys(sorted(present - wanted), "the context")
+    require_one_spelling(dict.fromkeys(names, f"The {role}") | others, wanted)
     unpadded = {name.lstrip("0"): name for name in sorted(present - wanted) if name}
     if name := next((n for n in sorted(wanted - present) if n.lstrip("0") in unpadded), None):
         log.warning(
