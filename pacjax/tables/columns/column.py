@@ -120,7 +120,9 @@ class Column:
         (exact, folded), (index, texts) = self._places, table.levels(self.name)
 
         def nearest(text: str) -> int:
-            return folded.get(loosely(text), MISSING if text.lower() in GAPS else UNSEEN)
+            found = folded.get(loosely(text), MISSING if text.lower() in GAPS else UNSEEN)
+            # A stored category can have the apostrophe that guarded a CSV's cell, as in '+salt.
+            return exact.get(f"'{text}", found)
 
         return np.array([exact[t] if t in exact else nearest(t) for t in texts], np.int32)[index]
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pacjax.auto.settings import MAX_INPUTS
+from pacjax.data.wording import printable
 from pacjax.tables.columns.column import Column, missing_cells, require_one_spelling
 from pacjax.tables.columns.kinds import guess_kind
 from pacjax.tables.columns.target_range import TargetRange
@@ -188,4 +189,5 @@ class Schema:
     def __str__(self) -> str:
         lines = [f"task {self.task}", f"target {self.target} -> {self.kind}"]
         lines += [f"ordered by {self.order_by.name}"] if self.order_by else []
-        return "\n".join(f"  {line}" for line in [*lines, *(f"feature {c}" for c in self.features)])
+        lines += [f"feature {column}" for column in self.features]
+        return printable("\n".join(f"  {line}" for line in lines))
