@@ -1,13 +1,16 @@
 """The step inside a user's own transformations, early stopping and divergence."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.sharding import Mesh, PartitionSpec
 
 import pacjax
 from tests.learners import ADAM, CASES, train
-from tests.support import KEY, assert_trees_equal, toy_tasks
+from tests.linear import LINEAR, SGD
+from tests.support import KEY, assert_trees_close, assert_trees_equal, pairs, toy_tasks
 
 NAME = "pacoh-gp-map"
 LEARNER = CASES[NAME].learner
@@ -48,7 +51,7 @@ def test_early_stopping_returns_the_best_state():
 
 
 def test_divergence_names_its_step_and_keeps_the_last_finite_state():
-    optimizer = optax.adam(lambda step: jax.numpy.where(step < 130, 1e-2, np.inf))
+    optimizer = optax.adam(lambda step: jnp.where(step < 130, 1e-2, np.inf))
     with pytest.raises(pacjax.DivergenceError, match=r"step 131.*Lower the learning rate") as error:
         pacjax.fit(KEY, LEARNER, toy_tasks(), optimizer, 500)
     assert_trees_equal(
@@ -87,3 +90,57 @@ def test_a_step_does_not_copy_the_state_of_tasks_outside_its_batch(tasks_per_ste
     program = jax.jit(step, donate_argnums=0).lower(state, tasks).compile()
     one_kernel_of_all_tasks = 200 * 24 * 24 * 4
     assert program.memory_analysis().temp_size_in_bytes < one_kernel_of_all_tasks
+
+
+def test_init_and_step_take_a_list_or_a_batch_for_a_task_set():
+    init, step = pacjax.trainer(LINEAR, SGD)
+    listed, tasks = pairs(sizes=[3, 5, 4]), toy_tasks(sizes=[3, 5, 4])
+    state, batch = init(KEY, tasks), pacjax.sample_batch(KEY, tasks).pad_to_multiple(2)
+    for found in init(KEY, listed), jax.jit(init)(KEY, listed), init(KEY, batch):
+        assert_trees_close(found, state)
+    assert_trees_close(jax.jit(step)(state, listed), jax.jit(step)(state, tasks))
+    with pytest.raises(ValueError, match="Call init outside jit"):
+        jax.jit(init)(KEY, batch)
+    with pytest.raises(ValueError, match=r"Stream\(iterator, sample=tasks\)"):
+        init(KEY, iter([listed]))
+    assert init(KEY, pacjax.Stream(iter([listed]), 50, tasks)).summary.num_tasks == 50
+
+
+def test_a_loop_over_a_function_follows_fit():
+    def draw(key):
+        x = jax.random.normal(key, (4, 2))
+        return x, x.sum(axis=1)
+
+    init, step = pacjax.trainer(LINEAR, SGD, tasks_per_step=3)
+    found, _ = jax.lax.scan(lambda state, _: step(state, draw), init(KEY, draw), length=5)
+    wanted, _ = pacjax.fit(KEY, LINEAR, draw, SGD, 5, tasks_per_step=3)
+    assert_trees_close(found.shared.params, wanted.shared.params)
+
+
+def test_a_forgotten_axis_name_is_refused_and_separate_runs_are_not():
+    state = pacjax.trainer(LINEAR, SGD).init(KEY, toy_tasks())
+    batch, split = pacjax.sample_batch(KEY, toy_tasks(), 4), PartitionSpec("data")
+
+    def mapped(check_vma=False, own=False, **named):
+        def step(state, batch):
+            state = jax.lax.pcast(state, "data", to="varying") if own else state
+            return pacjax.trainer(LINEAR, SGD, **named).step(state, batch)[1].objective[None]
+
+        specs = {"in_specs": (PartitionSpec(), split), "out_specs": split, "check_vma": check_vma}
+        step = jax.shard_map(step, mesh=Mesh(jax.devices(), "data"), **specs)
+        return jax.eval_shape(step, state, batch).shape
+
+    for check_vma in True, False:
+        with pytest.raises(ValueError, match=r"the axis 'data'.* as axis_name"):
+            mapped(check_vma)
+    assert mapped(axis_name=()) == mapped(True, own=True) == (4,)
+
+
+@pytest.mark.parametrize("bound", [pacjax.bounds.nested_kl, pacjax.bounds.nested_catoni])
+def test_an_unbounded_loss_in_a_bound_for_a_bounded_one_is_no_divergence(bound):
+    def objective(particle, terms, weights, summary):
+        seen = {"task_kl": 1.0, "task_size": 9, "hyper_kl": 1.0, "weights": weights}
+        return bound(pacjax.bounds.Observed(empirical_risk=terms["risk"], **seen), delta=0.1).value
+
+    with pytest.raises(ValueError, match=r"The risk is .* for a loss in \[0, 1\]"):
+        pacjax.fit(KEY, LINEAR._replace(objective=objective), toy_tasks(), SGD, 5)

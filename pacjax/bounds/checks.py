@@ -38,7 +38,8 @@ def require_unit_risk(risk: ArrayLike) -> None:
     if _is_known(risk) and not np.all((np.asarray(risk) >= 0) & (np.asarray(risk) <= 1)):
         raise ValueError(
             f"The risk is {risk}, but this bound is for a loss in [0, 1]. Use min(loss, M) / M "
-            "with M fixed in advance, or bounds.ding for a loss with a known tail."
+            "with M fixed in advance, base.bounded_cross_entropy for labels, or bounds.ding for a "
+            "loss with a known tail."
         )
 
 

@@ -90,7 +90,9 @@ def catoni_exact(
     """
     require_unit_risk(empirical_risk)
     exponent, factor = _catoni_parts(empirical_risk, kl, num_samples, delta, c)
-    return jnp.minimum(-factor * jnp.expm1(-exponent), 1)
+    # As in `kl_inverse`. The clip would hide a traced risk above 1, and leave no gradient.
+    is_defined = jnp.abs(jnp.asarray(empirical_risk) - 0.5) <= 0.5
+    return jnp.where(is_defined, jnp.minimum(-factor * jnp.expm1(-exponent), 1), jnp.nan)
 
 
 def catoni_linear(

@@ -14,7 +14,9 @@ from pacjax.core.learner import is_network_state
 from pacjax.data.naming import named_leaves
 from pacjax.training.checkpoint_files import Folder, Header
 from pacjax.training.feeds import Feed
+from pacjax.training.optimizers import Optimizer
 from pacjax.training.record import Arrays, Record, named, shapes
+from pacjax.training.starting import in_stored_layout
 from pacjax.training.step import State
 
 
@@ -38,7 +40,7 @@ class Checkpoints:
         """Whether it is time to save."""
         return time.monotonic() - self._saved_at >= self._seconds
 
-    def resume(self, like: State, num_steps: int) -> Record | None:
+    def resume(self, like: State, num_steps: int, optimizer: Optimizer) -> Record | None:
         """The newest whole checkpoint, if there is one and this run can continue it."""
         header, arrays = self._folder.read_newest() or ({"step": 0}, {})
         step, hosts = header["step"], self._feed.hosts
@@ -49,6 +51,8 @@ class Checkpoints:
             return None
         if header["format_version"] == 1:
             header, arrays = _from_version_1(header, arrays, like)
+        like = in_stored_layout(like, optimizer, header["run"]["state"])
+        self._run["state"] = shapes(like)
         self._require_same(header["run"], self._run, "")
         self._require_same(header["run"]["state"], self._run["state"], "state", strict=True)
         if step > num_steps:

@@ -1,8 +1,10 @@
-"""Naming the term or parameter that is not finite in a run's first step."""
+"""Finding why a run's objective or parameters are not finite."""
 
+import contextlib
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -14,10 +16,26 @@ from pacjax.data.wording import listed
 from pacjax.training.chunks import compile_chunk
 from pacjax.training.feeds import Feed
 from pacjax.training.gradients import Info
+from pacjax.training.history import History
 from pacjax.training.step import State
 
 # The parameters move by their gradient, so they show where that is not finite.
 _REVEALING = optax.identity()
+
+
+def require_terms_in_range(learner: MetaLearner, state: State, history: History) -> None:
+    """Let the objective refuse the first finite terms that it made NaN of, as a bound does.
+
+    Compiled, it cannot see that a loss lies outside [0, 1].
+    """
+    for step in np.flatnonzero(np.isnan(history.objective))[:1]:
+        terms = {name: term[step][None] for name, term in history.terms.items()}
+        shared, summary = to_host((state.shared, state.summary))
+        particle = shared._replace(params=jax.tree.map(lambda a: a[0], shared.params))
+        # The history lacks the terms that are no scalars.
+        with contextlib.suppress(KeyError):
+            if np.isfinite(list(terms.values())).all():
+                learner.objective(particle, terms, jnp.ones(1), summary)
 
 
 def first_fault(learner: MetaLearner, feed: Feed, state: State, info: Info) -> str | None:

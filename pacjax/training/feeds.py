@@ -23,6 +23,7 @@ from pacjax.data.ledger import class_entries, extended, ledger_of, merged
 from pacjax.data.shards import divide
 from pacjax.data.streams import draw_batch, draw_sample
 from pacjax.data.task_set import row_format
+from pacjax.training.intake import as_sampler
 from pacjax.training.step import Slots, State, step_batch, step_keys
 
 
@@ -156,9 +157,7 @@ class FunctionFeed(Feed):
         mesh: Mesh | None,
     ) -> None:
         super().__init__(mesh)
-        sampler: Any = stream.source
-        if not isinstance(sampler, jax.tree_util.Partial):
-            sampler = jax.tree_util.Partial(sampler)
+        sampler = as_sampler(stream)
         self._drawn = draw_sample(key, sampler)
         self.tasks = stream.sample or self._drawn
         cure = "Pass the same function and sample on every process."

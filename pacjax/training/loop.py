@@ -23,7 +23,7 @@ from pacjax.data.task_set import require_task_set
 from pacjax.inference.partition import warn_of_few_draws
 from pacjax.training.checkpoints import Checkpoints
 from pacjax.training.chunks import compile_chunk
-from pacjax.training.divergence import first_fault
+from pacjax.training.divergence import first_fault, require_terms_in_range
 from pacjax.training.feeds import Feed, FunctionFeed, SetFeed, ShardFeed
 from pacjax.training.history import DivergenceError, History, Progress
 from pacjax.training.prefetch import IteratorFeed
@@ -61,7 +61,7 @@ def fit(
         key: Decides the initialisation and every draw.
         learner: The algorithm, such as `pacjax.pacoh(pacjax.base.gp())`.
         tasks: From `stack_tasks` or `pacjax.environments`, or a source of them; see `Stream`.
-        optimizer: Any optax optimiser, also one that needs the objective, such as `optax.lbfgs()`.
+        optimizer: From optax. It sees one particle at a time, in the network's own shapes.
         num_steps: The most steps to take. Zero gives the learner without meta-training.
         tasks_per_step, max_rows: The size of a batch; see `sample_batch`.
         validation: Other tasks, scored by log-likelihood every 100 steps. The best state is
@@ -117,7 +117,7 @@ def fit(
                 "This learner keeps state for each training task, and a stream's tasks never "
                 "return. Pass a TaskSet, or choose a learner without such state."
             )
-        state = state if start is None else warm_state(state, start, feed.seen())
+        state = state if start is None else warm_state(state, start, feed.seen(), optimizer)
         record = checkpoints = None
         if checkpoint_dir is not None or feed.hosts.size > 1:
             run = _describe(learner, state, feed, start, validation)
@@ -127,7 +127,7 @@ def fit(
         if checkpoint_dir is not None:
             checkpoints = Checkpoints(checkpoint_dir, checkpoint_seconds, feed, run)
             stack.callback(checkpoints.close)
-            record = checkpoints.resume(state, num_steps)
+            record = checkpoints.resume(state, num_steps, optimizer)
             stack.enter_context(checkpoints.catching_sigterm())
         record = record or Record(feed.place(state))
         del state
@@ -149,6 +149,7 @@ def fit(
             loop.train(num_steps, patience)
         except Diverged as error:
             step, last, end = error.args
+            require_terms_in_range(learner, last, record.history())
             fault = first_fault(learner, feed, last, record.infos[0]) if end == 0 else None
             raise DivergenceError(step, finish(last), record.history(end), learner, fault) from None
         if record.losses and record.best is None:

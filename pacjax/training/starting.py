@@ -13,6 +13,7 @@ from pacjax.core.learner import MetaLearner, PyTree, Shared
 from pacjax.data import Summary
 from pacjax.data.devices import host_device, to_host
 from pacjax.data.ledger import TASKS, entries
+from pacjax.training.optimizers import initial_state
 from pacjax.training.record import shapes
 from pacjax.training.step import State, begin, with_seen
 
@@ -42,7 +43,20 @@ def hyper_parameters(shared: Shared) -> dict[str, PyTree]:
     return {name: a for name, a in shared.frozen.items() if getattr(a, "shape", None) == ()}
 
 
-def warm_state(fresh: State, start: State | Shared, seen: np.ndarray) -> State:
+def in_stored_layout(
+    state: State, optimizer: optax.GradientTransformation, stored: dict[str, str]
+) -> State:
+    """With the state of an optimiser of all particles at once, if `stored` has those shapes."""
+    if shapes(state) == stored:
+        return state
+    at_once = state.optimizer_state[0], jax.jit(optimizer.init)(state.shared.params)
+    other = state._replace(optimizer_state=at_once)
+    return other if shapes(other) == stored else state
+
+
+def warm_state(
+    fresh: State, start: State | Shared, seen: np.ndarray, optimizer: optax.GradientTransformation
+) -> State:
     """`fresh` with what `start` has learned, and its scaling, but its own hyper-parameters.
 
     Args:
@@ -54,7 +68,9 @@ def warm_state(fresh: State, start: State | Shared, seen: np.ndarray) -> State:
                 "This learner keeps state for each task, which belongs with its shared "
                 "parameters. Pass the whole state as `start`."
             )
-        start = fresh._replace(shared=start)
+        # Some optimisers keep a copy of the parameters that they began with.
+        own = jax.jit(functools.partial(initial_state, optimizer))(start.params)
+        start = fresh._replace(shared=start, optimizer_state=(fresh.optimizer_state[0], own))
     elif not isinstance(start, State):
         raise TypeError(f"`start` is a {type(start).__name__}. Pass a state, or state.shared.")
     seen = entries(seen, TASKS)
@@ -66,6 +82,7 @@ def warm_state(fresh: State, start: State | Shared, seen: np.ndarray) -> State:
         )
     frozen = start.shared.frozen | hyper_parameters(fresh.shared)
     warm = start._replace(shared=Shared(start.shared.params, frozen), summary=fresh.summary)
+    fresh = in_stored_layout(fresh, optimizer, shapes(warm))
     if difference := first_difference(shapes(warm), shapes(fresh), "", strict=True):
         raise ValueError(
             "`start` does not fit this learner, optimiser and data: its {} is {}, and they need "

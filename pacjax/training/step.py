@@ -2,21 +2,23 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from pacjax.core.learner import MetaLearner, PyTree, Shared
-from pacjax.data import Batch, Summary, TaskSet, summarize
+from pacjax.data import Batch, Summary, TaskSet
 from pacjax.data.batch import make_batch, sample_ids
 from pacjax.data.checks import require_count
 from pacjax.data.devices import map_arrays
 from pacjax.data.ledger import ledger_of
 from pacjax.data.naming import stored_fields
-from pacjax.data.task_set import require_task_set
+from pacjax.data.streams import draw_batch
 from pacjax.training.gradients import Axes, Info, gradients
+from pacjax.training.intake import as_sampler, as_task_set, first_tasks, require_named_axis
+from pacjax.training.optimizers import checked_update, descend, initial_state, training_point
 from pacjax.xla import after, taken
 
 # Where a device keeps the state of a batch's tasks; see `update`.
@@ -38,7 +40,8 @@ class State(NamedTuple):
     Attributes:
         step: The number of steps taken.
         key: Raw key data. A step's randomness depends on it, `step` and the task ids alone.
-        shared: What was learned. Pass it to `adapt`, `evaluate` and `certify`.
+        shared: What was learned. Pass it to `adapt`, `evaluate` and `certify`. Of a schedule-free
+            optimiser, it has the evaluation parameters.
         local: One row of trained state for each task, or None.
         optimizer_state, local_optimizer_state: For `shared.params`, and for each row of `local`.
         summary: Of the training tasks.
@@ -61,8 +64,8 @@ class State(NamedTuple):
 class Trainer(NamedTuple):
     """`init(key, tasks) -> state` and `step(state, batch) -> state, info`."""
 
-    init: Callable[[jax.Array, TaskSet], State]
-    step: Callable[[State, Batch | TaskSet], tuple[State, Info]]
+    init: Callable[[jax.Array, Any], State]
+    step: Callable[[State, Any], tuple[State, Info]]
 
 
 def trainer(
@@ -75,17 +78,19 @@ def trainer(
 ) -> Trainer:
     """Pure `init` and `step` functions, for your own jit, scan, vmap or pmap.
 
-    `step` takes a `Batch`, or a `TaskSet` from which it draws one. It is not compiled for you, and
-    it reports divergence only through a non-finite `info.objective`.
+    Both take a `Batch`, a `TaskSet`, a list of tasks, or a function that draws them (see `Stream`).
+    `step` draws a batch from the last three. It is not compiled for you, and it reports divergence
+    only through a non-finite `info.objective`.
 
     Args:
         learner: The algorithm.
-        optimizer: Any optax optimiser. It also gets the batch's `value`, `grad` and `value_fn`.
-            Per-task state gets a copy for each task, which advances only when that task is in
-            the batch.
+        optimizer: From optax. It sees one particle at a time, and also gets the batch's `value`,
+            `grad` and `value_fn`. Per-task state gets a copy for each task, which advances only
+            when that task is in the batch.
         tasks_per_step, max_rows: How to draw from a `TaskSet`; see `sample_batch`.
         axis_name: The mapped axis over which a `Batch` is split, with the state replicated.
             Of a `TaskSet`, which is replicated too, each device takes its share of the draw.
+            `()` states that each device has a run of its own.
 
     Returns:
         `init(key, tasks) -> state` and `step(state, batch) -> state, info`, as a named tuple.
@@ -97,20 +102,24 @@ def trainer(
     """
     require_count(tasks_per_step=tasks_per_step, max_rows=max_rows)
 
-    def init(key: jax.Array, tasks: TaskSet) -> State:
-        require_task_set(tasks)
-        return with_seen(begin(learner, optimizer, key, summarize(tasks)), ledger_of(tasks))
+    axis = None if axis_name == () else axis_name
 
-    def step(state: State, batch: Batch | TaskSet) -> tuple[State, Info]:
-        if isinstance(batch, TaskSet):
-            _require_training_tasks(state, batch)
-            batch = step_batch(state, batch, tasks_per_step, max_rows).own_share(axis_name)
-        elif not isinstance(batch, Batch):
-            raise TypeError(
-                f"step got a {type(batch).__name__}. Pass the TaskSet from pacjax.stack_tasks, "
-                "or a Batch from pacjax.sample_batch."
-            )
-        return update(learner, optimizer, state, batch, axes=Axes(axis_name))
+    def init(key: jax.Array, tasks: Any) -> State:
+        tasks, summary = first_tasks(key, tasks)
+        return with_seen(begin(learner, optimizer, key, summary), ledger_of(tasks))
+
+    def step(state: State, batch: Any) -> tuple[State, Info]:
+        if isinstance(batch, Batch):
+            if axis_name is None:
+                require_named_axis(state.key)
+        elif callable(getattr(batch, "source", batch)):
+            _require_training_tasks(state, None)
+            key = step_keys(state)[0]
+            batch = draw_batch(key, as_sampler(batch), tasks_per_step, max_rows, axis)
+        else:
+            _require_training_tasks(state, len(tasks := as_task_set(batch)))
+            batch = step_batch(state, tasks, tasks_per_step, max_rows).own_share(axis)
+        return update(learner, optimizer, state, batch, axes=Axes(axis))
 
     return Trainer(init, step)
 
@@ -121,12 +130,13 @@ def begin(
     """The state before the first step."""
     learner_key, step_key = jax.random.split(key)
     shared, local = learner.init(learner_key, summary)
+    params = shared.params
     state = State(
         step=jnp.zeros((), jnp.int32),
         key=jax.random.bits(step_key, (3, 2), jnp.uint32),
         shared=shared,
         local=local,
-        optimizer_state=optax.chain(learner.precondition, optimizer).init(shared.params),
+        optimizer_state=(learner.precondition.init(params), initial_state(optimizer, params)),
         local_optimizer_state=None if local is None else jax.vmap(optimizer.init)(local),
         summary=summary,
     )
@@ -166,13 +176,15 @@ def update(
         zero = optax.tree.vdot(slope, optax.tree.sub(params, fixed))
         return num_particles * info.objective + zero
 
-    gradient, local_gradient, info = at(state.shared.params)
+    ahead, behind = state.optimizer_state
+    params = training_point(behind, state.shared.params)
+    gradient, local_gradient, info = at(params)
     value = num_particles * info.objective
     extra = {"value": value, "grad": gradient, "value_fn": value_fn}
-    updates, optimizer_state = optax.chain(learner.precondition, optimizer).update(
-        gradient, state.optimizer_state, state.shared.params, **extra
-    )
-    shared = state.shared._replace(params=optax.apply_updates(state.shared.params, updates))
+    precondition = optax.with_extra_args_support(learner.precondition)
+    direction, ahead = precondition.update(gradient, ahead, params, **extra)
+    params, behind = descend(optimizer, direction, behind, params, **extra)
+    shared, optimizer_state = state.shared._replace(params=params), (ahead, behind)
     if state.local is not None:
         updates, local_state = jax.vmap(functools.partial(_update_task, optimizer, value))(
             after((gradient, info.objective), local_gradient), own.local_optimizer_state, own.local
@@ -218,8 +230,7 @@ def _update_task(
             "along. Use an optimiser without a line search, such as optax.adam."
         )
 
-    update = optax.with_extra_args_support(optimizer).update
-    return update(gradient, *rest, value=value, grad=gradient, value_fn=value_fn)
+    return checked_update(optimizer, gradient, *rest, value=value, grad=gradient, value_fn=value_fn)
 
 
 def _replicate(rows: jax.Array, axis_name: Hashable) -> jax.Array:
@@ -229,9 +240,9 @@ def _replicate(rows: jax.Array, axis_name: Hashable) -> jax.Array:
     return jax.lax.collapse(stacked, 0, 2).astype(rows.dtype)
 
 
-def _require_training_tasks(state: State, tasks: TaskSet) -> None:
-    if state.local is not None and len(tasks) != state.summary.num_tasks:
+def _require_training_tasks(state: State, count: int | None) -> None:
+    if state.local is not None and count != state.summary.num_tasks:
         raise ValueError(
             f"This learner keeps state for each of its {state.summary.num_tasks} tasks, but step "
-            f"got {len(tasks)}. Pass the tasks given to init, or a Batch drawn from them."
+            f"got {count or 'a stream'}. Pass the tasks given to init, or a Batch drawn from them."
         )
