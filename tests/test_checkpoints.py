@@ -1,13 +1,16 @@
 """Resuming within one process. `test_processes` kills real ones."""
 
 import errno
+import faulthandler
 import functools
 import os
 import shutil
+import signal
 
 import jax
 import numpy as np
 import optax
+import orbax.checkpoint as ocp
 import pytest
 from etils import epath
 
@@ -271,3 +274,85 @@ def test_in_a_bucket_a_damaged_step_is_written_again(bucket):
         resume(20, bucket)
     assert_trees_equal(resume(30, bucket), fit(30))
     assert names(bucket) == [f"step-0000000{n}" for n in (10, 20, 30)]
+
+
+class HttpError(Exception):
+    """Like that of gcsfs, it is no `OSError`."""
+
+
+def fail(patch, methods, error, where=""):
+    """Make these operations on files fail, on the paths that have `where` in them."""
+    for name in methods.split():
+        working = getattr(kind := type(epath.backend.os_backend), name)
+
+        def failing(self, path, *more, working=working, **named):
+            if where in os.fspath(path):
+                raise error
+            return working(self, path, *more, **named)
+
+        patch.setattr(kind, name, failing)
+
+
+@pytest.mark.parametrize("methods", ["exists listdir open mkdir makedirs", "open"])
+def test_training_outlasts_a_buckets_outage(bucket, methods):
+    with pytest.MonkeyPatch.context() as patch:
+
+        def weather(progress):
+            if progress.step == 200:
+                fail(patch, methods, HttpError(503))
+            else:
+                patch.undo()
+
+        with pytest.warns(pacjax.CheckpointWarning, match="could not be written.*503"):
+            fit(400, bucket, checkpoint_seconds=0, callback=weather)
+    assert_trees_equal(resume(400, bucket), fit(400))
+
+
+def test_a_claim_that_failed_is_not_taken_for_another_runs(saved, monkeypatch):
+    (saved / "owner.txt").write_text("of a run that was killed")
+    with monkeypatch.context() as patch:
+        fail(patch, "open", HttpError(503), "owner.txt")
+        resume(30, saved, callback=lambda _: patch.undo())
+    assert "step-000000030" in names(saved)
+
+
+@pytest.mark.filterwarnings("error::pacjax.CheckpointWarning")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_read_that_times_out_costs_no_checkpoint(saved, monkeypatch):
+    with monkeypatch.context() as patch:
+        fail(patch, "open", TimeoutError(), "step-000000020")
+        with pytest.raises(OSError, match=r"20 could not be read .*nothing was changed"):
+            fit(30, saved)
+    # TensorStore reads the arrays by itself, so here only Orbax fails, and not the copy.
+    restore = (handler := ocp.PyTreeCheckpointHandler).restore
+    timeouts = [ValueError("DEADLINE_EXCEEDED")]
+
+    def flaky(*arguments):
+        if timeouts:
+            raise timeouts.pop()
+        return restore(*arguments)
+
+    monkeypatch.setattr(handler, "restore", flaky)
+    assert_trees_equal(resume(20, saved), fit(20))
+    assert names(saved) == ["step-000000010", "step-000000020"]
+
+
+def test_a_folder_that_seems_to_be_none_after_a_timeout_is_not_removed(saved, monkeypatch):
+    isdir = (kind := type(epath.backend.os_backend)).isdir
+    monkeypatch.setattr(kind, "isdir", lambda s, p: isdir(s, p) and not p.endswith("000010"))
+    resume(30, saved)
+    assert names(saved) == [f"step-0000000{n}" for n in (10, 20, 30)]
+
+
+def test_a_handler_of_sigterm_that_was_set_in_c_is_put_back(tmp_path):
+    # It stands in for that of `jax.distributed`, and Python's own keeps the tests alive.
+    earlier = signal.signal(signal.SIGTERM, lambda *_: None)
+    with (tmp_path / "heard").open("w") as heard:
+        faulthandler.register(signal.SIGTERM, heard)
+        try:
+            fit(10, tmp_path / "run")
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            faulthandler.unregister(signal.SIGTERM)
+            signal.signal(signal.SIGTERM, earlier)
+    assert "most recent call first" in (tmp_path / "heard").read_text()

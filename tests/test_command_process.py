@@ -40,13 +40,14 @@ def python(*arguments, **variables):
 
 @pytest.mark.parametrize("moment", ["numpy", "pandas", "rows in"])
 def test_ctrl_c_while_importing_or_fitting_keeps_the_earlier_model(moment, tmp_path):
-    (model := tmp_path / "model").write_text("earlier")
+    earlier = (DATA / "table-regressor-v2.safetensors").read_bytes()
+    (model := tmp_path / "model").write_bytes(earlier)
     flags = "--task", "clinic", "--target", "level", "--method", "maml", "--out", model
     with python("-X", "importtime", "-m", "pacjax", "fit", TABLE, *flags) as process:
         assert any(moment in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate()[1]
-    assert (process.returncode, model.read_text()) == (130, "earlier")
+    assert (process.returncode, model.read_bytes()) == (130, earlier)
 
 
 def test_ctrl_c_is_heard_outside_python_and_removes_a_half_written_file(tmp_path):
@@ -68,6 +69,14 @@ write_atomically({str(out)!r}, b"later")
         process.kill()
         process.communicate()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_name_that_the_outputs_encoding_lacks_is_spelt_out(tmp_path):
+    model, files = DATA / "table-regressor-v2.safetensors", ("--out", tmp_path / "\u0394x.csv")
+    command = "-m", "pacjax", "predict", model, "--query", TABLE, "--context", TABLE, *files
+    with python(*command, PYTHONIOENCODING="cp1252") as process:
+        assert "\\u0394x.csv" in process.communicate()[0]
+    assert process.returncode == 0
 
 
 def test_programs_are_kept_between_runs_and_damage_is_harmless(tmp_path):

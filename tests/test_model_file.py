@@ -122,11 +122,11 @@ def test_a_failed_save_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     state = trained("pacoh-gp-map")
-    (tmp_path / "model").write_bytes(b"earlier")
+    (tmp_path / "model").write_bytes(SAVED.read_bytes())
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match=r"No space.*model"):
         pacjax.save(tmp_path / "model", CASES["pacoh-gp-map"].learner, state)
-    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [SAVED.read_bytes()]
 
 
 @pytest.mark.parametrize("name", ["arrays-v1", "table-regressor-v2"])

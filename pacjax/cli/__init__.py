@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,9 @@ _MALLOC = {-1: 2**27, -2: 2**26, -3: 2**25}
 def run() -> NoReturn:
     """`main` as a whole process, which may set what a caller of the library would not want set."""
     exit_on_interrupt()
+    # As on stderr. Windows redirects in a code page that lacks most letters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     from pacjax.cli.cache import keep_compiled_programs
 
     keep_compiled_programs()
@@ -38,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     # Only now, so that `--help` and mistyped flags do not wait for JAX.
     from pacjax.cli.commands import COMMANDS
+    from pacjax.data.wording import printable
 
     log, handler = logging.getLogger("pacjax"), logging.StreamHandler(sys.stderr)
     level = log.level
@@ -50,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             message = f"{error.filename}: {error.strerror}. Check the path and the disk."
         else:
             message = str(error)
-        print(f"pacjax {arguments.command}: {message}", file=sys.stderr)
+        print(f"pacjax {arguments.command}: {printable(message)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return STATUS

@@ -7,6 +7,8 @@ import re
 import shlex
 from collections.abc import Collection, Iterator
 
+from pacjax.data.wording import printable
+
 # Such as `exclude` or `kind='classification'`, or level=95 at the start of a check's message.
 _KEYWORD = re.compile(r"`(\w+)(?:=([^`]+))?`|^(\w+)=([-+.\w]+|'[^']*')")
 _RENAMED = {"num_steps": "steps"}
@@ -34,7 +36,7 @@ def naming(flags: Collection[str]) -> Iterator[None]:
     """Apply `with_flags` to pacjax's warnings, and to an error about the user's input."""
 
     def translate(record: logging.LogRecord) -> bool:
-        record.msg, record.args = with_flags(record.getMessage(), flags), ()
+        record.msg, record.args = printable(with_flags(record.getMessage(), flags)), ()
         return True
 
     handlers = list(logging.getLogger("pacjax").handlers)

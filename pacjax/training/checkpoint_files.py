@@ -34,14 +34,15 @@ class Folder:
 
         self._store, self._token = Store(path), secrets.token_hex(8)
         self.path = self._store.path
-        self._known = set(self._store.steps())
+        self._known, self._is_claimed = set(self._store.steps()), False
 
     def claim(self, step: int) -> None:
         """Become the folder's writer, and set aside the unreadable checkpoints after `step`."""
         # A folder that cannot be written to is reported by the first save.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Exception):
             self.path.mkdir(parents=True, exist_ok=True)
             (self.path / OWNER).write_text(self._token)
+            self._is_claimed = True
         for later in sorted(self._known):
             if later > step:
                 self._store.set_aside(later, f"damaged-step-{later:09d}-{time.time_ns()}")
@@ -49,15 +50,14 @@ class Folder:
     def is_taken(self) -> bool:
         """Whether another run has claimed the folder, or written to it, since this one did."""
         try:
-            return self._owner() not in (self._token, "") or bool(
-                set(self._store.steps()) - self._known
-            )
-        except OSError:
+            is_lost = self._is_claimed and self._owner() not in (self._token, "")
+            return is_lost or bool(set(self._store.steps()) - self._known)
+        except Exception:
             return False
 
     def close(self) -> None:
         """Give up the claim."""
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Exception):
             if self._owner() == self._token:
                 (self.path / OWNER).unlink()
         self._store.close()
@@ -73,13 +73,13 @@ class Folder:
         self._known.add(step)
         try:
             self._store.write(step, tree)
-        except (OSError, ValueError) as error:
+        except Exception as error:
             kept = self._store.newest
             warnings.warn(
                 f"The checkpoint of step {step} could not be written to {self.path} "
                 f"({_cause(error)}). "
                 + (f"That of step {kept} is intact. " if kept else "There is no earlier one. ")
-                + "Free some space there, or check that the folder can be written to.",
+                + "Check that the folder can be reached and written to, and has free space.",
                 CheckpointWarning,
                 stacklevel=2,
             )
@@ -89,11 +89,16 @@ class Folder:
         faults = []
         for step in sorted(self._known, reverse=True):
             try:
-                header, arrays = self._read(step)
-            # Damage can surface as any kind of error, deep inside Orbax.
-            except Exception as error:
-                faults.append(f"{self._store.at(step)} is damaged ({_cause(error)}).")
-                continue
+                header, arrays = self._read(self._store.at(step))
+            # Damage can surface as any kind of error, deep inside Orbax, and so can a timeout.
+            # Only one that a local copy repeats is damage.
+            except Exception:
+                with self._store.fetched(step) as copy:
+                    try:
+                        header, arrays = self._read(copy)
+                    except Exception as error:
+                        faults.append(f"{self._store.at(step)} is damaged ({_cause(error)}).")
+                        continue
             if header["format_version"] > FORMAT_VERSION:
                 raise ValueError(
                     f"{self._store.at(step)} has format version {header['format_version']}, and "
@@ -114,8 +119,8 @@ class Folder:
         path = self.path / OWNER
         return path.read_text() if path.exists() else ""
 
-    def _read(self, step: int) -> tuple[Header, Arrays]:
-        tree = self._store.read(step)
+    def _read(self, folder: Any) -> tuple[Header, Arrays]:
+        tree = self._store.read(folder)
         text = tree["header"].tobytes().decode()
         header = json.loads(text)
         if header["format_version"] > FORMAT_VERSION:

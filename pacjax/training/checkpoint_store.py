@@ -1,12 +1,14 @@
 """Orbax's `CheckpointManager`, set up alike for disks and for buckets.
 
 A bucket has no atomic rename and no empty folders. So everywhere a checkpoint is written in place,
-and counts once Orbax has added its commit marker.
+and counts once Orbax has added its commit marker. A bucket's errors, such as gcsfs's `HttpError`,
+share no base class but `Exception`.
 """
 
 import contextlib
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +20,6 @@ from pacjax.training.record import Arrays
 
 KEEP = 3
 _ITEM = "run"
-_IN_PLACE = ocp.path.atomicity.CommitFileTemporaryPath
 
 
 class _StepNames(ocp.step.NameFormat[ocp.step.Metadata]):
@@ -53,7 +54,7 @@ class Store:
         options = ocp.CheckpointManagerOptions(
             max_to_keep=KEEP,
             step_name_format=_StepNames(),
-            temporary_path_class=_IN_PLACE,
+            temporary_path_class=ocp.path.atomicity.CommitFileTemporaryPath,
             multiprocessing_options=alone,
             enable_async_checkpointing=False,
             lightweight_initialize=True,
@@ -77,10 +78,23 @@ class Store:
         """The folder of a step."""
         return self.path / _StepNames().build_name(step)
 
-    def read(self, step: int) -> dict[str, Any]:
-        """A step's arrays. Version 1 keeps them in the step's folder itself."""
-        item = self.at(step) / _ITEM
+    def read(self, folder: epath.Path) -> dict[str, Any]:
+        """The arrays in a step's folder. Version 1 has no subfolder for them."""
+        item = folder / _ITEM
         return self._handler.restore(item if item.exists() else item.parent)
+
+    @contextlib.contextmanager
+    def fetched(self, step: int) -> Iterator[epath.Path]:
+        """A local copy of a step's folder."""
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                _copy(self.at(step), epath.Path(folder))
+            except Exception as error:
+                raise OSError(
+                    f"{self.at(step)} could not be read ({error!r}), and nothing was changed. Run "
+                    "again. If that persists, move it away to resume from the step before."
+                ) from error
+            yield epath.Path(folder)
 
     def write(self, step: int, tree: Arrays) -> None:
         """Commit a step, and then let Orbax drop the oldest. Nothing unfinished is left."""
@@ -88,14 +102,14 @@ class Store:
         try:
             item = ocp.args.PyTreeSave(tree)
             self._manager.save(step, args=ocp.args.Composite(**{_ITEM: item}), force=True)
-        except (OSError, ValueError):
-            with contextlib.suppress(OSError):
+        except Exception:
+            with contextlib.suppress(Exception):
                 self._drop_unfinished()
             raise
 
     def set_aside(self, step: int, name: str) -> None:
         """Rename a step, or else delete it."""
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Exception):
             self.at(step).rename(self.path / name)
         if step in self._manager.all_steps():
             self._manager.delete(step)
@@ -110,6 +124,16 @@ class Store:
                 path.rmtree()
 
 
+def _copy(source: epath.Path, target: epath.Path) -> None:
+    if not source.is_dir():
+        target.write_bytes(source.read_bytes())
+        return
+    target.mkdir(exist_ok=True)
+    # A bucket can list a folder's own placeholder among its files.
+    for path in set(source.iterdir()) - {source}:
+        _copy(path, target / path.name)
+
+
 def _step_folders(base: epath.Path) -> list[epath.Path]:
     """Finished or not. Version 1 wrote under a longer name, and then renamed."""
     paths = base.iterdir() if base.exists() else ()
@@ -118,5 +142,5 @@ def _step_folders(base: epath.Path) -> list[epath.Path]:
 
 def _is_committed(path: epath.Path) -> bool:
     """Version 1 was committed by its rename, to which early releases of Orbax added no marker."""
-    is_version_1 = (path / "_METADATA").exists()
-    return is_version_1 or ocp.step.is_path_finalized(path, temporary_path_cls=_IN_PLACE)
+    # Not Orbax's own test, which asks `is_dir`. To that, gcsfs answers a timeout with False.
+    return (path / "commit_success.txt").exists() or (path / "_METADATA").exists()

@@ -1,6 +1,7 @@
 """When a run is saved, and whether a checkpoint belongs to the run that finds it."""
 
 import contextlib
+import ctypes
 import json
 import os
 import signal
@@ -96,11 +97,16 @@ class Checkpoints:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
+        # Python cannot see a handler set in C, such as that of `jax.distributed`. So its
+        # `struct sigaction` is kept too, as bytes.
+        sigaction = ctypes.CDLL(None).sigaction if os.name == "posix" else lambda *_: 0
+        sigaction(signal.SIGTERM, None, native := ctypes.create_string_buffer(1024))
         earlier = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
         try:
             yield
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_DFL if earlier is None else earlier)
+            sigaction(signal.SIGTERM, native, None)
 
     def _claim(self, step: int) -> None:
         if self._feed.hosts.rank == 0:

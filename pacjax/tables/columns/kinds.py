@@ -1,5 +1,7 @@
 """Whether a column holds numbers, dates or categories."""
 
+from datetime import timedelta
+
 import numpy as np
 import pyarrow as pa
 
@@ -37,6 +39,8 @@ def guess_kind(table: Table, name: str) -> str:
     """
     if (storage := stored_as(table.all_cells(name))) in _KINDS:
         return _KINDS[storage]
+    if storage == "objects" and any(isinstance(c, timedelta) for c in table.all_cells(name)):
+        return "number"
     values = as_numpy(table.all_cells(name)) if storage == "numbers" else plain_numbers(table, name)
     form = table.dialect.date_format
     if values is not None:

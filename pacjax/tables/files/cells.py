@@ -123,6 +123,9 @@ def as_numpy(array: pa.Array) -> np.ndarray:
 
 
 def _spell_number(value: Any) -> str:
+    if isinstance(value, datetime.timedelta) and value.days >= 0:
+        minutes, seconds = divmod(value.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
     text = spell(value)
     padded = not isinstance(value, str) and re.fullmatch(r"-?\d+\.\d{3}", text)
     return f"{text}0" if padded else text

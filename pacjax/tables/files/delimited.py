@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from pacjax.tables.files.cells import TEXT, fold
@@ -21,6 +22,8 @@ from pacjax.tables.files.table import (
 )
 
 SEPARATORS = ",;\t|"
+# How a cell starts that is guarded by one more apostrophe, lest a spreadsheet run it as a formula.
+FORMULA = r"'*[\s\pZ]*[-+=@]"
 # Python's strings are large, so only this many cells are held as such at a time.
 _CELLS_PER_BLOCK = 100_000
 
@@ -61,6 +64,10 @@ def _parse(
         columns = _regular_columns(content, skipped + 1, separator, len(header), used)
     if not columns or len(columns[0]) != len(lines):
         lines, columns = _any_columns(records, name, separator, header, used)
+    if b"'" in content:
+        texts = pa.array(header, TEXT), *columns
+        names, *columns = (pc.replace_substring_regex(t, f"^'({FORMULA})", r"\1") for t in texts)
+        header = names.to_pylist()
     return Sheet(name, [header[i] for i in used], columns, lines, "line", separator)
 
 

@@ -1,8 +1,10 @@
 """From one sheet of a workbook to columns whose cells keep their types."""
 
+import bisect
 import contextlib
 import io
 import itertools
+import re
 import threading
 import warnings
 import zipfile
@@ -38,7 +40,9 @@ def read_excel(content: bytes, path: str, sheet: str | None, expected: Sequence[
     if unpacked > MAX_UNPACKED_BYTES:
         raise ValueError(f"{path} is over the limit of 1 GB when unpacked. Save it as Parquet.")
     with _parsing(path):
-        book = pd.ExcelFile(io.BytesIO(content))
+        # Only with the formats does xlrd read which cells are merged.
+        options = {} if unpacked else {"formatting_info": True}
+        book = pd.ExcelFile(io.BytesIO(content), engine_kwargs=options)
     sheets = [str(name) for name in book.sheet_names]
     names = [name for name in sheets if sheet is None or fold(name) == fold(sheet)]
     if not names:
@@ -61,6 +65,7 @@ def read_excel(content: bytes, path: str, sheet: str | None, expected: Sequence[
         raise ValueError(f"{source} is over the limit of {MAX_CELLS:,} cells. Keep fewer.")
     with _parsing(path):
         lacking = _formulas_without_value(content, book, name, used, start + 2)
+        _fill_merged(body, used, _merged(book, name))
     for (i, column), formula in lacking.items():
         body.setdefault(i, [""] * len(used))[column] = formula
     frame = pd.DataFrame([body[i] for i in sorted(body)], columns=range(len(used)), dtype=object)
@@ -85,6 +90,32 @@ def _cells(book: Any, sheet: str, used: list[int] | None, first: int = 1) -> Ite
     cells.reset_dimensions()
     for row in cells.iter_rows(min_row=first, max_col=used and used[-1] + 1):
         yield row if used is None else [row[i] for i in used]
+
+
+def _merged(book: pd.ExcelFile, sheet: str) -> list[tuple[int, int, int, int]]:
+    """Each merged range's first column and row, and its last, counted from 1."""
+    if book.engine != "openpyxl":
+        return [(c + 1, r + 1, d, s) for r, s, c, d in book.book[sheet].merged_cells]
+    from openpyxl.utils import range_boundaries
+
+    # openpyxl gives them only for a workbook that it holds in memory, with every merged cell.
+    with book.book[sheet]._get_source() as source:
+        ranges = re.findall(rb"""[<:]mergeCell\s+ref=["'](\w+:\w+)""", source.read())
+    return [range_boundaries(cells.decode()) for cells in ranges]
+
+
+def _fill_merged(body: dict[int, list[Any]], used: list[int], ranges: Sequence[Any]) -> None:
+    """Give all cells of a range the value that it shows. One across an empty row is a note."""
+    rows = list(body)
+    for left, top, right, bottom in ranges:
+        if (
+            top in body
+            and left - 1 in used
+            and (top < bottom or body[top].count("") < len(used) - 1)
+        ):
+            first, end = used.index(left - 1), bisect.bisect_left(used, right)
+            for i in rows[bisect.bisect_left(rows, top) : bisect.bisect_right(rows, bottom)]:
+                body[i][first:end] = [body[top][first]] * (end - first)
 
 
 def _formulas_without_value(

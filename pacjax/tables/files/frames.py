@@ -1,8 +1,10 @@
 """Tables whose columns have types: DataFrames, Arrow tables, and Parquet files and folders."""
 
 import contextlib
+import pathlib
 from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,10 @@ from pacjax.tables.files.table import Sheet, require_size
 PARQUET_SUFFIXES = ".parquet", ".pq"
 MAX_UNPACKED_BYTES = 4 * 10**9
 _ROWS_PER_BATCH = 8_192
+# Spark's timestamps are otherwise read as nanoseconds, which wrap around after the year 2262.
+_INT96: dict[str, Any] = {"coerce_int96_timestamp_unit": "us"}
+# These keep the files of deleted rows, and only their log tells which are which.
+_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 # Or else one gap would turn a column of long ids into rounded floats.
 _NULLABLE = {
     pa.from_numpy_dtype(np.dtype(name.lower())): pd.api.types.pandas_dtype(name)
@@ -67,7 +73,7 @@ def of_parquet(content: bytes, name: str) -> Sheet:
     import pyarrow.parquet
 
     with _parsing(name):
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(content), **_INT96)
         _require_small(name, [file.metadata])
         return of_arrow(_joined(name, file.iter_batches(_ROWS_PER_BATCH), file.schema_arrow), name)
 
@@ -77,21 +83,35 @@ def of_parquet_folder(path: str) -> Sheet:
     import pyarrow.dataset
 
     with _parsing(path):
-        found = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
+        form = pyarrow.dataset.ParquetFileFormat(**_INT96)
+        # With a schema, no file is opened yet.
+        found = pyarrow.dataset.dataset(path, pa.schema([]), format=form)
+        _require_no_log(found.files)
         if not (files := list(found.get_fragments())):
             raise ValueError(f"{path} is a folder with no Parquet files. Name a table's file.")
         _require_small(path, [file.metadata for file in files])
         stored = pa.unify_schemas([f.physical_schema for f in files], promote_options="permissive")
-        # As text, or the folder site=007 would be the number 7.
-        keys = pa.schema((n, pa.string()) for n in found.schema.names if n not in stored.names)
+        parts = (part for file in found.files for part in pathlib.Path(file).parent.parts)
+        names = {unquote(part.partition("=")[0]): None for part in parts if "=" in part}
+        # As text, or the folder site=007 would be the number 7. Polars stores the column too.
+        keys = pa.schema((name, pa.string()) for name in names if name not in stored.names)
         whole = pyarrow.dataset.dataset(
             path,
             schema=pa.unify_schemas([stored, keys]),
-            format="parquet",
+            format=form,
             partitioning=pyarrow.dataset.partitioning(keys, flavor="hive"),
         )
         batches = whole.to_batches(batch_size=_ROWS_PER_BATCH, use_threads=False)
         return of_arrow(_joined(path, batches, whole.schema), path)
+
+
+def _require_no_log(files: list[str]) -> None:
+    for folder in {folder for file in files for folder in pathlib.Path(file).resolve().parents}:
+        if kinds := [kind for pattern, kind in _LOGS.items() if any(folder.glob(pattern))]:
+            raise ValueError(
+                f"{folder} is a table of {kinds[0]}, whose files can hold deleted rows too. Read "
+                "it with that format's own library, and pass the frame or save it as one file."
+            )
 
 
 def _require_small(name: str, files: list[Any]) -> None:

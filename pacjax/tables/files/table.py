@@ -159,7 +159,9 @@ class Table:
         )
 
     def _candidates(self, name: str) -> list[int]:
-        if exact := self._positions(str).get(name):
+        # A text file's header loses the apostrophe of '+x.
+        places = self._positions(str)
+        if exact := places.get(name) or places.get(name.removeprefix("'")):
             return exact
         return [] if self._twins(name) else self._positions(fold).get(fold(name), [])
 

@@ -5,6 +5,7 @@ import datetime
 import decimal
 import gzip
 import io
+import itertools
 import math
 import os
 import pathlib
@@ -20,6 +21,7 @@ import pyarrow.compute as pc
 from pacjax.data.wording import listed
 from pacjax.storage.atomic import Path, require_output, write_atomically
 from pacjax.tables.files.cells import as_numpy, as_text, cells_of, matches, spell
+from pacjax.tables.files.delimited import FORMULA
 from pacjax.tables.files.frames import PARQUET_SUFFIXES
 from pacjax.tables.files.reading import file_of, is_stream, suffix_of
 
@@ -32,9 +34,9 @@ _ROWS_PER_BLOCK = 20_000
 _HARMLESS = r" *(?:[-+]\p{Sc}? ?[\d.,][\d.,'\x{2019}\pZ]*(?:[eE][-+]?\d+)?[%\p{Sc}]?|-+) *"
 
 
-def require_beside(path: Path, *inputs: Path | None) -> None:
+def require_beside(path: Path, *inputs: Path | None, is_model: bool = True) -> None:
     """`require_output`, where an input can be a folder whose files are one table."""
-    require_output(path, *inputs)
+    require_output(path, *inputs, is_model=is_model)
     folders = pathlib.Path(path).resolve().parents
     for name in filter(None, inputs):
         if pathlib.Path(name).resolve() in folders:
@@ -48,7 +50,7 @@ def require_table_output(path: Path, *inputs: Path | None) -> None:
     """`require_beside` for a table."""
     if is_stream(path):
         return
-    require_beside(path, *inputs)
+    require_beside(path, *inputs, is_model=False)
     if file_of(path) != os.fspath(path):
         raise ValueError(f"{path} names a sheet, but pacjax writes whole files. Name a new file.")
     if (suffix := _format(path)) in _OTHER_FORMATS:
@@ -56,6 +58,24 @@ def require_table_output(path: Path, *inputs: Path | None) -> None:
             f"pacjax writes no {suffix} files. End the name {path} in .csv, .csv.gz, .tsv, .xlsx "
             "or .parquet."
         )
+    if os.path.exists(path) and os.path.getsize(path) and not _holds_a_table(path):
+        raise ValueError(
+            f"{path} is no table, and would be lost. Choose another name, or delete it."
+        )
+
+
+def _holds_a_table(path: Path) -> bool:
+    """By its name, or else by being the CSV that is written under any other."""
+    if not is_text(path) or _format(path) in (".csv", ".tsv", ".tab"):
+        return True
+    try:
+        with (gzip.open if suffix_of(path) == ".gz" else open)(
+            path, "rt", encoding="utf-8"
+        ) as file:
+            widths = {len(row) for row in itertools.islice(csv.reader(file), 10)}
+    except (OSError, EOFError, UnicodeError, csv.Error):
+        return False
+    return len(widths) == 1 and widths != {1}
 
 
 def is_text(path: Path) -> bool:
@@ -99,7 +119,7 @@ def _inert(column: pd.Series) -> list[str]:
     if column.dtype == float:
         return [*map(spell, column.tolist())]
     texts = as_text(cells_of(column))
-    found, runs = texts.to_pylist(), np.flatnonzero(matches(texts, r"(?s)[\s\pZ]*[-+=@].*"))
+    found, runs = texts.to_pylist(), np.flatnonzero(matches(texts, f"(?s){FORMULA}.*"))
     for i in runs[~matches(texts.take(runs), _HARMLESS)]:
         found[i] = f"'{found[i]}"
     return found
@@ -168,10 +188,11 @@ def _require_fits_a_sheet(frame: pd.DataFrame) -> None:
     if len(frame) > MAX_EXCEL_ROWS:
         raise ValueError(f"A sheet holds {MAX_EXCEL_ROWS:,} rows at most. Write CSV or Parquet.")
     header = pd.Series(frame.columns, dtype=object, name="header")
-    for cells in (header, *(cells for _, cells in frame.items() if cells.dtype.kind == "O")):
+    for cells in (header, *(cells for _, cells in frame.items() if cells.dtype.kind in "OSU")):
         texts = as_text(cells_of(cells))
         too_long = as_numpy(pc.utf8_length(texts)) > MAX_EXCEL_TEXT
-        if (bad := matches(texts, r"(?s).*[\x00-\x08\x0b\x0c\x0e-\x1f].*") | too_long).any():
+        not_xml = matches(texts, r"(?s).*[\x00-\x08\x0b\x0c\x0e-\x1f\x{fffe}\x{ffff}].*")
+        if (bad := not_xml | too_long).any():
             raise ValueError(
                 f"A sheet cannot hold {texts[bad.argmax()].as_py()[:40]!r} in column "
                 f"{cells.name!r}: it has a control character or is too long. Write CSV or Parquet."

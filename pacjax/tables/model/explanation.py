@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacjax.data.wording import aligned, counted
+from pacjax.data.wording import aligned, counted, printable
 
 _COLUMNS_SHOWN, _TASKS_SHOWN = 20, 3
 
@@ -84,7 +84,8 @@ class Explanation:
         hidden = len(self.importance) - _COLUMNS_SHOWN
         return "\n".join(
             [
-                f"What moves {self.outcome} (estimates +/- standard error). Importance is the rise",
+                f"What moves {printable(self.outcome)} (estimates +/- standard error). Importance "
+                "is the rise",
                 f"in {'log loss' if self.classes else 'RMSE'} when a column is shuffled, with "
                 f"{counted(self.shots, 'row')} of context:",
                 aligned(columns) + f"\n  and {hidden:,} more" * (hidden > 0),

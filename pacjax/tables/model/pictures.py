@@ -33,7 +33,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 def require_plot(path: Path, *others: Path | None) -> None:
     """`require_beside` for a picture. The `others` may be files yet to be written."""
-    require_beside(path, *others)
+    require_beside(path, *others, is_model=False)
     if suffix_of(path) not in _FORMATS:
         raise ValueError(f"The plot's name, {path}, must end in one of {', '.join(_FORMATS)}.")
     if os.path.realpath(path) in (os.path.realpath(other) for other in others if other):

@@ -36,7 +36,7 @@ th, td { padding: .25rem .8rem; text-align: right; border-bottom: 1px solid #ddd
 
 def require_report(path: Path, *inputs: Path | None) -> None:
     """`require_beside` for a page."""
-    require_beside(path, *inputs)
+    require_beside(path, *inputs, is_model=False)
     if suffix_of(path) not in (".html", ".htm"):
         raise ValueError(f"The report's name, {path}, must end in .html.")
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pacjax.auto.settings import LEAST_TASKS_TO_TELL
-from pacjax.data.wording import aligned, counted
+from pacjax.data.wording import aligned, counted, printable
 from pacjax.evaluation import Estimate
 from pacjax.evaluation.baselines import DESCRIPTIONS
 from pacjax.evaluation.pooling import pooled_auc, pooled_mean, root
@@ -157,8 +157,8 @@ class Validation:
         extra = "coverage" if self.metric == "rmse" else "accuracy"
         return "\n".join(
             [
-                f"{METRICS[self.metric]} of {self._schema.target.name} on new tasks (estimates "
-                f"+/- standard error, from {self.folds} folds of tasks):",
+                f"{METRICS[self.metric]} of {printable(self._schema.target.name)} on new tasks "
+                f"(estimates +/- standard error, from {self.folds} folds of tasks):",
                 aligned(self._table(self.metric, extra)),
                 textwrap.fill(self.verdict, 96),
                 f"Worst tasks, with {counted(self.usual_shots, 'row')} of context:",
