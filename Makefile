@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python --editable $(1) \
 	|| $(BIN)/pip install --quiet --editable $(1)
 
-.PHONY: demo test test-newest check-install docs bench accelerator lint format install
+.PHONY: demo test test-newest test-lowest check-install docs bench accelerator lint format install
 
 demo: $(VENV)/core
 	$(BIN)/pacjax demo
@@ -23,6 +23,18 @@ test-newest: $(BIN)/uv
 	$(BIN)/python .ci/newest_jax.py .venv-newest
 	JAX_DISABLE_MOST_OPTIMIZATIONS=0 XLA_FLAGS= \
 	.venv-newest/bin/pytest tests/test_learners*.py tests/test_example.py -k "$(LEARNERS) or example"
+
+# What reads and writes files depends most on a library's version, and compiles little.
+LOWEST ?= .ci/test_lowest.py tests/test_tables.py tests/test_table_inputs.py \
+	tests/test_table_files.py tests/test_plots.py tests/test_vit.py::test_weights_in_bfloat16_load \
+	tests/test_bert.py::test_bad_files_are_named \
+	tests/test_model_file.py::test_every_version_opens_whole_and_predicts_as_it_did \
+	tests/test_checkpoints.py::test_a_checkpoint_of_every_version_resumes_and_ages_out
+test-lowest: $(BIN)/uv
+	$(BIN)/uv --quiet venv --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv --quiet pip install --python .venv-lowest --resolution lowest-direct \
+		--editable ".[optuna,sklearn,text,test]"
+	.venv-lowest/bin/pytest --quiet -p no:cacheprovider --disable-warnings $(LOWEST)
 
 check-install: $(BIN)/uv
 	$(BIN)/python .ci/check_install.py $(SOURCE)

@@ -71,11 +71,10 @@ write_atomically({str(out)!r}, b"later")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
-def test_a_name_that_the_outputs_encoding_lacks_is_spelt_out(tmp_path):
-    model, files = DATA / "table-regressor-v2.safetensors", ("--out", tmp_path / "\u0394x.csv")
-    command = "-m", "pacjax", "predict", model, "--query", TABLE, "--context", TABLE, *files
-    with python(*command, PYTHONIOENCODING="cp1252") as process:
-        assert "\\u0394x.csv" in process.communicate()[0]
+def test_a_name_that_the_outputs_encoding_lacks_is_spelt_out():
+    script = r"from pacjax import cli; cli.main = lambda: print('\u0394x'); cli.run()"
+    with python("-c", script, PYTHONIOENCODING="cp1252") as process:
+        assert process.communicate()[0] == "\\u0394x\n"
     assert process.returncode == 0
 
 

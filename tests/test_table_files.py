@@ -185,3 +185,8 @@ def test_merged_cells_have_the_value_that_they_show():
     table = read_table(workbook(rows, ["A1:D1", "A3:A5", "B3:B4", "B5:C5", "A7:D7"]), NAMES)
     columns = ("|".join(table.text(name).to_pylist()) for name in rows[1])
     assert list(columns) == ["a|a|a|b|A note", "1|1|4||", "2|3|4|5|", "10|20|30|40|"]
+
+
+def test_merged_cells_in_the_older_format():
+    # Its cells A2 to A4 are merged.
+    assert read_table(DATA / "merged.xls", NAMES).text("site").to_pylist() == [*"aaab"]
