@@ -212,7 +212,9 @@ def test_a_saved_model_keeps_its_guarantee(model, tmp_path):
     found = [one.predict(KEY, pacjax.Data(x[:SHOTS], y[:SHOTS]), x) for one in (model, loaded)]
     jax.tree.map(np.testing.assert_array_equal, *found)
     assert loaded.calibration == model.calibration
-    np.testing.assert_array_equal(loaded.shared.seen, model.shared.seen)
+    for tasks in (toy_tasks(seed=seed, sizes=[8] * 30) for seed in (0, 1)):
+        with pytest.raises(ValueError, match="30 of these 30 tasks"):
+            pacjax.certify(KEY, GP, loaded.shared, tasks, SHOTS, loss=loaded.miss)
     assert str(loaded).startswith(
         "With 90% confidence, the chance that the interval holds the true value, on a new task "
         "after adapting to its first 5 rows, is at least 90%."

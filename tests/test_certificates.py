@@ -270,7 +270,13 @@ def test_covers_count_dependent_tasks_and_rows_as_fewer():
 def test_a_hyper_posterior_can_be_saved_and_still_knows_what_it_saw(tmp_path):
     learner, state, _ = wrapped()
     pacjax.save(tmp_path / "model", learner, state)
-    assert_trees_equal(pacjax.load(tmp_path / "model", learner)[1], state.shared)
+    loaded = pacjax.load(tmp_path / "model", learner)[1]
+    assert_trees_equal(loaded.params, state.shared.params)
+    centres = (shared.frozen["hyper_prior"].centre for shared in (loaded, state.shared))
+    assert_trees_equal(*(centre[:2] for centre in centres))
+    for tasks in (EARLY, LATER):
+        with pytest.raises(ValueError, match="trained or validated on this task"):
+            pacjax.certificates.checks.require_unseen(tasks[:1], loaded, "It", "")
 
 
 def test_training_and_validation_tasks_are_refused_even_reordered():

@@ -21,6 +21,7 @@ LEARNERS = {
     "forecaster": legacy.mixed_forecaster(),
     "classifier": legacy.mixed_classifier(),
 }
+LEARNED = "params/", "frozen/", "table/names"
 # One input and sixty take other branches than the six of the tables' models.
 WIDTHS = {"forecaster": 1, "classifier": 60}
 
@@ -75,7 +76,11 @@ def test_a_model_of_a_table_is_saved_again_and_predicts_as_it_did(kind, tmp_path
     old = DATA / f"table-{kind}-v1.safetensors"
     pacjax.tables.load(old).save(tmp_path / "model")
     assert version_of(tmp_path / "model") == model_file.FORMAT_VERSION
-    assert_trees_equal(model_file.read(tmp_path / "model").arrays, model_file.read(old).arrays)
+    learned = (
+        {name: a for name, a in model_file.read(path).arrays.items() if name.startswith(LEARNED)}
+        for path in (tmp_path / "model", old)
+    )
+    assert_trees_equal(*learned)
     pacjax.tables.load(tmp_path / "model").predict(TABLE, TABLE, out=tmp_path / "out.csv")
     found, wanted = map(pd.read_csv, (tmp_path / "out.csv", old.with_suffix(".csv")))
     pd.testing.assert_frame_equal(found, wanted, rtol=1e-3)

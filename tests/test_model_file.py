@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 
 import jax
 import numpy as np
@@ -17,7 +18,7 @@ from tests.manifest import STOCK
 from tests.support import DATA, KEY, pairs, toy_tasks
 
 SAVED = DATA / "arrays-v1.safetensors"
-VERSIONS = range(1, model_file.FORMAT_VERSION + 1)
+VERSIONS = 1, 2
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -67,6 +68,45 @@ def test_a_bad_file_is_named(spoil, message, tmp_path):
     (tmp_path / "model").write_bytes(spoil(SAVED.read_bytes()))
     with pytest.raises(ValueError, match=message):
         pacjax.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize("name", ["table-regressor", "table-classifier", "arrays"])
+@pytest.mark.parametrize("claimed", [1, 2])
+def test_a_file_whose_version_was_lowered_is_refused(name, claimed, tmp_path):
+    model_file.write(tmp_path / "model", model_file.read(DATA / f"{name}-v2.safetensors"))
+    with pytest.raises(ValueError, match="is damaged"):
+        model_file.read(with_version(tmp_path / "model", claimed, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "claimed"),
+    [
+        ("table-regressor-v2", 1),
+        ("search-v2", 1),
+        ("image-classifier-v2", 1),
+        ("table-regressor-v1", 2),
+        ("arrays-v2", 3),
+    ],
+)
+def test_an_older_file_whose_version_was_edited_is_refused(name, claimed, tmp_path):
+    with pytest.raises(ValueError, match="is damaged"):
+        model_file.read(with_version(DATA / f"{name}.safetensors", claimed, tmp_path))
+
+
+def with_version(path, version, folder):
+    edited = re.sub(rb'version":"\d"', b'version":"%d"' % version, path.read_bytes(), count=1)
+    (folder / "edited").write_bytes(edited)
+    return folder / "edited"
+
+
+def test_a_file_that_may_not_be_read_is_not_called_missing(monkeypatch):
+    def forbidden(path, mode):
+        raise PermissionError(13, "Permission denied", str(path))
+
+    # The tests may run as root, whom no mode stops.
+    monkeypatch.setattr(model_file, "open", forbidden, raising=False)
+    with pytest.raises(PermissionError, match="Permission denied"):
+        pacjax.load(SAVED)
 
 
 @pytest.mark.parametrize(("version", "wanted"), [(1, [1, 2]), (2, [2])])

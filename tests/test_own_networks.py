@@ -87,7 +87,9 @@ def test_a_network_whose_code_has_changed_is_refused(tmp_path):
     pacjax.save(tmp_path / "model", learner, state)
     with pytest.raises(ValueError, match=r"has changed.*check=False"):
         pacjax.load(tmp_path / "model", changed)
-    assert_trees_equal(pacjax.load(tmp_path / "model", changed, check=False)[1], state.shared)
+    assert_trees_equal(
+        pacjax.load(tmp_path / "model", changed, check=False)[1][:2], state.shared[:2]
+    )
     with jax.enable_x64(True):
         pacjax.load(tmp_path / "model", learner)
 
@@ -218,6 +220,7 @@ def test_version_1_keeps_what_a_learner_itself_froze_under_the_name_network(tmp_
 
     learner = inner._replace(init=init)
     state, _ = pacjax.fit(jax.random.key(1), learner, TASKS, SGD, 0)
+    state = state._replace(shared=state.shared._replace(seen=None))
     with monkeypatch.context() as patch:
         patch.setattr(model_file, "FORMAT_VERSION", 1)
         patch.setattr(model_file, "has_own_code", lambda _: False)

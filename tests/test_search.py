@@ -190,7 +190,7 @@ def test_a_history_over_the_limit_keeps_each_tasks_best_rows(monkeypatch):
     monkeypatch.setattr(fitting, "MAX_TASK_ROWS", 20)
     x, y = bowl(0, 3000)
     prior = search.fit([(x, y)], goal="minimize")
-    assert len(prior.centres) == 20
+    assert 1 < len(np.unique(prior.centres[:, 0])) <= 20
     assert y[search.suggest(prior, x)] < np.quantile(y, 0.05)
 
 

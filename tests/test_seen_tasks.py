@@ -53,6 +53,15 @@ def test_a_task_that_is_there_twice_is_found(real_data, data):
     assert not seen(known.head(1)).repeats().any()
 
 
+@pytest.mark.parametrize("data", [SLEEP, RADON, SURVEY, GRADES, BANDS], ids=lambda data: data[2])
+def test_prefixes_pass_new_tasks_and_know_reordered_copies(real_data, data):
+    known, new, seen = halves(real_data, *data)
+    targets = pd.factorize(known.obj.sort_values(data[1], key=lambda a: a.astype(str))[data[2]])[0]
+    kept = seen(known.obj).shortened(targets)
+    assert not kept.same_rows(seen(new[new.duplicated(data[1], keep=False)])).any()
+    assert kept.same_rows(seen(known.obj[::-1])).all()
+
+
 def test_a_name_is_known_in_another_spelling():
     old, new = (
         read_table(pd.DataFrame({"id": names, "x": [1, 2, 3], "y": 0}), [])

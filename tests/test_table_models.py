@@ -101,12 +101,13 @@ def test_a_label_unseen_in_training_is_counted_and_keeps_the_json_valid(models):
     assert f"{count} rows with a label unseen in training ('medium'; first at line" in err
 
 
-def test_certify_points_out_that_equal_tasks_are_usual_among_the_training_tasks():
-    same = pd.DataFrame({"who": np.arange(40) // 2, "x": [0, 1] * 20, "y": [True, False] * 20})
-    model = pacjax.tables.fit(same[:20], task="who", target="y", method="maml", num_steps=0)
-    with pytest.raises(ValueError, match=r"rows_coincide=True.*10 equal another"):
-        model.certify(same[20:], 1)
-    assert model.certify(same[20:], 1, rows_coincide=True).num_tasks == 10
+def test_certify_points_out_that_equal_tasks_are_usual():
+    row = np.arange(160)
+    same = pd.DataFrame({"who": row // 2, "x": row % 40, "y": row % 2 == 0})
+    model = pacjax.tables.fit(same[:80], task="who", target="y", method="maml", num_steps=0)
+    with pytest.raises(ValueError, match=r"rows_coincide=True.*40 equal another"):
+        model.certify(same[80:], 1)
+    assert model.certify(same[80:], 1, rows_coincide=True).num_tasks == 40
 
 
 def test_a_text_query_is_copied_as_it_is_to_text_and_with_types_to_a_frame(models, tmp_path):

@@ -8,11 +8,11 @@ import numpy as np
 from pacjax.bounds.checks import require_delta
 from pacjax.bounds.hyper_gaussian import HYPER_PRIOR, HyperPosterior, HyperPrior
 from pacjax.certificates.covers import Cover
-from pacjax.certificates.seen import Hashes
+from pacjax.certificates.seen import Hashes, seen_in
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
 from pacjax.data.fingerprints import as_numbers
-from pacjax.data.ledger import CLASSES, TASKS, entries, extended, ledger_of
+from pacjax.data.ledger import CLASSES, entries, extended, ledger_of
 from pacjax.data.task import AnyArray
 from pacjax.losses import LossFunction, as_loss
 
@@ -48,10 +48,7 @@ def seen_by(shared: Shared) -> AnyArray:
 def require_unseen(tasks: TaskSet, shared: Shared, who: str, cure: str) -> None:
     """Refuse tasks that `shared` has seen, even cut short, and episodes of a pool that it saw."""
     known, new = seen_by(shared), ledger_of(tasks)
-    seen = np.isin(as_numbers(entries(new, TASKS)), as_numbers(known))
-    # Old files and long streams record only whole tasks.
-    if not seen.all() and len((rows := Hashes.of_ledger(known)).rows):
-        seen |= rows.same_rows(Hashes.of_ledger(new))
+    seen = seen_in(known, new)
     classes = np.isin(as_numbers(entries(new, CLASSES)), as_numbers(known))
     if classes.any():
         raise ValueError(

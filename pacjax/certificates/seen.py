@@ -5,12 +5,14 @@ common with each other.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse, special
 
-from pacjax.data.ledger import rows_in
+from pacjax.certificates import prefixes as short
+from pacjax.data import ledger as book
+from pacjax.data.fingerprints import as_numbers
 from pacjax.data.naming import stored_fields
 
 _FALSE_ALARM = 1e-3
@@ -21,19 +23,38 @@ _RIVAL = 0.7
 _RUN = 8
 
 
-@stored_fields(names="names", rows="rows", owners="owners")
+@stored_fields(names="names", rows="rows", owners="owners", prefixes="prefixes")
 class Hashes(NamedTuple):
-    """Hashes of each task's name and of each row, as uint64, and each row's task."""
+    """Hashes of each task's name and of each row, as uint64, and each row's task.
+
+    Attributes:
+        prefixes: Of the tasks whose rows are not here, as after `shortened`.
+    """
 
     names: np.ndarray
     rows: np.ndarray
     owners: np.ndarray
+    prefixes: np.ndarray = np.zeros(0, np.int64)
 
     @classmethod
     def of_ledger(cls, ledger: np.ndarray) -> "Hashes":
         """The tasks whose rows are in a ledger. Arrays have no names."""
-        rows, owners = rows_in(ledger)
-        return cls(np.zeros(owners.max(initial=-1) + 1, np.uint64), rows, owners)
+        rows, owners = book.rows_in(ledger)
+        names = np.zeros(owners.max(initial=-1) + 1, np.uint64)
+        return cls(names, rows, owners, book.prefixes_in(ledger))
+
+    def shortened(self, targets: np.ndarray | None = None) -> Self:
+        """With prefixes in place of the rows. Unknown `targets` count as one bit each."""
+        if not len(self.rows):
+            return self
+        sizes = self.sizes
+        entropy = np.ones(len(sizes)) if targets is None else short.entropies(targets, self.owners)
+        kinds, bits = short.task_kinds(sizes), short.task_bits(sizes, entropy)
+        tasks = short.prefixes_of(self._task_hashes(), kinds, bits)
+        prefixes = np.concatenate([tasks, short.of_rows(self.rows, entropy[self.owners])])
+        # Copies, since an empty view would keep the rows alive.
+        rows, owners = self.rows[:0].copy(), self.owners[:0].copy()
+        return type(self)(self.names, rows, owners, np.union1d(self.prefixes, prefixes))
 
     def same_names(self, new: "Hashes") -> np.ndarray:
         """Which of the new tasks have the name of a known one."""
@@ -41,10 +62,17 @@ class Hashes(NamedTuple):
 
     def same_rows(self, new: "Hashes") -> np.ndarray:
         """Which of the new tasks equal a known one, or share more with one than chance explains."""
+        hashes = new._task_hashes()
+        whole = short.task_chances(self.prefixes, hashes, short.task_kinds(new.sizes))
+        parts = short.row_chances(self.prefixes, new.rows, new.owners)
+        found = short.beyond_chance(whole, hashes, _FALSE_ALARM)
+        found |= short.beyond_chance(parts, hashes, _FALSE_ALARM)
+        if not len(self.rows):
+            return found
         index = _Index(self)
         fresh = index.of(new.rows, new.owners, len(new.names))
-        equal = np.isin(new._task_hashes(), self._task_hashes())
-        found = equal | _copies(index, fresh) | _parts(index, fresh, new.sizes, self)
+        found |= np.isin(hashes, self._task_hashes())
+        found |= _copies(index, fresh) | _parts(index, fresh, new.sizes, self)
         return found | _excerpts(self._runs(), new._runs()) if index.is_discrete else found
 
     def repeats(self) -> np.ndarray:
@@ -78,6 +106,32 @@ class Hashes(NamedTuple):
         for step in range(1, _RUN):
             runs = runs * np.uint64(1_000_003) + self.rows[starts + step]
         return Hashes(self.names, runs, self.owners[starts])
+
+
+def seen_in(known: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Which tasks of the ledger `new` are in the ledger `known`."""
+    wholes, hashes = as_numbers(book.entries(new, book.TASKS)), Hashes.of_ledger(known)
+    chances = short.task_chances(hashes.prefixes, wholes, short.ANY_SIZE)
+    found = np.isin(wholes, as_numbers(known)) | short.beyond_chance(chances, wholes, _FALSE_ALARM)
+    return found if found.all() else found | hashes.same_rows(Hashes.of_ledger(new))
+
+
+def shortened(ledger: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """A ledger with prefixes in place of its tasks and rows.
+
+    Of a long stream and of a hyper-prior's centre, a ledger has tasks without their rows. Those get
+    as many bits as the poorest task with rows in the ledger `like`.
+    """
+    prefixes = Hashes.of_ledger(ledger).shortened(book.targets_in(ledger)).prefixes
+    wholes = as_numbers(book.entries(ledger, book.TASKS))
+    if len(wholes) > len(Hashes.of_ledger(ledger).names):
+        owners, bits = book.rows_in(like)[1], 1
+        if len(owners):
+            entropy = short.entropies(book.targets_in(like), owners)
+            bits = short.task_bits(np.bincount(owners), entropy).min()
+        kept = np.union1d(book.prefixes_in(ledger), short.only_rows(prefixes))
+        prefixes = np.union1d(kept, short.prefixes_of(np.unique(wholes), short.ANY_SIZE, bits))
+    return book.merged(book.entries(ledger, book.CLASSES), book.prefix_entries(prefixes))
 
 
 class _Tasks(NamedTuple):

@@ -7,10 +7,13 @@ import functools
 import json
 import math
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
+
+import jax
 
 import pacjax
 from pacjax import tables
@@ -24,6 +27,7 @@ _READING = "encoding separator decimal date_format"
 _TRAINING = "task target features exclude categorical order_by kind method family learning_rate"
 # Any command may advise fitting again.
 _FLAGS_OF_FIT = {*_TRAINING.split(), "steps", "goal"}
+_NO_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 
 
 def demo(args: Namespace) -> None:
@@ -146,6 +150,12 @@ def _run(command: Callable[[Namespace], None], args: Namespace) -> None:
     try:
         with naming(vars(args).keys() | _FLAGS_OF_FIT):
             command(args)
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+            raise
+        raise OSError(
+            "There is not enough memory. Use fewer rows or columns, or a machine with more."
+        ) from None
     except BrokenPipeError:
         # A reader such as `head` has had enough. Python would flush the output again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -36,6 +36,11 @@ def row_hashes(xp: Any, rows: Rows) -> AnyArray:
     return xp.concatenate([xp.stack([_hash_rows(xp, b, s) for s in (1, 2)], -1) for b in blocks])
 
 
+def target_hashes(xp: Any, rows: Rows) -> AnyArray:
+    """An 8-bit hash of each row's target."""
+    return _hash_cells(xp, rows.y, 0) >> 24
+
+
 def from_rows(xp: Any, tasks: TaskSet, hashes: list[AnyArray]) -> AnyArray:
     """The `fingerprints`, from the `row_hashes` of each of the tasks' parts."""
     sums = xp.zeros((len(tasks), 2), xp.uint32)

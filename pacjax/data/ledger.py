@@ -4,7 +4,9 @@ An entry's signs give its kind, and the kinds stand in this order:
 
     (+, +)  a task's fingerprint; the training tasks come first, in their order
     (+, -)  a class of a pool from which episodes were drawn
-    (-, +)  a row; those of a task stand together, and the first has an odd second half
+    (-, +)  a row; those of a task stand together, and the first has an odd second half,
+            whose next eight bits are a hash of the target alone
+    (-, -)  the prefix of a task's or a row's hash, which is all that a saved model keeps of those
 """
 
 from typing import Any
@@ -12,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from pacjax.data.devices import arrays_of
-from pacjax.data.fingerprints import as_numbers, from_rows, row_hashes
+from pacjax.data.fingerprints import as_numbers, from_numbers, from_rows, row_hashes, target_hashes
 from pacjax.data.task import AnyArray
 from pacjax.data.task_set import TaskSet
 
-TASKS, CLASSES, ROWS = range(3)
+TASKS, CLASSES, ROWS, PREFIXES = range(4)
 
 
 def ledger_of(tasks: TaskSet) -> AnyArray:
@@ -32,6 +34,16 @@ def class_entries(classes: AnyArray) -> AnyArray:
     return classes * np.array([1, -1], np.float32) - np.array([0, 1], np.float32)
 
 
+def prefix_entries(prefixes: np.ndarray) -> np.ndarray:
+    """The entries of some prefixes."""
+    return -1 - from_numbers(prefixes)
+
+
+def prefixes_in(ledger: AnyArray) -> np.ndarray:
+    """Undo `prefix_entries`."""
+    return np.unique(as_numbers(-1 - entries(ledger, PREFIXES)))
+
+
 def entries(ledger: AnyArray, *kinds: int) -> np.ndarray:
     """Those of some kinds."""
     return np.asarray(ledger)[np.isin(_kinds(ledger), kinds)]
@@ -45,7 +57,7 @@ def merged(*ledgers: AnyArray) -> np.ndarray:
 
 def extended(ledger: AnyArray, other: AnyArray) -> np.ndarray:
     """With what only `other` has. A task that stood there twice would look like a common one."""
-    wholes, rows = entries(other, TASKS, CLASSES), entries(other, ROWS)
+    wholes, rows = entries(other, TASKS, CLASSES, PREFIXES), entries(other, ROWS)
     known = np.isin(_task_sums(other), _task_sums(ledger))[rows_in(other)[1]]
     return merged(ledger, wholes[~np.isin(as_numbers(wholes), as_numbers(ledger))], rows[~known])
 
@@ -53,12 +65,17 @@ def extended(ledger: AnyArray, other: AnyArray) -> np.ndarray:
 def rows_in(ledger: AnyArray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's hash as uint64, and its task, counted from 0."""
     numbers = as_numbers(entries(ledger, ROWS))
-    return (numbers >> 1).astype(np.uint64), np.cumsum(numbers & 1) - 1
+    return (numbers >> 9).astype(np.uint64), np.cumsum(numbers & 1) - 1
+
+
+def targets_in(ledger: AnyArray) -> np.ndarray:
+    """The hash of each row's target."""
+    return as_numbers(entries(ledger, ROWS)) >> 1 & 255
 
 
 def _kinds(ledger: AnyArray) -> np.ndarray:
     first, second = np.asarray(ledger).T
-    return np.where(first < 0, ROWS, np.where(second < 0, CLASSES, TASKS))
+    return 2 * (first < 0) + (second < 0)
 
 
 def _task_sums(ledger: AnyArray) -> np.ndarray:
@@ -72,4 +89,6 @@ def _row_entries(xp: Any, tasks: TaskSet, hashes: list[AnyArray]) -> AnyArray:
     order = xp.argsort(owners, stable=True)
     high, low = (xp.concatenate(hashes)[order] >> 8).astype(xp.int32).T
     is_first = xp.diff(owners[order], prepend=-1) > 0
-    return xp.stack([-1 - high, low - low % 2 + is_first], axis=-1).astype(xp.float32)
+    targets = xp.concatenate([target_hashes(xp, part) for part in tasks.parts])[order]
+    low = low - low % 512 + 2 * targets.astype(xp.int32) + is_first
+    return xp.stack([-1 - high, low], axis=-1).astype(xp.float32)

@@ -13,6 +13,7 @@ from pacjax.core.predictions import Classification
 from pacjax.data import Data, TaskSet
 from pacjax.data.devices import AXES, Hosts, flat_mesh, own_placement, to_devices, to_host
 from pacjax.data.fingerprints import digest
+from pacjax.data.forks import require_own_jax
 from pacjax.data.inputs import row_size
 from pacjax.data.scaling import scalings_in
 from pacjax.data.task_set import Rows, require_task_set
@@ -122,6 +123,7 @@ def _groups(
             yield ids, shape, lambda _, data, x: path.run(shared, data, x), True
         if not (queries := queries * ~is_short).any():
             return
+    require_own_jax()
     common = key, shared
     common = jax.device_put(common) if mesh is None else to_devices(to_host(common), mesh)
 

@@ -13,7 +13,7 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
 from pacjax.data import Data, Summary, Task, split_task
 from pacjax.data.checks import require_count, require_positive, require_probability
-from pacjax.data.ledger import TASKS, entries
+from pacjax.data.ledger import PREFIXES, TASKS, entries
 from pacjax.data.naming import stored_as
 from pacjax.data.task import AnyArray, zero_padding
 
@@ -62,8 +62,8 @@ def gaussian_hyper_posterior(
     require_probability(delta=delta)
     smooth_loss = getattr(loss, "smooth", None) or loss
     if getattr(centre, "seen", None) is not None:
-        # Saved models and checkpoints fix this array's shape, at an entry for each task.
-        centre = centre._replace(seen=entries(centre.seen, TASKS))
+        # Checkpoints fix this array's shape, at an entry for each task.
+        centre = centre._replace(seen=entries(centre.seen, TASKS, PREFIXES))
 
     def init(key: jax.Array, summary: Summary) -> tuple[Shared, None]:
         # Nothing is read from `summary`: its moments have seen the certifying tasks.

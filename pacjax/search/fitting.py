@@ -16,7 +16,7 @@ from pacjax.search.evidence import Process, Sample
 from pacjax.search.prior import GOALS, Prior, as_trials
 
 MAX_COLUMNS, MAX_TASKS, MAX_TASK_ROWS, MAX_ROWS = 200, 500, 1_000, 50_000
-NUM_CENTRES, NUM_DEPARTURES, NUM_FOLDS = 512, 48, 4
+NUM_CENTRES, NUM_DEPARTURES, NUM_FOLDS, RANK_STEPS = 512, 48, 4, 60
 # The sample that decides a `Process`: rows in all, rows of a task, and tasks.
 SAMPLED_ROWS, SAMPLED_TASK_ROWS, SAMPLED_TASKS = 2_048, 128, 100
 # Of a task's variance, the share that all tasks have in common. Of a score, that of the rank.
@@ -78,7 +78,8 @@ def fit(searches: Iterable[tuple[AnyArray, AnyArray]], *, goal: str, seed: int =
         start = Process(np.zeros(()), np.array([0, 0, 1, 0.1]), relevance)
         alone = [sample(i, np.zeros((len(scores[i]), 1))) for i in sampled]
         _, (_, _, size, noise), relevance = evidence.likeliest(start, alone)
-        centres = _centres(generator, space.warped(relevance, np.concatenate(parts)), scores)
+        drawn = _centres(generator, np.concatenate(ranks), np.concatenate(scores))
+        centres = space.warped(relevance, space.segments(drawn))
         among = space.kernel(centres, centres)
         basis = np.sqrt(size) * host_whitener(among + 1e-6 * np.eye(len(centres))).T
 
@@ -154,14 +155,15 @@ def _scored(
     return settings, scores
 
 
-def _centres(
-    generator: np.random.Generator, points: np.ndarray, scores: Sequence[np.ndarray]
-) -> np.ndarray:
-    """Distinct points, drawn with a leaning to those that scored well, or often."""
-    distinct, places = np.unique(points, axis=0, return_inverse=True)
-    merit = np.bincount(places.ravel(), np.exp(np.concatenate(scores)))
-    count = min(NUM_CENTRES, len(distinct))
-    return generator.choice(distinct, count, replace=False, p=merit / merit.sum())
+def _centres(generator: np.random.Generator, ranks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Distinct ranks, drawn with a leaning to those that scored well, or often.
+
+    Each column is drawn by itself, and rounded, so that a prior keeps no trial's settings.
+    """
+    merit = scipy.special.softmax(scores)
+    rows = generator.choice(len(ranks), (8 * NUM_CENTRES, ranks.shape[1]), p=merit)
+    drawn = np.round(np.take_along_axis(ranks, rows, axis=0) * RANK_STEPS) / RANK_STEPS
+    return drawn[np.sort(np.unique(drawn, axis=0, return_index=True)[1])[:NUM_CENTRES]]
 
 
 def _pooled(tasks: list[_Task], at_centres: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import hashlib
 import importlib
 import json
 import math
-import os
+import pathlib
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -19,22 +19,22 @@ import safetensors.numpy
 import pacjax
 from pacjax import certificates
 from pacjax.auto.learner import stacked_model
+from pacjax.certificates.seen import shortened
 from pacjax.core.config import first_difference, rebuild
 from pacjax.core.learner import MetaLearner, Shared, is_network_state
 from pacjax.data import Summary, TaskSet, summarize
+from pacjax.data.forks import require_own_jax
 from pacjax.data.inputs import map_inputs, named_inputs
 from pacjax.data.naming import map_named, named_leaves, stored_name
-from pacjax.storage.atomic import Path, write_atomically
+from pacjax.storage.atomic import MODEL_OPENING, Path, write_atomically
 from pacjax.storage.contents import Contents
-from pacjax.storage.migrations import FORMAT_VERSION, migrated
+from pacjax.storage.migrations import FORMAT_VERSION, fits_version, migrated
 from pacjax.storage.probe import has_own_code, make_probe, require_same_prediction
 
 if TYPE_CHECKING:
     from pacjax.certificates import Calibrated, Calibration
     from pacjax.training import State
 
-# How every file goes on after the eight bytes that give its header's length.
-_OPENING = b'{"__metadata__":{"format":"pacjax-model"'
 # Of one row's input, and of its target.
 MAX_ROW_VALUES = 2**26
 _UNSOUND = "Its header does not describe its arrays: copy the file again, or refit."
@@ -122,6 +122,8 @@ def pack(
 ) -> Contents:
     """The arrays and header of a trained learner, given its `row_layout`."""
     arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(shared).items()}
+    ledgers = {name: array for name, array in arrays.items() if _is_ledger(name)}
+    arrays |= {name: shortened(own, ledgers.get("seen", own)) for name, own in ledgers.items()}
     more: dict[str, Any] = {}
     if calibration is not None:
         more["calibration"] = dataclasses.asdict(calibration)
@@ -150,8 +152,10 @@ def unpack(
     on_host: bool = False,
     check: bool = True,
 ) -> tuple[MetaLearner, Shared]:
-    """Undo `pack`. With `on_host`, a learner that can predict from NumPy arrays gets those."""
+    """Undo `pack`. With `on_host` the arrays stay NumPy's, and JAX is not started."""
     arrays, header = contents
+    if not on_host:
+        require_own_jax()
     _require_plausible(header["rows"], arrays)
     if learner is None:
         config = header["learner"] or {"custom": "the recipe"}
@@ -169,7 +173,7 @@ def unpack(
 
     def fill(name: str, wanted: jax.ShapeDtypeStruct) -> np.ndarray:
         found = arrays.get(name)
-        if found is None or found.shape != wanted.shape:
+        if found is None or (found.shape != wanted.shape and not _is_ledger(name)):
             raise ValueError(
                 f"The learner needs {name} of shape {wanted.shape}, but the file has "
                 f"{'none' if found is None else found.shape}. Pass the learner that was saved."
@@ -195,7 +199,7 @@ def unpack(
     shared = map_named(fill, template)._replace(seen=arrays.get("seen"))
     if check and header.get("probe"):
         require_same_prediction(learner, shared, header["rows"], header["probe"])
-    return learner, shared if on_host and learner.host_path else jax.device_put(shared)
+    return learner, shared if on_host else jax.device_put(shared)
 
 
 def write(path: Path, contents: Contents) -> None:
@@ -208,15 +212,17 @@ def write(path: Path, contents: Contents) -> None:
         "format_version": str(FORMAT_VERSION),
         "written_by": pacjax.__version__,
         "header": header,
-        "sha256": _digest(arrays, header),
+        "sha256": _digest(arrays, header, FORMAT_VERSION),
     }
     write_atomically(path, _sorted(safetensors.numpy.save(arrays, metadata)))
 
 
 def read(path: Path) -> Contents:
     """Read a model file as the present version has it. Refuse a foreign, newer or damaged one."""
-    if not os.path.isfile(path):
+    if not pathlib.Path(path).is_file():
         raise FileNotFoundError(f"There is no model file at {path}. Check the path.")
+    # safetensors calls every file that it cannot open a missing one.
+    open(path, "rb").close()
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -224,12 +230,18 @@ def read(path: Path) -> Contents:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, TypeError):
         raise ValueError(_why_unreadable(path)) from None
-    if metadata.get("sha256") != _digest(arrays, metadata.get("header", "")):
+    version = int(metadata["format_version"])
+    if metadata.get("sha256") != _digest(arrays, metadata.get("header", ""), version):
         raise ValueError(
             f"{path} is damaged: its checksum does not match. Copy it again, or refit."
         )
     contents = Contents(arrays, json.loads(metadata["header"]))
-    return migrated(contents, int(metadata["format_version"]))
+    if not fits_version(contents, version):
+        raise ValueError(
+            f"{path} is damaged: it claims format version {version}, and holds another. Copy it "
+            "again, or refit."
+        )
+    return migrated(contents, version)
 
 
 def exported_parts() -> list[Any]:
@@ -248,6 +260,10 @@ def read_of_arrays(path: Path) -> Contents:
     return contents
 
 
+def _is_ledger(name: str) -> bool:
+    return name == "seen" or name.endswith("/centre/seen")
+
+
 def _sorted(content: bytes) -> bytes:
     """The same file with its keys in order, so that equal models give equal bytes."""
     end = 8 + int.from_bytes(content[:8], "little")
@@ -258,8 +274,8 @@ def _sorted(content: bytes) -> bytes:
 
 def _why_unreadable(path: Path) -> str:
     with open(path, "rb") as file:
-        opening = file.read(8 + len(_OPENING))[8:]
-    if _OPENING.startswith(opening):
+        opening = file.read(8 + len(MODEL_OPENING))[8:]
+    if MODEL_OPENING.startswith(opening):
         return f"{path} is not a whole pacjax model: it is truncated or damaged. Copy it again."
     return f"{path} is not a pacjax model. Give the file that `pacjax fit` or `save` wrote."
 
@@ -310,8 +326,8 @@ def _initializer(
     return init
 
 
-def _digest(arrays: Mapping[str, np.ndarray], header: str) -> str:
-    digest = hashlib.sha256(header.encode())
+def _digest(arrays: Mapping[str, np.ndarray], header: str, version: int) -> str:
+    digest = hashlib.sha256((header if version < 3 else f"{version} {header}").encode())
     for name in sorted(arrays):
         array = arrays[name]
         digest.update(f"{name} {array.dtype.name} {array.shape}".encode() + array.tobytes())

@@ -13,12 +13,14 @@ from pacjax.auto.fitting import fit_default, require_family
 from pacjax.core.learner import MetaLearner
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_count, require_positive
+from pacjax.data.forks import require_own_jax
 from pacjax.storage.model_file import row_layout
 from pacjax.tables.columns.inferring import infer_schema
 from pacjax.tables.columns.schema import Grouped, Schema
 from pacjax.tables.columns.suspects import without_totals
 from pacjax.tables.columns.target_range import TargetRange
 from pacjax.tables.files.dialect import Dialect, Reading
+from pacjax.tables.files.keywords import dialect_of
 from pacjax.tables.files.reading import Source, file_of, read_table
 from pacjax.tables.files.table import suggestion
 from pacjax.tables.model import pooled, searching
@@ -136,16 +138,16 @@ def fit(
     require_count(0, seed=seed)
     roles = task, target, features, exclude, categorical, order_by, kind
     training = read_training(
-        table, *roles, method, family, num_steps, learning_rate, Dialect(**reading)
+        table, *roles, method, family, num_steps, learning_rate, dialect_of(fit, reading)
     )
     schema, tasks, key = training.schema, training.tasks, jax.random.key(seed)
     prior = None if goal is None else searching.fit(schema, training.grouped, goal, seed)
 
     def model(learner: MetaLearner, state: State, history: History | None = None) -> TableModel:
-        rows, seen = row_layout(state.summary), Seen.of(training.grouped)
+        rows, seen = row_layout(state.summary), Seen.to_keep(training.grouped)
         file = (name := file_of(table)) and os.path.abspath(name)
         weights = pooled.fit(tasks.data.x, tasks.data.y, schema.num_classes)
-        fields = learner, state.shared, rows, schema, seen, history, file
+        fields = learner, state.shared._replace(seen=None), rows, schema, seen, history, file
         return TableModel(*fields, _pooled=weights, _search=prior)
 
     if method == "auto":
@@ -176,6 +178,7 @@ def read_training(
     dialect: Dialect,
 ) -> Training:
     """Check `fit`'s arguments, and read and encode its table."""
+    require_own_jax()
     if method != "auto" and method not in METHODS:
         raise ValueError(f"There is no method {method!r}. {suggestion(method, ['auto', *METHODS])}")
     if kind not in (None, *KINDS):

@@ -26,6 +26,11 @@ class Seen(Hashes):
         owners = np.repeat(np.arange(len(names), dtype=np.int32), grouped.sizes)
         return cls(names, _hash(row.tobytes() for row in values), owners)
 
+    @classmethod
+    def to_keep(cls, grouped: Grouped) -> "Seen":
+        """What a model may remember of these tasks."""
+        return cls.of(grouped).shortened(grouped.y)
+
     def has_names(self, names: np.ndarray) -> np.ndarray:
         """Which names are those of these tasks."""
         return np.isin(hash_names(names), self.names)
@@ -51,8 +56,8 @@ def require_fresh(
             ("names", names_coincide, seen.same_names),
         ):
             if not waived and (found := same(new)).any():
-                twins = seen.num_twins if what == "rows" else 0
-                hint = f" Among those tasks, too, {twins:,} equal another." if twins else ""
+                twins = new.num_twins if what == "rows" else 0
+                hint = f" Among these tasks, too, {twins:,} equal another." if twins else ""
                 raise ValueError(
                     f"{found.sum():,} of the {len(found):,} tasks in {source} have the {what} of "
                     f"tasks that the model was {use} on ({listed(grouped.names[found])}), so they "

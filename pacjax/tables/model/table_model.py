@@ -19,7 +19,7 @@ import pandas as pd
 from pacjax.auto.outlook import Outlook
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data.checks import require_count, require_probability
-from pacjax.data.ledger import TASKS, entries
+from pacjax.data.forks import require_own_jax
 from pacjax.data.naming import map_named, named_leaves
 from pacjax.data.wording import counted
 from pacjax.evaluation import Metrics, evaluate, predict_tasks
@@ -28,7 +28,8 @@ from pacjax.storage.atomic import Path
 from pacjax.tables import model as parts
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.files import writing
-from pacjax.tables.files.dialect import Dialect, Reading
+from pacjax.tables.files.dialect import Reading
+from pacjax.tables.files.keywords import dialect_of
 from pacjax.tables.files.reading import Source, file_of, is_stream, read_table
 from pacjax.tables.model import episodes, predictions
 from pacjax.tables.model.seen import Seen, hash_names, require_fresh, require_new_groups
@@ -107,7 +108,7 @@ class TableModel:
             `calibrate`, the interval is the calibrated one, and a classifier adds `label_set`: its
             classes as text, such as "low|mid".
         """
-        schema, key, dialect = self._schema, _host_key(seed), Dialect(**reading)
+        schema, key, dialect = self._schema, _host_key(seed), dialect_of(self.predict, reading)
         request = predictions.Request.of(schema, self.calibration, level, quantiles, above)
         inputs = file_of(query), file_of(context), self._training_file, self._model_file
         if out is not None:
@@ -158,7 +159,7 @@ class TableModel:
         inputs = file_of(candidates), file_of(context), self._training_file, self._model_file
         if out is not None:
             writing.require_table_output(out, *inputs)
-        request = candidates, context, count, out, seed, Dialect(**reading)
+        request = candidates, context, count, out, seed, dialect_of(self.suggest, reading)
         return parts.searching.suggest(self._search, self._schema, *request)
 
     def evaluate(
@@ -178,7 +179,7 @@ class TableModel:
         """
         key = _key(seed)
         held = parts.held_out.HeldOut.read(
-            key, self._schema, table, shots, order_by, Dialect(**reading)
+            key, self._schema, table, shots, order_by, dialect_of(self.evaluate, reading)
         )
         new = Seen.of(held.grouped)
         if (known := self._seen.same_rows(new) | self._seen.same_names(new)).any():
@@ -211,7 +212,7 @@ class TableModel:
             parts.pictures.require_plot(plot, file_of(table), self._training_file, self._model_file)
         key = _key(seed)
         held = parts.held_out.HeldOut.read(
-            key, self._schema, table, shots, None, Dialect(**reading)
+            key, self._schema, table, shots, None, dialect_of(self.explain, reading)
         )
         found = parts.explaining.explain(key, self._learner, self._shared, held)
         if plot is not None:
@@ -246,7 +247,7 @@ class TableModel:
 
         key = _key(seed)
         held = parts.held_out.HeldOut.read(
-            key, self._schema, table, shots, order_by, Dialect(**reading)
+            key, self._schema, table, shots, order_by, dialect_of(self.calibrate, reading)
         )
         waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
         require_fresh(held.grouped, file_of(table) or "the table", {_FITTED: self._seen}, **waivers)
@@ -258,7 +259,10 @@ class TableModel:
         found = calibration_of(trial, prediction, level, delta, miss)
         groups = None if group is None else np.unique(hash_names(held.groups(group)))
         return dataclasses.replace(
-            self, calibration=found, _calibrated_on=Seen.of(held.grouped), _calibrated_groups=groups
+            self,
+            calibration=found,
+            _calibrated_on=Seen.to_keep(held.grouped),
+            _calibrated_groups=groups,
         )
 
     def certify(
@@ -305,7 +309,8 @@ class TableModel:
             loss = parts.scoring.error_loss(schema, tolerance)
         require_probability(delta=delta)
         require_method(method, METHODS)
-        held = parts.held_out.HeldOut.read(key, schema, table, shots, order_by, Dialect(**reading))
+        dialect = dialect_of(self.certify, reading)
+        held = parts.held_out.HeldOut.read(key, schema, table, shots, order_by, dialect)
         known = {_FITTED: self._seen}
         if self._calibrated_on is not None:
             known["calibrated"] = self._calibrated_on
@@ -322,14 +327,14 @@ class TableModel:
     def save(self, path: Path) -> None:
         """Write one file, atomically."""
         writing.require_beside(path, self._training_file)
-        # The table's own hashes do the work of the learner's, so its rows' need not be kept twice.
-        seen = self._shared.seen
-        shared = self._shared._replace(seen=None if seen is None else entries(seen, TASKS))
+        shared = self._shared._replace(seen=None)
         contents = model_file.pack(self._learner, shared, self._row_layout, self.calibration)
         contents.header["table"] = dataclasses.asdict(self._schema)
         contents.header["outlook"] = self.outlook and dataclasses.asdict(self.outlook)
-        trees = {"table": self._seen, "calibration": self._calibrated_on, "search": self._search}
-        contents.arrays.update(named_leaves(trees))
+        # A model from an older file still has whole hashes.
+        seen = {"table": self._seen, "calibration": self._calibrated_on}
+        trees = {name: hashes and hashes.shortened() for name, hashes in seen.items()}
+        contents.arrays.update(named_leaves(trees | {"search": self._search}))
         optional = {_POOLED: self._pooled, _GROUPS: self._calibrated_groups}
         contents.arrays.update({name: a for name, a in optional.items() if a is not None})
         model_file.write(path, contents)
@@ -350,7 +355,7 @@ def load(path: Path) -> TableModel:
             f"{path} was saved from arrays and knows no column names. Open it with pacjax.load, or "
             "make a model with `pacjax fit`."
         )
-    calibration, blank = model_file.calibration_in(contents), Seen(*np.zeros((3, 0)))
+    calibration, blank = model_file.calibration_in(contents), Seen(*np.zeros((4, 0)))
     wanted: dict[str, Any] = {"table": blank, "calibration": blank if calibration else None}
     wanted["search"] = parts.searching.BLANK if "search/sign" in contents.arrays else None
     found = map_named(lambda name, _: contents.arrays[name], wanted)
@@ -372,6 +377,7 @@ def load(path: Path) -> TableModel:
 
 def _key(seed: int) -> jax.Array:
     require_count(0, seed=seed)
+    require_own_jax()
     return jax.random.key(seed)
 
 

@@ -19,7 +19,8 @@ from pacjax.evaluation.baselines import from_context
 from pacjax.inference.threads import one_blas_thread
 from pacjax.storage.atomic import Path
 from pacjax.tables import model as parts
-from pacjax.tables.files.dialect import Dialect, Reading
+from pacjax.tables.files.dialect import Reading
+from pacjax.tables.files.keywords import dialect_of
 from pacjax.tables.files.reading import Source, file_of
 from pacjax.tables.model import pooled
 from pacjax.tables.model.fitting import Training, read_training
@@ -68,7 +69,7 @@ def validate(
         parts.report.require_report(report, file_of(table))
     roles = task, target, features, exclude, categorical, order_by, kind
     training = read_training(
-        table, *roles, method, family, num_steps, learning_rate, Dialect(**reading)
+        table, *roles, method, family, num_steps, learning_rate, dialect_of(validate, reading)
     )
     schema, tasks, sizes = training.schema, training.tasks, training.grouped.sizes
     wanted = wanted or [size for size in CONTEXT_SIZES if np.sum(sizes > size) >= len(sizes) / 2]
