@@ -89,6 +89,15 @@ def test_the_apostrophe_that_guards_a_cell_is_undone(name):
     assert stored.codes(table)[0] == 1
 
 
+def test_a_suggestion_that_was_written_and_tried_is_not_made_again():
+    grid = pd.DataFrame({"additive": ["+salt", "-salt", "none"]})
+    history = pd.concat([grid.assign(site=i, response=[3 + i, 2, 1]) for i in range(4)])
+    model = pacjax.tables.fit(history, task="site", target="response", goal="maximize", num_steps=0)
+    assert model.suggest(grid, out="next.csv")["additive"].tolist() == ["+salt"]
+    pd.read_csv("next.csv").assign(response=3).to_csv("tried.csv", index=False)
+    assert model.suggest(grid, "tried.csv")["additive"].tolist() != ["+salt"]
+
+
 @pytest.mark.parametrize("dtype", [object, "string", "category", pd.ArrowDtype(pa.string())])
 @pytest.mark.parametrize("text", ["\uffff", "\ufffe"])
 def test_a_character_that_xml_forbids_is_refused_in_a_workbook(dtype, text):
@@ -150,8 +159,8 @@ def test_a_table_whose_log_tells_which_files_count_is_refused(source, log):
 @pytest.mark.parametrize("sites", [["007", "7", "a/b c"], [3, 2, 1]])
 def test_a_folder_that_polars_partitioned(sites):
     frame = pl.DataFrame({"site": sites, "x": [0.5, 1.5, 2.5], "response": [1, 2, 3]})
-    frame.write_parquet("parts", partition_by="site")
-    found = read_table("parts", NAMES).whole.frame.sort_values("response")
+    frame.write_parquet("run=1", partition_by="site")
+    found = read_table("run=1", NAMES).whole.frame.sort_values("response")
     assert found.to_dict("list") == frame.to_dict(as_series=False)
 
 

@@ -1,6 +1,7 @@
 """Tables whose columns have types: DataFrames, Arrow tables, and Parquet files and folders."""
 
 import contextlib
+import os
 import pathlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -91,7 +92,8 @@ def of_parquet_folder(path: str) -> Sheet:
             raise ValueError(f"{path} is a folder with no Parquet files. Name a table's file.")
         _require_small(path, [file.metadata for file in files])
         stored = pa.unify_schemas([f.physical_schema for f in files], promote_options="permissive")
-        parts = (part for file in found.files for part in pathlib.Path(file).parent.parts)
+        within = (pathlib.Path(os.path.relpath(file, path)) for file in found.files)
+        parts = (part for file in within for part in file.parent.parts)
         names = {unquote(part.partition("=")[0]): None for part in parts if "=" in part}
         # As text, or the folder site=007 would be the number 7. Polars stores the column too.
         keys = pa.schema((name, pa.string()) for name in names if name not in stored.names)
