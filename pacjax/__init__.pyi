@@ -16,6 +16,7 @@ from .auto import fit_auto as fit_auto
 from .certificates import Certificate as Certificate
 from .certificates import calibrate as calibrate
 from .certificates import certify as certify
+from .certified import fit_certified as fit_certified
 from .core.learner import MetaLearner as MetaLearner
 from .core.learner import Shared as Shared
 from .core.predictions import Classification as Classification

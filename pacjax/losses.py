@@ -1,19 +1,21 @@
 """Losses in [0, 1], which is what a certificate can bound.
 
 Any function `(prediction, y) -> one value for each row` that stays in [0, 1] will do. Those here
-also say in words what they measure. With several outputs, a row's loss is their mean.
+also say in words what they measure. With several outputs, a row's loss is their mean;
+`of_output` picks one.
 """
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pacjax.core.predictions import Classification, outlyingness, ranks
-from pacjax.data.checks import require_positive, require_probability
+from pacjax.data.checks import require_count, require_positive, require_probability
 from pacjax.data.naming import stored_as
 from pacjax.data.task import AnyArray
 
@@ -21,6 +23,7 @@ __all__ = [
     "Loss",
     "clipped_squared_error",
     "interval_miss",
+    "of_output",
     "relative_tolerance",
     "tolerance",
     "zero_one",
@@ -83,8 +86,10 @@ def judging(predictor: str, loss: Loss) -> Loss:
 
 
 @_stock
-def tolerance(limit: float) -> Loss:
+def tolerance(limit: float | Sequence[float]) -> Loss:
     """One where the predictive mean is off by more than `limit`, in the targets' units.
+
+    Several outputs may each have their own limit.
 
     Returns:
         A `Loss` in [0, 1], from a regression's prediction and targets to a value for each target.
@@ -94,13 +99,13 @@ def tolerance(limit: float) -> Loss:
     >>> loss(prediction, np.array([10.5, 13.0])).astype(float).tolist()
     [0.0, 1.0]
     """
-    require_positive(tolerance=limit)
+    limits, words = _for_each_output("tolerance", limit)
     return _exceeds(
         "mean",
-        lambda prediction, y: abs(_of_numbers(prediction).mean - y),
-        limit,
-        limit / 10,
-        f"the chance that a prediction is off by more than {limit:g}",
+        lambda prediction, y: abs(_errors(prediction, y, limits)),
+        limits,
+        limits / 10,
+        f"the chance that a prediction is off by more than {words}",
     )
 
 
@@ -156,8 +161,10 @@ def interval_miss(level: float = 0.95) -> Loss:
 
 
 @_stock
-def clipped_squared_error(scale: float) -> Loss:
+def clipped_squared_error(scale: float | Sequence[float]) -> Loss:
     """`min((error / scale)^2, 1)` of the predictive mean. Fix `scale` before seeing the tasks.
+
+    Several outputs may each have their own scale.
 
     Returns:
         A `Loss` in [0, 1], from a regression's prediction and targets to a value for each target.
@@ -167,10 +174,10 @@ def clipped_squared_error(scale: float) -> Loss:
     >>> loss(prediction, np.array([10.5, 13.0])).astype(float).tolist()
     [0.25, 1.0]
     """
-    require_positive(scale=scale)
+    scales, words = _for_each_output("scale", scale)
     loss = Loss(
-        lambda prediction, y: jnp.minimum(((_of_numbers(prediction).mean - y) / scale) ** 2, 1),
-        f"the expected value of min((error / {scale:g})^2, 1)",
+        lambda prediction, y: jnp.minimum((_errors(prediction, y, scales) / scales) ** 2, 1),
+        f"the expected value of min((error / {words})^2, 1)",
     )
     return judging("mean", loss)
 
@@ -195,8 +202,51 @@ def zero_one() -> Loss:
     return judging("label", loss)
 
 
+@_stock
+def of_output(index: int, loss: LossFunction) -> Loss:
+    """`loss` for just one of several outputs, counted from 0.
+
+    Returns:
+        A `Loss`, from a regression's prediction and targets `[rows, outputs]` to `[rows]`.
+    """
+    require_count(0, index=index)
+    whole = as_loss(loss)
+
+    def chosen(function: LossFunction, prediction: Any, y: AnyArray) -> AnyArray:
+        values = function(prediction, y)
+        if values.ndim != 2 or index >= values.shape[1]:
+            raise ValueError(
+                f"The loss has shape {values.shape}, so it has no output {index}. Count from 0, "
+                "and pass a loss with a value for each row and output."
+            )
+        return values[:, index]
+
+    function = functools.update_wrapper(functools.partial(chosen, whole), whole.function)
+    smooth = whole.smooth and functools.partial(chosen, whole.smooth)
+    return Loss(function, f"{whole.description}, for output {index} alone", smooth)
+
+
+def _for_each_output(name: str, values: Any) -> tuple[Any, str]:
+    """One positive number or an array of them, and the same in words."""
+    for value in np.ravel(values).tolist():
+        require_positive(**{name: value})
+    words = ", ".join(f"{value:g}" for value in np.ravel(values))
+    if np.ndim(values) == 0:
+        return values, words
+    return np.ravel(values).astype(float), f"its output's {name} ({words})"
+
+
+def _errors(prediction: Any, y: AnyArray, units: Any) -> AnyArray:
+    if np.ndim(units) and len(units) != (outputs := y.shape[-1] if y.ndim > 1 else 1):
+        raise ValueError(
+            f"The loss was given {len(units)} numbers, but a row's target has {outputs}. Pass one "
+            "for each output, or a single one for all."
+        )
+    return _of_numbers(prediction).mean - y
+
+
 def _exceeds(
-    predictor: str, score: LossFunction, limit: float, softness: float, description: str
+    predictor: str, score: LossFunction, limit: AnyArray, softness: AnyArray, description: str
 ) -> Loss:
     loss = Loss(
         lambda prediction, y: score(prediction, y) > limit,

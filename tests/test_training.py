@@ -144,3 +144,41 @@ def test_an_unbounded_loss_in_a_bound_for_a_bounded_one_is_no_divergence(bound):
 
     with pytest.raises(ValueError, match=r"The risk is .* for a loss in \[0, 1\]"):
         pacjax.fit(KEY, LINEAR._replace(objective=objective), toy_tasks(), SGD, 5)
+
+
+@pytest.mark.parametrize("max_rows", [None, 3])
+def test_certify_refuses_a_state_once_its_step_met_tasks_that_init_did_not(max_rows, tmp_path):
+    init, step = pacjax.trainer(LINEAR, SGD)
+    own, other, new = (pairs(seed=seed, sizes=[5, 8, 6]) for seed in range(3))
+    step, loss = jax.jit(step), pacjax.losses.tolerance(1.0)
+
+    def after(state, *steps):
+        for tasks in steps:
+            state, _ = step(
+                state, pacjax.sample_batch(KEY, pacjax.stack_tasks(tasks), max_rows=max_rows)
+            )
+        return state
+
+    def certify(learner, shared, **keywords):
+        return pacjax.certify(
+            KEY, learner, shared, pacjax.stack_tasks(new), 2, loss=loss, **keywords
+        )
+
+    start = init(KEY, own)
+    known = after(start, own, own[::-1])
+    np.testing.assert_array_equal(known.shared.seen, start.shared.seen)
+    assert certify(LINEAR, known.shared).num_tasks == 3
+
+    mixed = after(known, [*own[:2], other[2]], own)
+    pacjax.save(tmp_path / "model", LINEAR, mixed)
+    wrapped = pacjax.gaussian_hyper_posterior(LINEAR, mixed.shared, loss=loss)
+    further, _ = pacjax.fit(KEY, LINEAR, pacjax.stack_tasks(own), SGD, 0, start=mixed.shared)
+    for model in [
+        (LINEAR, mixed.shared),
+        (LINEAR, further.shared),
+        pacjax.load(tmp_path / "model", LINEAR),
+        (wrapped, wrapped.init(KEY, None)[0]),
+    ]:
+        with pytest.raises(ValueError, match="other tasks than init did"):
+            certify(*model)
+    assert certify(LINEAR, mixed.shared, assume_unseen=True).num_tasks == 3

@@ -1,9 +1,13 @@
 """How tight certificates are, and whether calibrated intervals and label sets cover."""
 
-from experiments.certificates import coverage, tightness
+from experiments.certificates import coverage, one_call, tightness
 from experiments.runner import Experiment
 
-STUDIES = {"coverage": coverage.all_rows, "tightness": tightness.all_rows}
+STUDIES = {
+    "coverage": coverage.all_rows,
+    "tightness": tightness.all_rows,
+    "one-call": one_call.all_rows,
+}
 
 
 def main() -> None:

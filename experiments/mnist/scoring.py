@@ -34,6 +34,7 @@ def score_task(
         delta=DELTA,
         num_draws=num_draws,
         posterior=posterior,
+        assume_unseen=True,  # `tasks.new_tasks` takes other images than training does.
     )
     drawn = np.asarray(_drawn_labels(learner, draw_key, posterior, x))
     return {

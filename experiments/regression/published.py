@@ -120,7 +120,7 @@ def _bmaml(network: str = "relu", spread: float = 0.05) -> MetaLearner:
 
 
 def _pacoh_gp() -> MetaLearner:
-    return pacjax.pacoh(base.gp(), num_particles=5)
+    return pacjax.pacoh(base.gp(MLP(), base.kernels.deep()), num_particles=5)
 
 
 def _gibbs_network(

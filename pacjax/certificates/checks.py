@@ -12,7 +12,7 @@ from pacjax.certificates.seen import Hashes, seen_in
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
 from pacjax.data.fingerprints import as_numbers
-from pacjax.data.ledger import CLASSES, entries, extended, ledger_of
+from pacjax.data.ledger import CLASSES, entries, extended, is_incomplete, ledger_of
 from pacjax.data.task import AnyArray
 from pacjax.losses import LossFunction, as_loss
 
@@ -63,6 +63,12 @@ def require_unseen(tasks: TaskSet, shared: Shared, who: str, cure: str) -> None:
             f"{who} was trained or validated on {'this task' if len(tasks) == 1 else which}, or "
             f"calibrated there, which would make the guarantee false. {cure}, or pass "
             "assume_unseen=True if the equal rows are a coincidence."
+        )
+    if is_incomplete(known).any():
+        raise ValueError(
+            f"{who} was trained by a step that got other tasks than init did, and has no record of "
+            "them. Pass assume_unseen=True if you know that these were not among them, or give "
+            "init all training tasks."
         )
 
 

@@ -61,7 +61,7 @@ def trial_of(
     """
     units = np.arange(len(episodes))
     if groups is not None:
-        labels = _group_labels(groups, tasks, chi)[large_enough(tasks, shots)]
+        labels = group_labels(groups, tasks, chi)[large_enough(tasks, shots)]
         units = np.unique(labels, return_inverse=True)[1]
     count, sizes = int(units.max()) + 1, np.asarray(episodes.data.sizes)
     population, subject, unit, drawn = _population(tasks, count, chi, groups is not None)
@@ -72,7 +72,7 @@ def trial_of(
     scope = [_WEIGHTS[unit], _CONTEXTS[context if tasks.query is None else "given"]]
     scope += _LIMITS.get(population, ())
     if (outputs := math.prod(tasks.data.y.shape[1:])) > 1:
-        scope.append(f"what is scored for each of a row's {outputs} outputs is averaged over them")
+        scope.append(f"a loss that scores each of a row's {outputs} outputs is averaged over them")
     facts = Facts(
         num_tasks=len(episodes),
         population=population,
@@ -174,7 +174,8 @@ def _context(
     return "first" if ordered else "random", f"{half} of its rows ({size})"
 
 
-def _group_labels(groups: ArrayLike, tasks: TaskSet, chi: float | None) -> np.ndarray:
+def group_labels(groups: ArrayLike, tasks: TaskSet, chi: float | None) -> np.ndarray:
+    """A checked label for each task."""
     labels = require_labels(groups, "groups")
     if len(labels) != len(tasks):
         raise ValueError(

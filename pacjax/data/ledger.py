@@ -7,18 +7,25 @@ An entry's signs give its kind, and the kinds stand in this order:
     (-, +)  a row; those of a task stand together, and the first has an odd second half,
             whose next eight bits are a hash of the target alone
     (-, -)  the prefix of a task's or a row's hash, which is all that a saved model keeps of those
+
+`INCOMPLETE`, which looks like a class, says that the model also trained on tasks with no entry.
 """
 
+from collections.abc import Hashable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from pacjax.data.batch import Batch
 from pacjax.data.devices import arrays_of
 from pacjax.data.fingerprints import as_numbers, from_numbers, from_rows, row_hashes, target_hashes
 from pacjax.data.task import AnyArray
 from pacjax.data.task_set import TaskSet
 
 TASKS, CLASSES, ROWS, PREFIXES = range(4)
+INCOMPLETE = np.array([0, -1], np.float32)
 
 
 def ledger_of(tasks: TaskSet) -> AnyArray:
@@ -27,6 +34,37 @@ def ledger_of(tasks: TaskSet) -> AnyArray:
     hashes = [row_hashes(xp, part) for part in tasks.parts]
     classes = [] if tasks.origin is None else [class_entries(tasks.origin.classes)]
     return xp.concatenate([from_rows(xp, tasks, hashes), *classes, _row_entries(xp, tasks, hashes)])
+
+
+def after_batch(ledger: AnyArray, batch: Batch, axis_name: Hashable | None) -> jax.Array:
+    """With `INCOMPLETE` for its last entry if it lacks one of the batch's tasks.
+
+    A task of which the batch has a subsample is known by one of its rows.
+    """
+    ledger = jnp.asarray(ledger)
+    rows = jax.vmap(lambda task: task.rows._replace(mask=task.rows.real))(batch.task)
+    hashes = jax.vmap(lambda own: row_hashes(jnp, own))(rows)
+    prints = (hashes.sum(axis=1, where=rows.mask[..., None], dtype=jnp.uint32) >> 8).astype(float)
+    is_known = (ledger[batch.ids] == prints).all(axis=1) | (batch.weights == 0)
+
+    def search() -> jax.Array:
+        is_part = jax.vmap(lambda task: task.size > task.rows.size)(batch.task)
+        last = hashes[jnp.arange(len(hashes)), rows.mask.cumsum(axis=1).argmax(axis=1)]
+        high, low = (last >> 8).astype(jnp.int32).T
+        wanted = jnp.where(is_part, jnp.stack([-1 - high, low - low % 512]), prints.T)[..., None]
+        first, second = ledger.T
+        second = jnp.where(first < 0, second - second % 512, second)
+        return is_known | ((wanted[0] == first) & (wanted[1] == second)).any(axis=1)
+
+    is_settled = is_known.all() | (ledger[-1] == INCOMPLETE).all()
+    lacking = jnp.sum(~jax.lax.cond(is_settled, lambda: is_known, search))
+    lacking = lacking if axis_name is None else jax.lax.psum(lacking, axis_name)
+    return ledger.at[-1].set(jnp.where(lacking > 0, INCOMPLETE, ledger[-1]))
+
+
+def is_incomplete(ledger: AnyArray) -> np.ndarray:
+    """Which entries are `INCOMPLETE`."""
+    return (np.asarray(ledger) == INCOMPLETE).all(axis=1)
 
 
 def class_entries(classes: AnyArray) -> AnyArray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from pacjax.bounds import query_kl
@@ -13,7 +14,7 @@ from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
 from pacjax.data import Data, Summary, Task, split_task
 from pacjax.data.checks import require_count, require_positive, require_probability
-from pacjax.data.ledger import PREFIXES, TASKS, entries
+from pacjax.data.ledger import PREFIXES, TASKS, entries, is_incomplete
 from pacjax.data.naming import stored_as
 from pacjax.data.task import AnyArray, zero_padding
 
@@ -63,7 +64,10 @@ def gaussian_hyper_posterior(
     smooth_loss = getattr(loss, "smooth", None) or loss
     if getattr(centre, "seen", None) is not None:
         # Checkpoints fix this array's shape, at an entry for each task.
-        centre = centre._replace(seen=entries(centre.seen, TASKS, PREFIXES))
+        marks = np.asarray(centre.seen)[is_incomplete(centre.seen)]
+        centre = centre._replace(
+            seen=np.concatenate([entries(centre.seen, TASKS, PREFIXES), marks])
+        )
 
     def init(key: jax.Array, summary: Summary) -> tuple[Shared, None]:
         # Nothing is read from `summary`: its moments have seen the certifying tasks.

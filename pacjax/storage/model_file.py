@@ -40,10 +40,17 @@ MAX_ROW_VALUES = 2**26
 _UNSOUND = "Its header does not describe its arrays: copy the file again, or refit."
 
 
-def save(path: Path, learner: MetaLearner | Calibrated, state: State | None = None) -> None:
+def save(
+    path: Path,
+    learner: MetaLearner | Calibrated,
+    state: State | Shared | None = None,
+    *,
+    tasks: TaskSet | None = None,
+) -> None:
     """Write all that predictions and certificates need to one file, atomically.
 
-    Pass a learner and its state, or only a model from `calibrate`.
+    Pass a learner and its state, or only a model from `calibrate`. A `Shared`, as from
+    `fit_certified`, needs its training `tasks` too, which give the shapes of a row.
 
     >>> pacjax.save("model.safetensors", learner, state)
     """
@@ -52,8 +59,13 @@ def save(path: Path, learner: MetaLearner | Calibrated, state: State | None = No
         contents = pack(learner, model.shared, model._row_layout, model.calibration)
     elif isinstance(state, pacjax.State):
         contents = pack(learner, state.shared, row_layout(state.summary))
+    elif isinstance(state, Shared) and isinstance(tasks, TaskSet):
+        contents = pack(learner, state, row_layout(summarize(tasks)))
     else:
-        raise TypeError(f"`state` is a {type(state).__name__}. Pass the state that fit returned.")
+        raise TypeError(
+            f"`state` is a {type(state).__name__}. Pass the state that fit returned, or a Shared "
+            "with its training tasks as tasks=."
+        )
     write(path, sealed(contents, learner))
 
 

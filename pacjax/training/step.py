@@ -13,7 +13,7 @@ from pacjax.data import Batch, Summary, TaskSet
 from pacjax.data.batch import make_batch, sample_ids
 from pacjax.data.checks import require_count
 from pacjax.data.devices import map_arrays
-from pacjax.data.ledger import ledger_of
+from pacjax.data.ledger import after_batch, ledger_of
 from pacjax.data.naming import stored_fields
 from pacjax.data.streams import draw_batch
 from pacjax.training.gradients import Axes, Info, gradients
@@ -80,7 +80,8 @@ def trainer(
 
     Both take a `Batch`, a `TaskSet`, a list of tasks, or a function that draws them (see `Stream`).
     `step` draws a batch from the last three. It is not compiled for you, and it reports divergence
-    only through a non-finite `info.objective`.
+    only through a non-finite `info.objective`. Once it has met a task that `init` did not,
+    certificates refuse the state unless told `assume_unseen=True`.
 
     Args:
         learner: The algorithm.
@@ -119,6 +120,8 @@ def trainer(
         else:
             _require_training_tasks(state, len(tasks := as_task_set(batch)))
             batch = step_batch(state, tasks, tasks_per_step, max_rows).own_share(axis)
+        if state.shared.seen is not None and len(state.shared.seen):
+            state = with_seen(state, after_batch(state.shared.seen, batch, axis))
         return update(learner, optimizer, state, batch, axes=Axes(axis))
 
     return Trainer(init, step)
