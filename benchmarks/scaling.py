@@ -27,9 +27,10 @@ from benchmarks.large_tables import Figures
 from benchmarks.report import Row, update_report, write_report
 
 TASKS_PER_STEP, ROWS, COLUMNS = 8, 20, 10
+GP = pacjax.base.gp(kernel=pacjax.base.kernels.deep())
 LEARNERS: dict[str, Callable[[], pacjax.MetaLearner]] = {
-    "PACOH-GP": lambda: pacjax.pacoh(pacjax.base.gp()),
-    "PACOH-GP, 10 particles": lambda: pacjax.pacoh(pacjax.base.gp(), num_particles=10),
+    "PACOH-GP": lambda: pacjax.pacoh(GP),
+    "PACOH-GP, 10 particles": lambda: pacjax.pacoh(GP, num_particles=10),
     "MLAP": lambda: pacjax.mlap(pacjax.base.mean_field(pacjax.networks.MLP((8,)))),
 }
 # Each one's setting, method and figures.
@@ -42,7 +43,9 @@ def step_time(method: str, num_tasks: int, num_steps: int) -> Figures:
 
     def fit(count: int, **more: Any) -> pacjax.State:
         more["tasks_per_step"] = TASKS_PER_STEP
-        return pacjax.fit(jax.random.key(0), learner, tasks, optimizer, count, **more)[0]
+        return pacjax.fit(jax.random.key(0), learner, tasks, optimizer, count, tune=False, **more)[
+            0
+        ]
 
     state = fit(1)
     held, has_local = _bytes(tasks) + _bytes(state), state.local is not None
@@ -64,7 +67,7 @@ def skewed_memory(num_steps: int) -> Figures:
     rng, key, learner = np.random.default_rng(0), jax.random.key(0), LEARNERS["PACOH-GP"]()
     inputs = (rng.normal(size=(size, COLUMNS)) for size in [10] * 1000 + [5000])
     tasks = pacjax.stack_tasks((x, np.sin(x[:, 0])) for x in inputs)
-    state, _ = pacjax.fit(key, learner, tasks, optax.adam(1e-3), num_steps)
+    state, _ = pacjax.fit(key, learner, tasks, optax.adam(1e-3), num_steps, tune=False)
     pacjax.evaluate(key, learner, state.shared, tasks)
     return {"peak_mb": _peak_mb()}
 
@@ -83,6 +86,7 @@ def traffic(method: str, num_tasks: int, shape: tuple[int, int]) -> Figures:
             1,
             tasks_per_step=TASKS_PER_STEP,
             mesh=jax.make_mesh(shape, ("tasks", "particles")),
+            tune=False,
         )
         (program,) = Path(folder).glob("*after_optimizations.txt")
         kinds = "all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute"
@@ -107,8 +111,8 @@ def many_runs(how: str, num_values: int, num_seeds: int, num_steps: int) -> Figu
     def separately() -> None:
         for value in values:
             for seed in jax.random.split(key, num_seeds):
-                learner = pacjax.pacoh(pacjax.base.gp(), hyper_prior_std=value)
-                pacjax.fit(seed, learner, tasks, optimizer, **common)
+                learner = pacjax.pacoh(GP, hyper_prior_std=value)
+                pacjax.fit(seed, learner, tasks, optimizer, tune=False, **common)
 
     return {"seconds": _seconds(swept if how == "sweep" else separately)}
 

@@ -123,7 +123,9 @@ def reference_point(workload: Workload) -> Point:
 
 
 def _gp(num_particles: int, num_rows: int) -> Workload:
-    learner = pacjax.pacoh(pacjax.base.gp(), num_particles=num_particles)
+    learner = pacjax.pacoh(
+        pacjax.base.gp(kernel=pacjax.base.kernels.deep()), num_particles=num_particles
+    )
     networks = num_rows * (_passes(_layers(1, 32, 32, 1)) + _passes(_layers(1, 32, 32, 2)))
     # A factor, its inverse and their product take a third of the cube each.
     flops = num_particles * 5 * (networks + num_rows**3)

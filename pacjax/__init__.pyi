@@ -19,6 +19,7 @@ from .certificates import certify as certify
 from .certified import fit_certified as fit_certified
 from .core.learner import MetaLearner as MetaLearner
 from .core.learner import Shared as Shared
+from .core.learner import task_mean as task_mean
 from .core.predictions import Classification as Classification
 from .core.predictions import Regression as Regression
 from .data import Batch as Batch
@@ -47,6 +48,7 @@ from .meta import maml as maml
 from .meta import marginal_likelihood as marginal_likelihood
 from .meta import mean_of as mean_of
 from .meta import mlap as mlap
+from .meta import neural_process as neural_process
 from .meta import norm_regularizer as norm_regularizer
 from .meta import pacmaml as pacmaml
 from .meta import pacoh as pacoh

@@ -70,6 +70,8 @@ CASES = {
         pacjax.mlap(MEAN_FIELD_LABELS, pacjax.bounds.amit_meir_seeger, inner_steps=5),
         "classification",
     ),
+    "linear-head": Case(pacjax.pacoh(base.linear_head(NETWORK, num_features=2))),
+    "neural-process": Case(pacjax.neural_process(NETWORK, width=8, num_layers=1, num_heads=2)),
     "default": Case(stacked_model(num_curved=2, num_near=2)),
     "default-classifier": Case(
         stacked_model(shape="labels", members=(("thresholds", 1),), num_curved=0, num_near=0),
@@ -99,7 +101,8 @@ def case_of(name):
 def train(name, key=KEY, num_steps=300, **keywords):
     """All calls for one learner share one compilation."""
     case = case_of(name)
-    return pacjax.fit(key, case.learner, case.tasks, ADAM, num_steps, tasks_per_step=6, **keywords)
+    keywords = {"tasks_per_step": 6, "tune": False} | keywords
+    return pacjax.fit(key, case.learner, case.tasks, ADAM, num_steps, **keywords)
 
 
 @functools.cache

@@ -11,12 +11,13 @@ import pacjax
 from pacjax import base, bounds, legacy
 from pacjax.auto import stacked_model
 from pacjax.base import kernels
+from pacjax.core.widths import Widths, with_widths
 from pacjax.data import summarize
 from pacjax.data.naming import named_leaves, stored_name
 from pacjax.networks import MLP, Bert, Conv4, Vit
 from pacjax.storage.model_file import exported_parts
 from pacjax.tables.model import searching
-from pacjax.training.record import Record
+from pacjax.training.record import Copies, Record
 from pacjax.training.step import begin
 from tests.support import DATA, KEY
 
@@ -32,6 +33,7 @@ NUMBERS, LABELS = rows([2]), rows([2], 3)
 NETWORK = MLP((4,))
 POINT = base.point(NETWORK)
 KERNELS = kernels.squared_exponential(), kernels.exponential(), kernels.linear(), kernels.constant()
+FACTORS = kernels.matern32(), kernels.matern52(), kernels.periodic()
 BERT = Bert("absent", 0, "mean", (1,), 1, 8, 12, 2, 11, 16, 1e-12)
 VIT = Vit(
     "absent",
@@ -65,7 +67,11 @@ def _around_maml():
 
 # Between them, these use every factory and network.
 STOCK = {
-    "pacoh-gp": (pacjax.pacoh(base.gp()), NUMBERS),
+    "pacoh-gp": (pacjax.pacoh(base.gp(kernel=kernels.deep())), NUMBERS),
+    "pacoh-gp-affine": (pacjax.pacoh(base.gp()), NUMBERS),
+    "product-kernel": (pacjax.pacoh(base.gp(None, kernels.multiply(*FACTORS))), NUMBERS),
+    "linear-head": (pacjax.pacoh(base.linear_head(NETWORK)), NUMBERS),
+    "neural-process": (pacjax.neural_process(), NUMBERS),
     "gohp-nn": (pacjax.gohp(base.bnn(NETWORK)), NUMBERS),
     "pacmaml-nn": (pacjax.pacmaml(base.first_order(NETWORK)), NUMBERS),
     "marginal-likelihood": (
@@ -114,6 +120,12 @@ def checkpoint_arrays():
     return list(Record(state).to_arrays(lambda state: state))
 
 
+def tuning_arrays():
+    """What `fit` adds to a model, and to a checkpoint."""
+    shared = with_widths(pacjax.Shared({}, {}), Widths(0, 0))
+    return [*named_leaves(shared), *named_leaves({"copies": Copies([0], [0], 0)})]
+
+
 def search_arrays():
     return list(named_leaves({"search": searching.BLANK}))
 
@@ -133,5 +145,6 @@ if __name__ == "__main__":
     known = json.loads(PATH.read_text())
     known["calls"] = sorted({*known["calls"], *calls()})
     known.setdefault("search", search_arrays())
+    known.setdefault("tuning", tuning_arrays())
     known["learners"] |= {name: arrays_of(name) for name in STOCK if name not in known["learners"]}
     PATH.write_text(json.dumps(known, indent=1) + "\n")

@@ -92,7 +92,7 @@ def test_a_bayesian_network_adapts_to_the_conjugate_posterior():
 def test_the_plain_network_learns_nothing_from_other_tasks_and_fits_its_own(tmp_path):
     network = base.bnn(NETWORK, prior_std=0.7, num_draws=2, inner_steps=1000, inner_rate=0.1)
     learner = pacjax.plain_bnn(network)
-    state, _ = pacjax.fit(KEY, learner, toy_tasks(), ADAM, 10)
+    state, _ = pacjax.fit(KEY, learner, toy_tasks(), ADAM, 10, tune=False)
     assert not any(np.any(leaf) for leaf in jax.tree.leaves(jax.device_get(state.shared.params)))
     pacjax.save(tmp_path / "model", learner, state)
     learner, shared = pacjax.load(tmp_path / "model")

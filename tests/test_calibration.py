@@ -129,7 +129,7 @@ def test_a_label_that_no_set_can_hold_is_refused():
 
 @pytest.fixture(scope="module")
 def trained():
-    return pacjax.fit(KEY, GP, toy_tasks(sizes=[8] * 30), optax.adam(0.01), 0)[0].shared
+    return pacjax.fit(KEY, GP, toy_tasks(sizes=[8] * 30), optax.adam(0.01), 0, tune=False)[0].shared
 
 
 @pytest.fixture(scope="module")

@@ -40,7 +40,7 @@ def wrapped():
     learner = pacjax.gaussian_hyper_posterior(
         GP, centre(), loss=LOSS, support_size=4, hyper_prior_std=0.5
     )
-    return learner, *pacjax.fit(KEY, learner, LATER, ADAM, 200)
+    return learner, *pacjax.fit(KEY, learner, LATER, ADAM, 200, tune=False)
 
 
 def held_out(tasks=NEW, shots=4, loss=LOSS, shared=None, **keywords):
@@ -280,7 +280,7 @@ def test_a_hyper_posterior_can_be_saved_and_still_knows_what_it_saw(tmp_path):
 
 
 def test_training_and_validation_tasks_are_refused_even_reordered():
-    shared = pacjax.fit(KEY, GP, EARLY, ADAM, 0, validation=LATER)[0].shared
+    shared = pacjax.fit(KEY, GP, EARLY, ADAM, 0, validation=LATER, tune=False)[0].shared
     for seed in (0, 1):
         x, y = pairs(seed=seed, sizes=[12])[0]
         tasks = pacjax.stack_tasks([*pairs(seed=2, sizes=[12] * 39), (x[::-1], y[::-1])])

@@ -100,7 +100,9 @@ def test_the_meta_gradient_passes_through_the_means_and_skips_absent_classes(flo
 
 @pytest.mark.parametrize("name", ["maml", "bmaml", "pacoh", "pacmaml"])
 def test_features_learned_on_three_classes_serve_five_after_loading(name, tmp_path):
-    state, _ = pacjax.fit(KEY, build(name, 3), TASKS, optax.adam(2e-2), 300, tasks_per_step=8)
+    state, _ = pacjax.fit(
+        KEY, build(name, 3), TASKS, optax.adam(2e-2), 300, tasks_per_step=8, tune=False
+    )
     pacjax.save(tmp_path / "model", build(name, 3), state)
     loaded, shared = pacjax.load(tmp_path / "model")
     assert loaded.config == build(name, 3).config

@@ -178,3 +178,12 @@ def test_a_classifier_of_texts_keeps_its_names_and_length(tmp_path):
         paired.label(("good", "a"))
     with pytest.raises(TypeError, match="There are no `labels`"):
         classifiers.fit(KEY, bert, texts)
+
+
+def test_labels_that_the_examples_do_not_explain_get_modest_probabilities(top):
+    vit, paths = Vit.from_pretrained(DINO), sorted((top / "test").glob("*/*.png"))
+    colours = [path.parent.name for path in paths]
+    shuffled = np.random.default_rng(0).permutation(colours)
+    right, wrong = (classifiers.fit(KEY, vit, paths, labels) for labels in (colours, shuffled))
+    assert right.predict(paths).probs.max(axis=1).mean() > 0.85
+    assert wrong.predict(paths).probs.max(axis=1).mean() < 0.45

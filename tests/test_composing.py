@@ -135,7 +135,7 @@ def dict_tasks(kind="regression", **keywords):
 @pytest.mark.parametrize("name", ["marginal-likelihood", "maml-classifier"])
 def test_a_dict_of_columns_gives_the_model_of_their_array(name, tmp_path):
     learner, kind = CASES[name]
-    state, _ = pacjax.fit(KEY, learner, dict_tasks(kind), ADAM, 20, tasks_per_step=6)
+    state, _ = pacjax.fit(KEY, learner, dict_tasks(kind), ADAM, 20, tasks_per_step=6, tune=False)
     wanted, _ = train(name, num_steps=20)
     assert_trees_close(state.shared.params, wanted.shared.params)
     assert_trees_equal(state.shared.seen, wanted.shared.seen)

@@ -96,8 +96,8 @@ def test_conv4_equals_flax_layers_in_the_published_order():
 def test_updating_all_tasks_in_place_equals_gathering_them():
     learner, optimizer = pacjax.mlap(pacjax.base.mean_field(MLP(()))), optax.sgd(0.01, 0.9)
     tasks = toy_tasks()
-    first, _ = pacjax.fit(KEY, learner, tasks, optimizer, 2)
-    found, _ = pacjax.fit(KEY, learner, tasks, optimizer, 1, start=first)
+    first, _ = pacjax.fit(KEY, learner, tasks, optimizer, 2, tune=False)
+    found, _ = pacjax.fit(KEY, learner, tasks, optimizer, 1, start=first, tune=False)
     wanted, _ = jax.jit(pacjax.trainer(learner, optimizer).step)(first, tasks)
     assert_trees_close(found, wanted)
 

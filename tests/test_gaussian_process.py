@@ -9,6 +9,7 @@ import pytest
 import scipy.stats
 from jax.test_util import check_grads
 from scipy.spatial.distance import cdist
+from sklearn.gaussian_process.kernels import ExpSineSquared, Matern
 
 import pacjax
 from pacjax.base import kernels
@@ -29,6 +30,16 @@ GRAMS = [
         lambda a, b: 0.5 * np.exp(-cdist(a, b, "sqeuclidean") / 16),
     ),
     (kernels.exponential(), lambda a, b: 0.5 * np.exp(-cdist(a, b) / np.sqrt(2))),
+    (kernels.affine(variance=2.0), lambda a, b: 1 + a @ b.T / 2),
+    (kernels.matern32(), lambda a, b: 0.5 * Matern(np.sqrt(2), nu=1.5)(a, b)),
+    (
+        kernels.multiply(kernels.matern52(variance=3.0), kernels.periodic(period=1.5)),
+        lambda a, b: (
+            1.5
+            * Matern(np.sqrt(2), nu=2.5)(a, b)
+            * np.prod([ExpSineSquared(np.sqrt(2), 1.5)(a[:, [i]], b[:, [i]]) for i in (0, 1)], 0)
+        ),
+    ),
 ]
 
 
@@ -116,7 +127,7 @@ def test_a_batch_is_whitened_without_the_batched_lapack_calls_that_can_deadlock(
 def fit_and_predict(change, learner=LEARNER, x=X):
     """Trains on changed toy tasks, then predicts a new task from six changed rows."""
     tasks = pacjax.stack_tasks([change(*task) for task in pairs()])
-    state, _ = pacjax.fit(KEY, learner, tasks, ADAM, 300, tasks_per_step=6)
+    state, _ = pacjax.fit(KEY, learner, tasks, ADAM, 300, tasks_per_step=6, tune=False)
     context = pacjax.Data(*change(*pairs(seed=3, sizes=[6])[0]))
     return learner.predict(learner.adapt(KEY, state.shared, context), x)
 

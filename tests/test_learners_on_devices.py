@@ -25,9 +25,8 @@ UNDER_PMAP = "gohp-gp-svgd", "maml", "implicit-maml", "bmaml", "gohp-nn", "mlap"
 
 def fit(name, num_steps=STEPS, **keywords):
     case = CASES[name]
-    return pacjax.fit(
-        KEY, case.learner, case.tasks, SGD, num_steps, tasks_per_step=TASKS_PER_STEP, **keywords
-    )
+    keywords |= {"tasks_per_step": TASKS_PER_STEP, "tune": False}
+    return pacjax.fit(KEY, case.learner, case.tasks, SGD, num_steps, **keywords)
 
 
 @functools.cache

@@ -65,7 +65,7 @@ def test_a_model_of_arrays_predicts_as_it_did(kind, shots):
 def test_a_model_of_arrays_is_saved_again(kind, tmp_path):
     learner, shared = pacjax.load(DATA / f"legacy-{kind}-v1.safetensors")
     tasks = pacjax.stack_tasks([rows(kind, 20, start) for start in (2, 4)])
-    state, _ = pacjax.fit(KEY, learner, tasks, optax.sgd(0.1), 0, start=shared)
+    state, _ = pacjax.fit(KEY, learner, tasks, optax.sgd(0.1), 0, start=shared, tune=False)
     pacjax.save(tmp_path / "model", learner, state)
     assert version_of(tmp_path / "model") == model_file.FORMAT_VERSION
     assert_trees_equal(pacjax.load(tmp_path / "model")[1][:2], shared[:2])

@@ -58,7 +58,7 @@ def test_a_users_network_and_loss_learn_and_load(kind, request, tmp_path):
     network = request.getfixturevalue("nnx_class") if kind == "nnx" else (init_pair, apply_pair)
     loss = base.custom_loss(lambda outputs, y: optax.huber_loss(outputs, y).sum(axis=-1))
     learner = pacjax.maml(base.point(network, loss), inner_steps=1, inner_rate=0.1)
-    state, history = pacjax.fit(KEY, learner, toy_tasks(), ADAM, 500)
+    state, history = pacjax.fit(KEY, learner, toy_tasks(), ADAM, 500, tune=False)
     assert history.objective[-50:].mean() < 0.2 * history.objective[0]
 
     pacjax.save(tmp_path / "model", learner, state)
@@ -129,7 +129,7 @@ def test_conv4_meta_learns_images_whose_labels_change_between_tasks(tmp_path):
     point = base.point(Conv4(filters=4, groups=1), base.cross_entropy(), adapted="head")
     learner = pacjax.maml(point, inner_steps=1, inner_rate=0.5)
     tasks = pacjax.stack_tasks([task() for _ in range(40)])
-    state, history = pacjax.fit(KEY, learner, tasks, ADAM, 100, tasks_per_step=2)
+    state, history = pacjax.fit(KEY, learner, tasks, ADAM, 100, tasks_per_step=2, tune=False)
     assert history.objective[0] > 0.5 > 0.1 > history.objective[-10:].mean()
     pacjax.save(tmp_path / "model", learner, state)
     assert pacjax.load(tmp_path / "model")[0].config == learner.config
@@ -172,7 +172,9 @@ def test_a_mask_chooses_by_name_or_by_function(mask, wanted):
 def test_an_optax_inner_optimizer_is_saved_by_name(tmp_path):
     momentum = functools.partial(optax.sgd, momentum=0.9)
     learner = pacjax.reptile(base.point(NETWORK, adapted=("head",)), inner_optimizer=momentum)
-    pacjax.save(tmp_path / "model", learner, pacjax.fit(KEY, learner, toy_tasks(), ADAM, 0)[0])
+    pacjax.save(
+        tmp_path / "model", learner, pacjax.fit(KEY, learner, toy_tasks(), ADAM, 0, tune=False)[0]
+    )
     found = pacjax.load(tmp_path / "model")[0].config["arguments"]["inner_optimizer"]
     assert found == {"function": "optax.sgd", "arguments": {"momentum": 0.9}}
 

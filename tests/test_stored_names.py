@@ -41,6 +41,7 @@ def test_calls_checkpoints_and_searches_have_the_recorded_names():
     assert manifest.calls() == RECORDED["calls"], CURE
     assert manifest.checkpoint_arrays() == RECORDED["checkpoint"], CURE
     assert manifest.search_arrays() == RECORDED["search"], CURE
+    assert manifest.tuning_arrays() == RECORDED["tuning"], CURE
 
 
 def test_every_factory_has_a_stored_name_and_a_stock_learner_that_uses_it():

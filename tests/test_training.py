@@ -55,7 +55,8 @@ def test_divergence_names_its_step_and_keeps_the_last_finite_state():
     with pytest.raises(pacjax.DivergenceError, match=r"step 131.*Lower the learning rate") as error:
         pacjax.fit(KEY, LEARNER, toy_tasks(), optimizer, 500)
     assert_trees_equal(
-        error.value.state.shared, pacjax.fit(KEY, LEARNER, toy_tasks(), optimizer, 130)[0].shared
+        error.value.state.shared,
+        pacjax.fit(KEY, LEARNER, toy_tasks(), optimizer, 130, tune=False)[0].shared,
     )
     assert len(error.value.history.objective) == 130
 

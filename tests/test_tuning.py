@@ -15,7 +15,7 @@ from pacjax.inference.partition import warn_of_few_draws
 from pacjax.inference.proposal import laplace_proposal
 from pacjax.meta.wrappers import stretched
 from pacjax.networks import MLP
-from pacjax.tables.model import methods, tuning
+from pacjax.tables.model import methods
 from tests.quadratic import quadratic_gradients
 from tests.support import KEY, assert_trees_close, pairs, toy_tasks
 from tests.tables import clinics
@@ -61,7 +61,7 @@ def test_on_a_network_the_proposal_estimates_the_same_z_from_more_draws_that_cou
 def test_fit_warns_when_one_draw_decides_and_only_then():
     learner = pacjax.pacoh(base.bnn(MLP(()), prior_std=1.0), temperature=100.0)
     with pytest.warns(pacjax.FewDrawsWarning, match="1.0 effective draws.*proposal_rank"):
-        pacjax.fit(KEY, learner, toy_tasks(), optax.sgd(0.0), 100)
+        pacjax.fit(KEY, learner, toy_tasks(), optax.sgd(0.0), 100, tune=False)
     with warnings.catch_warnings(action="error"):
         warn_of_few_draws({"effective_samples": np.repeat([1.0, 3.0], 100)})
         warn_of_few_draws({"loss": np.ones(100)})
@@ -91,7 +91,7 @@ def test_a_swept_setting_of_the_base_gives_the_run_of_the_learner_built_with_it(
     tasks, swept = toy_tasks(), pacjax.sweepable(build, prior_std=0.05)
     result = pacjax.sweep(KEY, swept, tasks, ADAM, 5, grid={"prior_std": [0.05, 0.5]})
     plain = build(0.5)
-    state, _ = pacjax.fit(jax.random.split(KEY, 1)[0], plain, tasks, ADAM, 5)
+    state, _ = pacjax.fit(jax.random.split(KEY, 1)[0], plain, tasks, ADAM, 5, tune=False)
     found = result.state(1).shared
     assert_trees_close(found.params, state.shared.params)
     data = tasks[0].data
@@ -106,15 +106,11 @@ def test_stretching_a_mixture_keeps_its_mean():
         stretched(pacjax.Classification(np.zeros((1, 1))), 3.0)
 
 
-@pytest.mark.parametrize(
-    ("noise", "num_tasks", "low", "high"),
-    [(3, 200, 2.9, 3.2), (0.5, 200, 0.48, 0.53), (0.1, 2, 1, 1)],
-)
-def test_the_width_follows_the_errors_but_few_rows_never_narrow_it(noise, num_tasks, low, high):
-    y = np.random.default_rng(0).normal(0, noise, (num_tasks, 20))
-    rows = pacjax.TaskSet.from_arrays(np.zeros((*y.shape, 1)), y).data
-    standard = pacjax.Regression(np.zeros((y.size, 1)), np.ones((y.size, 1)))
-    assert low <= tuning.width_factor(standard, rows) <= high
+def test_a_named_method_on_six_tasks_has_honest_intervals_at_few_and_many_shots():
+    columns = {"task": "clinic", "target": "level", "features": ["dose", "ward"]}
+    model = pacjax.tables.fit(clinics(num_tasks=6), **columns, method="anil", num_steps=300)
+    new = clinics(1, "new", num_tasks=100)
+    assert all(0.88 < model.evaluate(new, shots).coverage.mean < 0.999 for shots in (1, 6))
 
 
 def test_validation_tasks_choose_a_rival_a_rate_and_a_width_that_is_saved(

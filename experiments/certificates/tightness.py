@@ -67,9 +67,8 @@ def hyper_adam(steps: int) -> optax.GradientTransformation:
 
 
 def fit(learner: Any, key: jax.Array, tasks: pacjax.TaskSet, steps: int) -> pacjax.State:
-    return pacjax.fit(key, learner, tasks, adam(2e-2, steps), steps, tasks_per_step=4, max_rows=24)[
-        0
-    ]
+    settings: dict[str, Any] = {"tasks_per_step": 4, "max_rows": 24, "tune": False}
+    return pacjax.fit(key, learner, tasks, adam(2e-2, steps), steps, **settings)[0]
 
 
 def fit_gp(key: jax.Array, tasks: pacjax.TaskSet, steps: int) -> pacjax.Shared:

@@ -117,7 +117,7 @@ def train(method: str, setting: Setting, seed: int, pool: pacjax.Pool, study: St
     # PACOH's and PACMAML's objectives grow with the number of tasks. At 1 they are as MAML's.
     stream = pacjax.Stream(episodes, num_tasks=1)
     state, _ = pacjax.fit(
-        key, model, stream, optimizer, study.steps, tasks_per_step=1, progress=False
+        key, model, stream, optimizer, study.steps, tasks_per_step=1, tune=False, progress=False
     )
     return learner(method, WAYS, setting.scale), state.shared
 

@@ -55,6 +55,7 @@ def train(pool: pacjax.Pool, training: Training, checkpoint_dir: Path | None) ->
         _muon(training),
         training.steps,
         tasks_per_step=1,
+        tune=False,
         checkpoint_dir=checkpoint_dir,
         checkpoint_seconds=120,
     )

@@ -154,6 +154,7 @@ def _meta_learner(
             preset.optimizer,
             num_steps,
             tasks_per_step=1,
+            tune=False,
             checkpoint_dir=checkpoint_dir,
         )[0].shared
         if "inner_rate" in shared.frozen:

@@ -1,6 +1,7 @@
 from . import kernels as kernels
 from .gaussian_process import gp as gp
 from .interface import GibbsLearner as GibbsLearner
+from .last_layer import linear_head as linear_head
 from .likelihoods import Likelihood as Likelihood
 from .likelihoods import bounded_cross_entropy as bounded_cross_entropy
 from .likelihoods import cross_entropy as cross_entropy
@@ -10,6 +11,8 @@ from .likelihoods import squared_error as squared_error
 from .natural_steps import natural_gradient as natural_gradient
 from .particles import bnn as bnn
 from .particles import first_order as first_order
+from .point_estimate import PointLearner as PointLearner
 from .point_estimate import point as point
 from .prototypes import class_means as class_means
+from .variational import MeanFieldLearner as MeanFieldLearner
 from .variational import mean_field as mean_field

@@ -1,19 +1,18 @@
 """The Gaussian-process base learner."""
 
-import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from pacjax.base.closed_form import closed_form
 from pacjax.base.interface import GibbsLearner, example_row
-from pacjax.base.kernels import Kernel, deep
+from pacjax.base.kernels import Kernel, add, affine, deep
 from pacjax.base.likelihoods import noise_std
 from pacjax.core.config import recorded
-from pacjax.core.learner import PyTree, Terms
+from pacjax.core.learner import PyTree
 from pacjax.core.needs import combined, for_part
-from pacjax.core.predictions import Regression
-from pacjax.data import Data, Scaling, Summary
+from pacjax.data import Data, Summary
 from pacjax.data.inputs import count_rows
 from pacjax.data.naming import stored_as
 from pacjax.inference.conditioning import Conditioned, condition
@@ -36,7 +35,7 @@ class GPPosterior(NamedTuple):
 @recorded
 def gp(
     mean: AnyNetwork = MLP(),
-    kernel: Kernel = deep(),
+    kernel: Kernel = add(deep(variance=0.2), affine()),
     *,
     learn_noise: bool = True,
     standardize: bool = True,
@@ -47,13 +46,9 @@ def gp(
     own kernel parameters and noise. Time grows with the cube of a task's rows, of which it takes
     at most 32,768.
 
-    The networks can overfit a few dozen small tasks, and intervals are then too narrow, for one
-    output or many. More tasks, `validation` in `fit` and a lower `hyper_prior_std` all help, and
-    `pacjax.calibrate` guarantees the coverage.
-
     Args:
         mean: The mean network, or None for the pooled mean of the targets.
-        kernel: One of `pacjax.base.kernels`, or your own `Kernel`.
+        kernel: One of `pacjax.base.kernels`, or your own `Kernel`. The papers' is `deep()`.
         learn_noise: If true, the loss is the Gaussian negative log-likelihood with a learned
             noise, so ln Z at temperature 1 is the marginal likelihood (Rothfuss et al., 2021). If
             false, it is the squared error, and the noise variance is 1 / (2 temperature) in
@@ -83,12 +78,8 @@ def gp(
             return jnp.zeros((count_rows(x), 1))
         return network.apply(params["mean"], for_part(x, "mean"))
 
-    def loss_shape(params: PyTree) -> tuple[jax.Array, jax.Array]:
-        """v for each output and c, in a row's loss: sum((y - f)^2 / (2 v)) + c."""
-        if not learn_noise:
-            return jnp.asarray(0.5), jnp.zeros(())
-        variance = noise_std(params["log_noise"]) ** 2
-        return variance, 0.5 * jnp.sum(jnp.log(2 * jnp.pi * variance))
+    def noise(params: PyTree) -> jax.Array:
+        return noise_std(params["log_noise"]) ** 2
 
     def adapt(key: jax.Array, params: PyTree, data: Data, temperature: jax.Array) -> GPPosterior:
         if isinstance(data.y.shape[0], int) and len(data.y) > MAX_ROWS:
@@ -104,8 +95,9 @@ def gp(
             return GPPosterior(features, condition(gram, residual, data.real, noise))
 
         residuals = (data.y - prior_mean(params, data.x)).T
-        noise = jnp.broadcast_to(loss_shape(params)[0] / temperature, len(residuals))
-        return map_leading(fit_output, params["kernel"], residuals, noise)
+        variances = (noise(params) if learn_noise else 0.5) / temperature
+        variances = jnp.broadcast_to(variances, len(residuals))
+        return map_leading(fit_output, params["kernel"], residuals, variances)
 
     def marginals(
         params: PyTree, posterior: GPPosterior, x: jax.Array
@@ -128,46 +120,5 @@ def gp(
         covariance = jax.vmap(of_output)(params["kernel"], posterior)
         return marginals(params, posterior, x)[0].T, covariance
 
-    def with_noise(
-        params: PyTree, posterior: GPPosterior, mean: jax.Array, variance: jax.Array
-    ) -> Regression:
-        noise = loss_shape(params)[0] if learn_noise else posterior.conditioned.noise_variance
-        return Regression(mean[..., None], jnp.sqrt(variance + noise)[..., None])
-
-    def predict(params: PyTree, posterior: GPPosterior, x: jax.Array) -> Regression:
-        return with_noise(params, posterior, *marginals(params, posterior, x))
-
-    def sample(key: jax.Array, params: PyTree, posterior: GPPosterior, x: jax.Array) -> Regression:
-        # Rows are drawn from their marginals, which is all that a mean of row losses depends on.
-        # `pacjax.joint` draws them together.
-        mean, variance = marginals(params, posterior, x)
-        drawn = mean + jnp.sqrt(variance) * jax.random.normal(key, mean.shape)
-        return with_noise(params, posterior, drawn, jnp.zeros_like(variance))
-
-    def kl(params: PyTree, posterior: GPPosterior) -> jax.Array:
-        return jax.vmap(lambda output: output.kl)(posterior.conditioned).sum()
-
-    def log_partition(
-        key: jax.Array, params: PyTree, data: Data, temperature: jax.Array
-    ) -> tuple[jax.Array, Terms]:
-        conditioned = adapt(key, params, data, temperature).conditioned
-        quadratic = jax.vmap(lambda output: output.log_partition)(conditioned).sum()
-        return quadratic - temperature * data.size * loss_shape(params)[1], {}
-
-    def support_objective(
-        key: jax.Array,
-        params: PyTree,
-        support: Data,
-        data: Data,
-        support_temperature: jax.Array,
-        temperature: jax.Array,
-    ) -> jax.Array:
-        posterior = adapt(key, params, support, support_temperature)
-        mean, variance = marginals(params, posterior, data.x)
-        noise, offset = loss_shape(params)
-        risk = data.average((((data.y - mean) ** 2 + variance) / (2 * noise)).sum(axis=1)) + offset
-        return risk + kl(params, posterior) / (temperature * data.size)
-
-    scaling = functools.partial(Scaling.from_summary, inputs=standardize, targets=True)
-    functions = init, scaling, predict, adapt, log_partition, support_objective, sample, kl
-    return GibbsLearner(*functions, needs=needs, joint=joint)
+    exact = closed_form(init, adapt, marginals, noise if learn_noise else None, standardize)
+    return exact._replace(needs=needs, joint=joint)

@@ -4,11 +4,14 @@ Parameters are logarithms of factors on the stated starting values. They start a
 where the hyper-prior pulls them.
 """
 
+import functools
+import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from pacjax.core.config import Config, recorded
 from pacjax.core.learner import PyTree
@@ -19,7 +22,24 @@ from pacjax.data.naming import stored_as
 from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import AnyNetwork
 
-__all__ = ["Kernel", "add", "constant", "deep", "exponential", "linear", "squared_exponential"]
+__all__ = [
+    "Kernel",
+    "add",
+    "affine",
+    "constant",
+    "deep",
+    "exponential",
+    "linear",
+    "matern32",
+    "matern52",
+    "multiply",
+    "periodic",
+    "squared_exponential",
+]
+
+# Scales that compete with a network are this many times their parameters. They then settle in the
+# first hundreds of steps, before the network has learned the noise.
+PACE = 5.0
 
 
 class Kernel(NamedTuple):
@@ -102,13 +122,79 @@ def exponential(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
 
     >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.exponential(length_scale=2.0))
     """
+    return _matern(lambda r: 1, 1, variance, length_scale)
 
-    def profile(squared: jax.Array) -> jax.Array:
-        # The root's slope is infinite at zero, where duplicated inputs would reach it.
-        apart = squared > 0
-        return jnp.where(apart, jnp.exp(-jnp.sqrt(jnp.where(apart, squared, 1))), 1)
 
-    return _stationary(profile, variance, length_scale)
+@stored_as("matern32")
+@recorded
+def matern32(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
+    """`variance * (1 + s) exp(-s)` with s = r sqrt(3), for functions with one derivative.
+
+    Returns:
+        A `Kernel` like `exponential`, which says what r is.
+
+    >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.matern32())
+    """
+    return _matern(lambda s: 1 + s, 3, variance, length_scale)
+
+
+@stored_as("matern52")
+@recorded
+def matern52(*, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
+    """`variance * (1 + s + s^2 / 3) exp(-s)` with s = r sqrt(5), for two derivatives.
+
+    Returns:
+        A `Kernel` like `exponential`, which says what r is.
+
+    >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.matern52())
+    """
+    return _matern(lambda s: 1 + s + s**2 / 3, 5, variance, length_scale)
+
+
+@stored_as("periodic")
+@recorded
+def periodic(*, period: float = 1.0, variance: float = 0.5, length_scale: float = 1.0) -> Kernel:
+    """`variance * exp(-2 mean(sin^2(pi (a - b) / period) / length_scale^2))`, over columns.
+
+    Training refines a period, but seldom finds one from afar. It is in standard deviations of the
+    input, or with `gp(standardize=False)` in the input's own units.
+
+    Returns:
+        A `Kernel` on flattened rows, with a learned variance, and each column's period and scale.
+
+    >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.periodic(period=7.0), standardize=False)
+    """
+    require_positive(period=period)
+    # A circle has two coordinates for each column, which halves the mean squared distance.
+    smooth = _stationary(lambda squared: jnp.exp(-squared), variance, length_scale)
+
+    def embed(params: PyTree, x: jax.Array) -> jax.Array:
+        angles = _scaled(x, -params["log_periods"]) * (2 * jnp.pi / period)
+        return jnp.hstack([smooth.embed(params, wave(angles)) for wave in (jnp.cos, jnp.sin)])
+
+    return Kernel(
+        lambda key, x: {**smooth.init(key, x), "log_periods": jnp.zeros(row_size(x))},
+        embed,
+        smooth.pair,
+    )
+
+
+@stored_as("affine")
+@recorded
+def affine(*, variance: float = 0.5) -> Kernel:
+    """A random offset and random slopes, whose variances are learned at a network's pace.
+
+    Returns:
+        A `Kernel` on flattened rows. It is `constant` plus `linear`, to add to `deep`.
+
+    >>> base = pacjax.base.gp(kernel=pacjax.base.kernels.affine())
+    """
+    lines = add(constant(variance=variance / 2), linear(variance=variance / 2))
+
+    def paced(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda params, *rows: function(optax.tree.scale(PACE, params), *rows)
+
+    return Kernel(lines.init, paced(lines.embed), paced(lines.pair))
 
 
 @stored_as("linear")
@@ -158,8 +244,26 @@ def add(*kernels: Kernel) -> Kernel:
     >>> kernels = pacjax.base.kernels
     >>> base = pacjax.base.gp(kernel=kernels.add(kernels.constant(), kernels.linear()))
     """
-    if not kernels:
-        raise ValueError("There is nothing to add. Pass at least one kernel.")
+    return _combined(kernels, operator.add, "add")
+
+
+@stored_as("multiply")
+@recorded
+def multiply(*kernels: Kernel) -> Kernel:
+    """The product of kernels, such as a period that fades with distance.
+
+    Returns:
+        A `Kernel`, whose parameters are a list with those of each.
+
+    >>> kernels = pacjax.base.kernels
+    >>> base = pacjax.base.gp(kernel=kernels.multiply(kernels.periodic(), kernels.matern52()))
+    """
+    return _combined(kernels, operator.mul, "multiply")
+
+
+def _combined(kernels: tuple[Kernel, ...], join: Callable[[Any, Any], Any], verb: str) -> Kernel:
+    if not kernels or not all(isinstance(kernel, Kernel) for kernel in kernels):
+        raise ValueError(f"There is nothing to {verb}. Pass kernels, as in {verb}(linear(), ...).")
 
     def init(key: jax.Array, x: jax.Array) -> PyTree:
         return [kernel.init(jax.random.fold_in(key, i), x) for i, kernel in enumerate(kernels)]
@@ -168,10 +272,24 @@ def add(*kernels: Kernel) -> Kernel:
         return [kernel.embed(params[i], for_part(x, str(i))) for i, kernel in enumerate(kernels)]
 
     def pair(params: PyTree, a: PyTree, b: PyTree) -> jax.Array:
-        return jnp.asarray(sum(k.pair(params[i], a[i], b[i]) for i, k in enumerate(kernels)))
+        return functools.reduce(
+            join, (k.pair(params[i], a[i], b[i]) for i, k in enumerate(kernels))
+        )
 
     needs = combined({str(i): kernel.needs for i, kernel in enumerate(kernels)})
     return Kernel(init, embed, pair, needs=needs)
+
+
+def _matern(
+    polynomial: Callable[[jax.Array], Any], order: int, variance: float, length_scale: float
+) -> Kernel:
+    def profile(squared: jax.Array) -> jax.Array:
+        # The root's slope is infinite at zero, where duplicated inputs would reach it.
+        apart = squared > 0
+        distance = jnp.sqrt(jnp.where(apart, order * squared, 1))
+        return jnp.where(apart, polynomial(distance) * jnp.exp(-distance), 1)
+
+    return _stationary(profile, variance, length_scale)
 
 
 def _stationary(

@@ -193,7 +193,7 @@ def first_order(
     has the gradient of W1 if the samples are exact; the second is biased even then.
 
     A few samples cannot tell what a task's rows leave uncertain. So the likelihood's noise is
-    fitted apart, on rows that were not adapted on: those outside S', or a random half for PACOH.
+    fitted apart, on rows that were not adapted on: those outside S', or else a random half.
 
     With `class_means`, the head of p comes from S' for PACMAML, and from S for PACOH.
 
@@ -242,15 +242,19 @@ def first_order(
         """The same, with a gradient for the likelihood's noise alone."""
         return jax.vmap(single.loss_on(only(params, "likelihood"), data))(weights).mean()
 
+    def unseen_misfit(key: jax.Array, params: PyTree, data: Data, heat: jax.Array) -> jax.Array:
+        """`misfit` on half of the rows, after adapting to the others."""
+        key, split_key = jax.random.split(key)
+        half, rest = split_task(split_key, Task(data))
+        return misfit(params, samples(key, params, half, heat), rest)
+
     def log_partition(
         key: jax.Array, params: PyTree, data: Data, temperature: jax.Array
     ) -> tuple[jax.Array, Terms]:
-        key, split_key = jax.random.split(key)
         params = conditioned(single, params, data)
-        value = risk(params, samples(key, params, data, temperature), data)
+        value = risk(params, samples(jax.random.split(key)[0], params, data, temperature), data)
         if jax.tree.leaves(params["likelihood"]):
-            half, rest = split_task(split_key, Task(data))
-            value += gradient_only(misfit(params, samples(key, params, half, temperature), rest))
+            value += gradient_only(unseen_misfit(key, params, data, temperature))
         return -temperature * data.size * value, {}
 
     def support_objective(
@@ -267,9 +271,13 @@ def first_order(
         v = samples(key, params, data, temperature)
         ratio = support_temperature * support.size / (temperature * data.size)
         correction = risk(params, v, support) - risk(params, u, support)
-        share = jnp.where(support.size < data.size, support.size / data.size, 0)
-        outside_support = misfit(params, u, data) - share * misfit(params, u, support)
-        return risk(params, u, data) + ratio * correction + gradient_only(outside_support)
+        value = risk(params, u, data) + ratio * correction
+        if jax.tree.leaves(params["likelihood"]):
+            share = support.size / data.size
+            outside = misfit(params, u, data) - share * misfit(params, u, support)
+            halved = unseen_misfit(key, params, support, support_temperature)
+            value += gradient_only(jnp.where(share < 1, outside, halved))
+        return value
 
     def adapt(key: jax.Array, params: PyTree, data: Data, temperature: jax.Array) -> PyTree:
         return draw(key, params, data, temperature * data.size, new_task_steps or inner_steps)

@@ -30,7 +30,7 @@ def demo(args: Namespace) -> None:
     trained, _ = pacjax.fit(
         key, learner, training, optimizer, 8000, tasks_per_step=10, validation=validation
     )
-    untrained, _ = pacjax.fit(key, learner, training, optimizer, 0, tasks_per_step=10)
+    untrained, _ = pacjax.fit(key, learner, training, optimizer, 0, tasks_per_step=10, tune=False)
     priors = {"without meta-training": untrained.shared, "with meta-training": trained.shared}
 
     print(f"\n{len(new)} new tasks, each after seeing {SHOTS} points (mean +/- standard error):\n")

@@ -120,6 +120,24 @@ def rebuild(config: Any, parts: Collection[Any]) -> Any:
     return factory(*bound.args, **bound.kwargs)
 
 
+def as_source(config: Any) -> str:
+    """The Python call that a config describes, for a person to copy."""
+    if isinstance(config, list):
+        return f"({''.join(f'{as_source(item)}, ' for item in config).removesuffix(' ')})"
+    if not isinstance(config, dict):
+        return repr(config)
+    name, arguments = (
+        next(v for k, v in config.items() if k != "arguments"),
+        config.get("arguments"),
+    )
+    if arguments is None:
+        return str(name)
+    if "kernels" in arguments:
+        return f"{name}{as_source(arguments['kernels'])}"
+    listed = ", ".join(f"{key}={as_source(value)}" for key, value in arguments.items())
+    return f"partial({name}, {listed})" if "function" in config else f"{name}({listed})"
+
+
 def first_difference(
     saved: Any, given: Any, where: str, strict: bool
 ) -> tuple[str, Any, Any] | None:

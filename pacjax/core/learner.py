@@ -74,6 +74,7 @@ class MetaLearner(NamedTuple):
             must replace this too, or set it to None.
         host_path: The default's shortcut for `predict_tasks`.
         joint: `(posterior, x) ->` what `pacjax.joint` returns, if it has a closed form.
+        tunable: Whether `predict` applies the widths that `fit` adds to `shared.frozen`.
     """
 
     init: Callable[[jax.Array, Summary], tuple[Shared, PyTree]]
@@ -88,6 +89,7 @@ class MetaLearner(NamedTuple):
     sample_rows: Callable[[jax.Array, PyTree, AnyArray], Any] | None = None
     host_path: HostPath | None = None
     joint: Callable[[PyTree, AnyArray], Any] | None = None
+    tunable: bool = False
 
     def __hash__(self) -> int:
         # Leaves out the config, a dict, so that a learner can be a static argument of jit.
@@ -100,5 +102,12 @@ def is_network_state(name: str) -> bool:
 
 
 def task_mean(values: jax.Array, weights: jax.Array) -> jax.Array:
-    """The weighted mean of one term over a batch's tasks (its last axis)."""
+    """The weighted mean of one term over a batch's tasks (its last axis).
+
+    Returns:
+        The mean, which ignores the tasks that pad a batch, as an `objective` must.
+
+    >>> float(pacjax.task_mean(np.array([1.0, 3.0, 9.0]), np.array([1.0, 1.0, 0.0])))
+    2.0
+    """
     return (values * weights).sum(axis=-1) / weights.sum()

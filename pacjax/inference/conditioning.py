@@ -55,7 +55,11 @@ class Conditioned(NamedTuple):
 def condition(
     gram: jax.Array, residual: jax.Array, mask: jax.Array, noise_variance: ArrayLike
 ) -> Conditioned:
-    """Condition on the rows where `mask` is true."""
+    """Condition on the rows where `mask` is true, given their prior covariance and residuals.
+
+    Returns:
+        The posterior's `log_partition` and `kl`, and its `marginals` and `covariance` at new rows.
+    """
     chex.assert_rank([gram, residual, mask], [2, 1, 1])
     gram = jnp.where(mask[:, None] & mask, gram, 0)
     # Rounding moves the eigenvalues of K by about eps * trace(K). Less noise than that would let
@@ -67,6 +71,43 @@ def condition(
     whitened = _times(root, residual) * variance**-0.5
     log_partition = _log_partition(gram, residual, variance, root)
     return Conditioned(root, whitened, mask, variance, log_partition)
+
+
+class Weights(NamedTuple):
+    """A posterior N(mean, root' root) over weights whose prior is standard normal."""
+
+    mean: jax.Array
+    root: jax.Array
+    log_partition: jax.Array
+
+    @property
+    def kl(self) -> jax.Array:
+        """KL(posterior || prior)."""
+        squares = jnp.sum(self.mean**2) + jnp.sum(self.root**2) - len(self.mean)
+        return jnp.maximum(squares / 2 - jnp.sum(jnp.log(_diagonal(self.root))), 0)
+
+    def at(self, features: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The mean of f at new rows, and a `[rows, features]` R for its covariance R R'."""
+        mean = jnp.matmul(features, self.mean, precision="highest")
+        return mean, jnp.matmul(features, self.root.T, precision="highest")
+
+
+def condition_weights(
+    features: jax.Array, residual: jax.Array, mask: jax.Array, noise_variance: ArrayLike
+) -> Weights:
+    """`condition` for the Gram matrix `features @ features.T`, in time linear in the rows.
+
+    Returns:
+        The posterior of the features' weights, with its `log_partition` and `kl`.
+    """
+    features, residual = jnp.where(mask[:, None], features, 0), jnp.where(mask, residual, 0)
+    floor = 2 * jnp.finfo(features.dtype).eps * jax.lax.stop_gradient(jnp.sum(features**2))
+    variance = jnp.maximum(noise_variance, floor)
+    moments = jnp.matmul(features.T, features, precision="highest") / variance
+    root = whitener(moments + jnp.eye(len(moments), dtype=moments.dtype))
+    mean = _times(root.T, _times(root, jnp.sum(features * residual[:, None], axis=0))) / variance
+    misfit = jnp.sum((residual - jnp.sum(features * mean, axis=1)) ** 2) / variance
+    return Weights(mean, root, jnp.sum(jnp.log(_diagonal(root))) - (misfit + mean @ mean) / 2)
 
 
 @jax.custom_jvp

@@ -1,3 +1,4 @@
+from .attentive import neural_process as neural_process
 from .baselines import marginal_likelihood as marginal_likelihood
 from .baselines import plain_bnn as plain_bnn
 from .bound_minimization import mlap as mlap

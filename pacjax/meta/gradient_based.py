@@ -49,7 +49,7 @@ def maml(
         first_order: Treat the steps as constant, so that memory does not grow with them.
         inner_steps, inner_rate: The steps of the inner loop, and their learning rate. No steps
             make sense with `class_means` alone, and give a prototypical network.
-        inner_optimizer: A function from that rate to any optax optimiser.
+        inner_optimizer: A function from that rate to an optax optimiser.
         new_task_steps: The steps on a new task, by default `inner_steps`.
         remat: Recompute each step's activations in the backward pass, to save memory.
 

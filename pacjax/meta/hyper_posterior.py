@@ -110,4 +110,5 @@ def gaussian_hyper_posterior(
         objective=objective,
         precondition=optax.identity(),
         adapt=adapt,
+        tunable=False,
     )

@@ -13,6 +13,7 @@ from pacjax.base.interface import BaseLearner, conditioned
 from pacjax.core.learner import NETWORK_STATE, MetaLearner, PyTree, Shared, Terms, task_mean
 from pacjax.core.needs import Needs, supply, supply_task
 from pacjax.core.predictions import Classification, Prediction
+from pacjax.core.widths import WIDTHS, widened
 from pacjax.data import Data, Scaling, Summary, Task
 from pacjax.data.checks import require_count, require_finite, require_positive
 from pacjax.data.inputs import AnyInputs, map_inputs
@@ -31,6 +32,7 @@ class Posterior(NamedTuple):
     adapted: PyTree
     scaling: Scaling
     network: PyTree = None
+    widths: jax.Array | None = None
 
     def inputs(self, x: AnyInputs) -> AnyInputs:
         """New rows, as the base learner takes them."""
@@ -114,7 +116,8 @@ def recipe(
         keys = jax.random.split(key, num_particles)
         params = map_leading(lambda one: conditioned(base, one, rows), params)
         adapted = map_leading(lambda key, one: adapt(key, Shared(one, frozen), rows), keys, params)
-        return Posterior(params, adapted, frozen["scaling"], state)
+        widths = frozen[WIDTHS].at(rows.size) if WIDTHS in frozen else None
+        return Posterior(params, adapted, frozen["scaling"], state, widths)
 
     def checked_adapt(key: jax.Array, shared: Shared, data: Data) -> Posterior:
         if not isinstance(shared, Shared) or not isinstance(data, Data):
@@ -132,10 +135,11 @@ def recipe(
 
     @jax.jit
     def predict(posterior: Posterior, x: jax.Array) -> Prediction:
-        params, adapted, scaling, _ = posterior
+        params, adapted, scaling, _, widths = posterior
         x = posterior.inputs(x)
         stacked = map_leading(lambda one, fitted: base.predict(one, fitted, x), params, adapted)
-        return stacked.pooled().unscaled(scaling)
+        pooled = stacked.pooled()
+        return (pooled if widths is None else widened(pooled, widths)).unscaled(scaling)
 
     base_sample: PyTree = getattr(base, "sample", None)
     base_kl: PyTree = getattr(base, "kl", None)
@@ -155,10 +159,14 @@ def recipe(
 
     @jax.jit
     def joint(posterior: Posterior, x: jax.Array) -> Joint:
-        params, adapted, scaling, _ = posterior
+        params, adapted, scaling, _, widths = posterior
         x = posterior.inputs(x)
         moments = map_leading(lambda one, fitted: base_joint(one, fitted, x), params, adapted)
-        return Joint.of(moments[0], moments[1], scaling)
+        means, covariances = moments
+        if widths is not None:
+            means += (widths[:, None] - 1) * (means - means.mean(axis=0))
+            covariances *= widths[:, None, None] ** 2
+        return Joint.of(means, covariances, scaling)
 
     return MetaLearner(
         init,
@@ -171,6 +179,7 @@ def recipe(
         kl=kl if base_kl else None,
         sample_rows=functools.partial(sample, base_sample_rows) if base_sample_rows else None,
         joint=(lambda posterior, x: joint(posterior, _checked(x, "x"))) if base_joint else None,
+        tunable=True,
     )
 
 

@@ -72,7 +72,7 @@ def rescaled(learner: MetaLearner, *, factor: float) -> MetaLearner:
     def predict(posterior: PyTree, x: AnyArray) -> Regression:
         return stretched(learner.predict(posterior, x), factor)
 
-    return learner._replace(predict=predict)
+    return learner._replace(predict=predict, tunable=False)
 
 
 def stretched(prediction: Any, factor: float) -> Regression:

@@ -22,6 +22,7 @@ from pacjax.auto.learner import stacked_model
 from pacjax.certificates.seen import shortened
 from pacjax.core.config import first_difference, rebuild
 from pacjax.core.learner import MetaLearner, Shared, is_network_state
+from pacjax.core.widths import WIDTHS, Widths, with_widths
 from pacjax.data import Summary, TaskSet, summarize
 from pacjax.data.forks import require_own_jax
 from pacjax.data.inputs import map_inputs, named_inputs
@@ -209,6 +210,9 @@ def unpack(
         own = jax.jit(lambda: {k: a for k, a in named_leaves(init()).items() if k in fixed})()
         arrays = arrays | jax.device_get(own)
     shared = map_named(fill, template)._replace(seen=arrays.get("seen"))
+    if f"frozen/{WIDTHS}/shots" in arrays:
+        widths = map_named(lambda name, _: arrays[f"frozen/{WIDTHS}/{name}"], Widths(0, 0))
+        shared = with_widths(shared, widths)
     if check and header.get("probe"):
         require_same_prediction(learner, shared, header["rows"], header["probe"])
     return learner, shared if on_host else jax.device_put(shared)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from pacjax.core.config import first_difference
+from pacjax.core.config import as_source, first_difference
 from pacjax.core.learner import is_network_state
 from pacjax.data.naming import named_leaves
 from pacjax.training.checkpoint_files import Folder, Header
@@ -114,11 +114,13 @@ class Checkpoints:
 
     def _require_same(self, saved: Any, given: Any, where: str, strict: bool = False) -> None:
         if difference := first_difference(saved, given, where, strict):
+            # Defaults may have changed since, so the call is given whole.
+            call = difference[0].startswith("learner.") and as_source(saved["learner"])
             where, saved, given = difference
             raise ValueError(
                 f"The checkpoint in {self._folder.path} is of another run: {where} is {given!r} "
                 f"here, and {saved!r} there. Pass what that run was given, or another "
-                "checkpoint_dir."
+                "checkpoint_dir." + (f" Its learner was {call}." if call else "")
             )
 
 

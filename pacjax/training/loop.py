@@ -13,6 +13,7 @@ import optax
 from jax.sharding import Mesh
 
 from pacjax.core.learner import MetaLearner, PyTree, Shared
+from pacjax.core.widths import WIDTHS, with_widths
 from pacjax.data import Stream, TaskSet
 from pacjax.data.checks import require_count
 from pacjax.data.devices import off_mesh, own_placement, standard_mesh
@@ -25,12 +26,14 @@ from pacjax.training.checkpoints import Checkpoints
 from pacjax.training.chunks import compile_chunk
 from pacjax.training.divergence import first_fault, require_terms_in_range
 from pacjax.training.feeds import Feed, FunctionFeed, SetFeed, ShardFeed
+from pacjax.training.folds import Folds, can_fold, fresh_tasks
 from pacjax.training.history import DivergenceError, History, Progress
 from pacjax.training.prefetch import IteratorFeed
 from pacjax.training.record import Record, named, shapes
 from pacjax.training.run import Diverged, Run, training
 from pacjax.training.starting import fresh_state, hyper_parameters, warm_state
 from pacjax.training.step import State, with_seen
+from pacjax.training.trials import MANY_EPISODES, Trials, fit_widths
 from pacjax.training.validation import validation_episodes, validation_loss
 
 Tasks = TaskSet | Stream | Sampler | Iterator[Any]
@@ -47,6 +50,7 @@ def fit(
     max_rows: int | None = None,
     validation: TaskSet | None = None,
     patience: int | None = 1000,
+    tune: bool = True,
     start: State | Shared | None = None,
     mesh: Mesh | None = None,
     task_axis: str | None = None,
@@ -67,6 +71,9 @@ def fit(
         validation: Other tasks, scored by log-likelihood every 100 steps. The best state is
             returned. Each is split in half, unless it has a query (see `split_tasks`).
         patience: Stop after this many steps without a better validation score; None never does.
+        tune: Whether held-out tasks set the width of predictions for each size of context. Without
+            `validation`, up to four copies of the run each leave out some of `tasks`, which also
+            pick the step. That takes two to five times as long. False gives `trainer`'s result.
         start: A `Shared` whose parameters and scaling to begin with, or a `State` to take
             `num_steps` further, with its own key. Hyper-parameters are those of `learner`.
         mesh: The devices. If they span several processes, each passes its own training tasks, and
@@ -121,7 +128,7 @@ def fit(
         record = checkpoints = None
         if checkpoint_dir is not None or feed.hosts.size > 1:
             run = _describe(learner, state, feed, start, validation)
-            run |= {"tasks_per_step": tasks_per_step, "max_rows": max_rows}
+            run |= {"tasks_per_step": tasks_per_step, "max_rows": max_rows, "tune": tune}
             course = [num_steps, patience, callback is None, checkpoint_dir is None]
             _require_agreement(feed, run, course)
         if checkpoint_dir is not None:
@@ -129,7 +136,14 @@ def fit(
             stack.callback(checkpoints.close)
             record = checkpoints.resume(state, num_steps, optimizer)
             stack.enter_context(checkpoints.catching_sigterm())
-        record = record or Record(feed.place(state))
+        tune = tune and learner.tunable and learner.host_path is None
+        tuning_key = jax.random.fold_in(key, 5)
+        earlier = start.shared if isinstance(start, State) else start
+        # A checkpoint without copies goes on without them.
+        folds, is_new, record = None, record is None, record or Record(feed.place(state))
+        if tune and validation is None and (is_new or record.copies) and can_fold(feed, earlier):
+            folds = Folds(tuning_key, learner, feed, tasks_per_step)
+        record.copies = (record.copies or folds.copies(record.state)) if folds else None
         del state
 
         def finish(state: State) -> State:
@@ -144,7 +158,7 @@ def fit(
             callback = functools.partial(_call_back, callback, seen, callers_mesh)
         bar = stack.enter_context(training(num_steps, record.done, progress, feed.hosts))
         chunk = compile_chunk(learner, optimizer, feed.draw, mesh)
-        loop = Run(chunk, feed, record, bar, validate, callback, checkpoints)
+        loop = Run(chunk, feed, record, bar, validate, callback, checkpoints, folds)
         try:
             loop.train(num_steps, patience)
         except Diverged as error:
@@ -157,9 +171,13 @@ def fit(
                 "The validation loss was never finite. Check that the validation tasks have the "
                 "units and classes of the training tasks, and lower any inner learning rate."
             )
-        history = record.history()
+        widths = folds.widths(record) if folds else earlier and earlier.frozen.get(WIDTHS)
+        state, history = finish(record.best or record.state), record.history()
+        if tune and (unseen := validation or fresh_tasks(feed)):
+            trials = Trials.of(tuning_key, unseen, MANY_EPISODES)
+            widths = fit_widths(trials.run(learner, state.shared))[0]
         warn_of_few_draws(history.terms)
-        return finish(record.best or record.state), history
+        return state._replace(shared=with_widths(state.shared, jax.device_put(widths))), history
 
 
 def _feed(

@@ -2,19 +2,30 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from pacjax.core.learner import PyTree
-from pacjax.data.devices import is_key, map_arrays
-from pacjax.data.naming import map_named, named_leaves
+from pacjax.data.devices import is_key, map_arrays, to_host
+from pacjax.data.naming import map_named, named_leaves, stored_fields
 from pacjax.training.gradients import Info
 from pacjax.training.history import History
 from pacjax.training.step import State
 
 Arrays = dict[str, np.ndarray]
+
+
+@stored_fields(states="states", kept="kept", lowest="lowest")
+class Copies(NamedTuple):
+    """The `Folds`' states, their parameters at the best step, and the best of the tasks' losses."""
+
+    states: list[State]
+    kept: list[PyTree]
+    lowest: np.ndarray
 
 
 @dataclasses.dataclass
@@ -32,6 +43,7 @@ class Record:
     best: State | None = None
     best_step: int = 0
     memory: int | None = None
+    copies: Copies | None = None
 
     def extend(self, state: State, info: Info) -> None:
         """Add a chunk."""
@@ -40,15 +52,17 @@ class Record:
         while self.memory and sum(len(part.objective) for part in self.infos[1:]) >= self.memory:
             del self.infos[0]
 
-    def score(self, loss: float) -> None:
-        """Add the validation loss of the present state."""
-        if loss < self.losses.get(self.best_step, math.inf):
+    def score(self, loss: float, keep: bool | None = None) -> None:
+        """Add the validation loss of the present state, and by default `keep` it if it is best."""
+        if loss < self.losses.get(self.best_step, math.inf) if keep is None else keep:
             self.best, self.best_step = self.state, self.done
         self.losses[self.done] = loss
 
     def stalled(self, patience: int | None) -> bool:
         """Whether validation has found nothing better for `patience` steps."""
-        return next(reversed(self.losses), 0) - self.best_step >= (patience or math.inf)
+        # Nobody asked the folds to stop the run, so they wait at least as long again as it took.
+        wait = max(patience or math.inf, self.best_step if self.copies else 0)
+        return next(reversed(self.losses), 0) - self.best_step >= wait
 
     def means(self, count: int) -> dict[str, float]:
         """The objective and terms, averaged over the last `count` steps."""
@@ -73,19 +87,21 @@ class Record:
     def to_arrays(self, collect: Callable[[State], State]) -> Arrays:
         """Everything by name, with states in the layout of one device."""
         best = None if self.best is None else collect(self.best)
-        return named({"state": collect(self.state), "best": best, "history": self.history()})
+        copies = self.copies and self.copies._replace(states=[*map(collect, self.copies.states)])
+        states = {"state": collect(self.state), "best": best, "copies": to_host(copies)}
+        return named(states | {"history": self.history()})
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, like: State, place: Callable[[State], State]) -> "Record":
         """Undo `to_arrays`, for a state with the structure of `like`."""
 
-        def state_at(prefix: str) -> State:
+        def tree_at(prefix: str, like: PyTree) -> PyTree:
             def fill(name: str, leaf: jax.Array) -> PyTree:
                 return map_arrays(lambda _: arrays[f"{prefix}/{name}"], leaf)
 
-            return place(map_named(fill, like))
+            return map_named(fill, like)
 
-        record, objective = cls(state_at("state")), arrays["history/objective"]
+        record, objective = cls(place(tree_at("state", like))), arrays["history/objective"]
         terms = {
             name.removeprefix("history/terms/"): array
             for name, array in arrays.items()
@@ -95,7 +111,12 @@ class Record:
         steps, losses = arrays["history/validation_steps"], arrays["history/validation_loss"]
         record.losses = dict(zip(steps.tolist(), losses.tolist(), strict=True))
         if "best/step" in arrays:
-            record.best, record.best_step = state_at("best"), int(steps[np.nanargmin(losses)])
+            record.best = place(tree_at("best", like))
+            record.best_step = record.done - int(arrays["state/step"] - arrays["best/step"])
+        if count := sum(bool(re.fullmatch(r"copies/states/\d+/step", name)) for name in arrays):
+            blank = Copies([like] * count, [like.shared.params] * count, np.zeros(0))
+            copies = tree_at("copies", blank)
+            record.copies = copies._replace(states=[*map(place, copies.states)])
         return record
 
 

@@ -19,6 +19,7 @@ from pacjax.inference.threads import one_blas_thread
 from pacjax.training.checkpoints import Checkpoints
 from pacjax.training.chunks import MAX_CHUNK_STEPS, Chunk, Pace
 from pacjax.training.feeds import Feed
+from pacjax.training.folds import Folds
 from pacjax.training.gradients import Info
 from pacjax.training.history import Progress
 from pacjax.training.record import Record
@@ -57,6 +58,7 @@ class Run:
     validate: Callable[[Shared], float] | None = None
     callback: Callable[[Progress], Any] | None = None
     checkpoints: Checkpoints | None = None
+    folds: Folds | None = None
     most_steps: int = MAX_CHUNK_STEPS
     diverged: np.ndarray | np.bool_ = np.False_
 
@@ -66,7 +68,7 @@ class Run:
         pace, earlier, stop = Pace(self.most_steps), (record.state, record.done), False
         while record.done < num_steps and not record.stalled(patience):
             wanted = min(pace.steps, num_steps - record.done, self.feed.inputs(record.done)[1])
-            if self.validate or self.callback:
+            if self.validate or self.callback or self.folds:
                 wanted = min(wanted, REVIEW_STEPS - record.done % REVIEW_STEPS)
             flags = (checkpoints.due, checkpoints.terminated) if checkpoints else (False, False)
             fewest, stopped, due, terminated = hosts.largest(-wanted, stop, *flags)
@@ -87,6 +89,10 @@ class Run:
             self.diverged = self.diverged | ~finite
             if finite.ndim == 0 and not finite:
                 raise self._find_divergence(earlier, start, info)
+            if self.folds:
+                self.folds.advance(record, self.chunk, -fewest)
+                if record.done % REVIEW_STEPS == 0:
+                    self.folds.review(record)
             earlier, stop = start, self._review(record.done % REVIEW_STEPS == 0)
         if checkpoints:
             checkpoints.save(record)

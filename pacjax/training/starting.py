@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 
 from pacjax.core.config import first_difference
 from pacjax.core.learner import MetaLearner, PyTree, Shared
+from pacjax.core.widths import with_widths
 from pacjax.data import Summary
 from pacjax.data.devices import host_device, to_host
 from pacjax.data.ledger import TASKS, entries
@@ -80,7 +81,7 @@ def warm_state(
             "`start` holds state for each of its own training tasks, and these are others. "
             "Pass the same tasks, in the same order."
         )
-    frozen = start.shared.frozen | hyper_parameters(fresh.shared)
+    frozen = with_widths(start.shared, None).frozen | hyper_parameters(fresh.shared)
     warm = start._replace(shared=Shared(start.shared.params, frozen), summary=fresh.summary)
     fresh = in_stored_layout(fresh, optimizer, shapes(warm))
     if difference := first_difference(shapes(warm), shapes(fresh), "", strict=True):

@@ -43,8 +43,8 @@ def sweep(
 ) -> Sweep:
     """Train every combination of setting, task set and seed, vmapped and compiled once.
 
-    Seed `i` gives the run of `fit` with the key `jax.random.split(key, num_seeds)[i]`. A run that
-    diverges is marked, and disturbs no other. The other arguments are those of `fit`.
+    Seed `i` gives the run of `fit(tune=False)` with the key `jax.random.split(key, num_seeds)[i]`.
+    A run that diverges is marked, and disturbs no other. The other arguments are those of `fit`.
 
     Args:
         tasks: One task set, or several with the same number of tasks.

@@ -20,7 +20,7 @@ class Method(NamedTuple):
 
     Attributes:
         base, recipe: The names of the single-task learner in `pacjax.base`, and of the meta-learner
-            in `pacjax`.
+            in `pacjax`. Without a base, the meta-learner takes the likelihood itself.
         base_settings, settings: What each takes beside its defaults.
         new_task: One of the recipe's continuous settings, and the values that a trained prior is
             tried with. The first is used in training, and where there are no validation tasks.
@@ -29,7 +29,7 @@ class Method(NamedTuple):
         rival: Another way to train the method on numbers, which is kept if it validates better.
     """
 
-    base: str
+    base: str | None
     recipe: str
     base_settings: Callable[[], Settings] = dict
     settings: Settings = _NONE
@@ -43,8 +43,8 @@ class Method(NamedTuple):
 
     @property
     def classifies(self) -> bool:
-        """Whether it can predict labels. The Gaussian process is exact for numbers alone."""
-        return self.base != "gp"
+        """Whether it can predict labels. The closed forms are for numbers alone."""
+        return self.base not in ("gp", "linear_head")
 
     @property
     def choices(self) -> list[dict[str, float]]:
@@ -55,6 +55,8 @@ class Method(NamedTuple):
     def learner(self, kind: str, **choice: float) -> "pacjax.MetaLearner":
         """The meta-learner for one of `KINDS`, with one of the `choices`, by default the first."""
         labels = {"likelihood": pacjax.base.cross_entropy()} if kind == "classification" else {}
+        if self.base is None:
+            return getattr(pacjax, self.recipe)(**self.settings, **labels)
         base = getattr(pacjax.base, self.base)(**self.base_settings(), **labels)
         return getattr(pacjax, self.recipe)(base, **self.settings, **(choice or self.choices[0]))
 
@@ -96,6 +98,9 @@ METHODS = {
     "pacoh-gp": Method("gp", "pacoh", settings=_FIVE),
     "gohp-gp": Method("gp", "gohp", settings=_FIVE),
     "pacmaml-gp": Method("gp", "pacmaml", settings=_FIVE),
+    "pacoh-linear-head": Method("linear_head", "pacoh"),
+    "gohp-linear-head": Method("linear_head", "gohp"),
+    "pacmaml-linear-head": Method("linear_head", "pacmaml"),
     "pacoh-nn": _gibbs_network("pacoh"),
     "gohp-nn": _gibbs_network("gohp"),
     "pacmaml-nn": Method(
@@ -116,6 +121,7 @@ METHODS = {
     "reptile": Method("point", "reptile", new_task=_RATE),
     "proximal-reptile": Method("point", "proximal_reptile", new_task=_STRENGTH),
     "pretraining": Method("point", "pretraining", new_task=_RATE),
+    "neural-process": Method(None, "neural_process", num_steps=10_000, tasks_per_step=16),
     "marginal-likelihood-gp": Method(
         "gp", "marginal_likelihood", lambda: {"kernel": pacjax.base.kernels.squared_exponential()}
     ),

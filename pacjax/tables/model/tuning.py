@@ -10,29 +10,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import scipy.special
 
 import pacjax.training
 from pacjax.core.learner import MetaLearner
-from pacjax.core.predictions import Regression
+from pacjax.core.widths import with_widths
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.ledger import ledger_of, merged
 from pacjax.data.sampling import host_generator
-from pacjax.data.task_set import Rows
 from pacjax.data.wording import counted
 from pacjax.evaluation.metrics import log_likelihood
 from pacjax.evaluation.predicting import predict_tasks
 from pacjax.inference.partition import FewDrawsWarning
-from pacjax.meta.wrappers import rescaled, stretched
+from pacjax.meta.wrappers import stretched
 from pacjax.tables.model.methods import Method
 from pacjax.training import DivergenceError, History, State
 from pacjax.training.step import with_seen
+from pacjax.training.trials import MANY_EPISODES, Trials, fit_widths
 from pacjax.training.validation import validation_episodes
 
 MIN_TASKS_TO_VALIDATE = 8
 MAX_VALIDATION_TASKS = 200
-MIN_ROWS_TO_NARROW = 50
-LEVEL = 0.95
 
 log = logging.getLogger(__name__)
 
@@ -44,14 +41,16 @@ class Trial(NamedTuple):
     choice: dict[str, float]
     state: State
     history: History
-    factor: float | None
     loss: float
 
 
 def fit_method(
     key: jax.Array, tasks: TaskSet, kind: str, ordered: bool, method: Method, **given: Any
 ) -> tuple[MetaLearner, State, History]:
-    """Train on most of the tasks, and let the others choose. `given` overrides `method`."""
+    """Train on most of the tasks, and let the others choose. `given` overrides `method`.
+
+    Under `MIN_TASKS_TO_VALIDATE` tasks, all train, and `fit` tries the method on each in turn.
+    """
     choice_key, split_key, fit_key = jax.random.split(key, 3)
     if ordered:
         tasks = split_tasks(split_key, tasks, None, ordered=True)
@@ -80,31 +79,13 @@ def fit_method(
     learner = best.method.learner(kind, **best.choice)
     notes = "".join(f" and {name} {value:g}" for name, value in best.choice.items())
     notes += f", the best on {counted(len(validation), 'validation task')}."
-    if best.factor is not None:
-        learner = rescaled(learner, factor=best.factor)
-        notes += f" They scale the intervals by {best.factor:.2f}."
     log.info(f"{trained} Kept step {int(best.state.step):,}{notes}")
-    state = best.state
+    outcomes = Trials.of(split_key, validation, MANY_EPISODES).run(learner, best.state.shared)
+    widths = jax.device_put(fit_widths(outcomes)[0])
+    state = best.state._replace(shared=with_widths(best.state.shared, widths))
     if not best.method.stops_early:
         state = with_seen(state, jax.device_put(merged(state.shared.seen, ledger_of(validation))))
     return learner, state, best.history
-
-
-def width_factor(prediction: Regression, query: Rows) -> float:
-    """By how much to stretch the predictions so that their intervals hold further rows.
-
-    Of the errors in predicted deviations, it takes the root mean square or what their quantile at
-    `LEVEL` implies, whichever is more. Few rows may flatter a model, so Student's quantile replaces
-    the normal one. Rows of a task err together: the degrees of freedom are the geometric mean of
-    the numbers of tasks and rows. It is an estimate, and no guarantee.
-    """
-    errors = np.abs((query.y - prediction.mean) / prediction.std).astype(float)
-    tail = (1 + LEVEL) / 2
-    normal = scipy.special.ndtri(tail)
-    scale = max(math.sqrt(np.mean(errors**2)), np.quantile(errors, LEVEL) / normal)
-    degrees = math.sqrt(len(query.sizes) * len(errors))
-    factor = scale * scipy.special.stdtrit(degrees, tail) / normal
-    return float(max(factor, 1 if len(errors) < MIN_ROWS_TO_NARROW else 0.01))
 
 
 def _trials(
@@ -116,17 +97,18 @@ def _trials(
     assert episodes.query is not None
     for choice in method.choices:
         frozen = state.shared.frozen | {name: jnp.array(v, float) for name, v in choice.items()}
-        shared, factor = state.shared._replace(frozen=frozen), None
+        shared = state.shared._replace(frozen=frozen)
         try:
             prediction = predict_tasks(key, learner, shared, episodes)
         except FloatingPointError:
             continue
         if kind == "regression":
-            factor = width_factor(prediction, episodes.query)
-            prediction = stretched(prediction, factor)
+            # Widths are set afterwards, so no choice is faulted for its own.
+            errors = ((episodes.query.y - prediction.mean) / prediction.std).astype(float)
+            prediction = stretched(prediction, max(math.sqrt(np.mean(errors**2)), 0.01))
         loss = -log_likelihood(prediction, episodes.query).mean
         if math.isfinite(loss):
-            yield Trial(method, choice, state._replace(shared=shared), history, factor, loss)
+            yield Trial(method, choice, state._replace(shared=shared), history, loss)
 
 
 def _train(
@@ -146,18 +128,17 @@ def _train(
             tasks_per_step=min(method.tasks_per_step, len(training)),
             max_rows=math.ceil(method.max_rows / len(training.parts)),
             validation=validation if method.stops_early else None,
+            tune=validation is None,
         )
     return learner, state, history
 
 
 def _hold_out(key: jax.Array, tasks: TaskSet) -> tuple[TaskSet, TaskSet | None]:
-    """A fifth of the tasks that can be split become validation tasks."""
+    """A fifth of the tasks that can be split become validation tasks, if they are enough."""
     candidates = np.flatnonzero(tasks.sizes > 1)
     if len(candidates) < MIN_TASKS_TO_VALIDATE:
-        log.warning(
-            f"Under {MIN_TASKS_TO_VALIDATE} tasks have two rows or more, so none is held out to "
-            "stop training early. Predictions may be overconfident: check them with evaluate."
-        )
+        if len(tasks) < 2:
+            log.warning("With one task, none can be held out. Predictions may be overconfident.")
         return tasks, None
     count = min(round(len(candidates) / 5), MAX_VALIDATION_TASKS)
     chosen = host_generator(key).choice(candidates, count, replace=False)

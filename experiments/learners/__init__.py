@@ -1,0 +1,1 @@
+"""Every learner, with its defaults, on unlike families of tasks."""

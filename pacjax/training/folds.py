@@ -1,0 +1,148 @@
+"""Cross-validation beside a run: copies that each leave out some tasks, and are tried on those.
+
+The copies share the run's compiled program and change none of its steps.
+"""
+
+import math
+import warnings
+from collections.abc import Hashable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pacjax.certificates.seen import seen_in
+from pacjax.core.learner import MetaLearner, PyTree, Shared
+from pacjax.core.widths import Widths
+from pacjax.data import Batch, TaskSet
+from pacjax.data.batch import sample_ids
+from pacjax.data.devices import to_host
+from pacjax.data.ledger import CLASSES, entries
+from pacjax.data.sampling import host_generator
+from pacjax.data.task_set import Rows
+from pacjax.training.chunks import Chunk
+from pacjax.training.feeds import Draw, Feed, Inputs, SetFeed, ShardFeed
+from pacjax.training.record import Copies, Record
+from pacjax.training.step import Slots, State, step_keys
+from pacjax.training.trials import FEW_EPISODES, MANY_EPISODES, Trials, fit_widths, joined
+
+# A fold is a quarter of the tasks or fewer, and there are as many as it takes to hold out enough.
+LARGEST_FOLD, ENOUGH_TASKS = 100, 48
+# Steps are compared once the run has grown by this factor.
+GROWTH = 1.25
+
+
+class Folds:
+    """Chooses a run's step and widths. It makes `feed` able to leave tasks out."""
+
+    def __init__(
+        self, key: jax.Array, learner: MetaLearner, feed: Feed, tasks_per_step: int | None
+    ) -> None:
+        count = feed.summary.num_tasks
+        size = min(math.ceil(count / 4), LARGEST_FOLD)
+        held = host_generator(key).permutation(count)[: size * math.ceil(ENOUGH_TASKS / size)]
+        folds = np.array_split(held, math.ceil(len(held) / size))
+        self._members = [np.searchsorted(np.sort(held), fold) for fold in folds]
+        tasks, self._learner, self._feed = _gathered(feed, np.sort(held)), learner, feed
+        self._few, self._many = (Trials.of(key, tasks, n) for n in (FEW_EPISODES, MANY_EPISODES))
+        split, whole = feed.inputs(0)[0]
+        own, *self._inputs = (
+            Inputs(split, (whole, feed.to_all_devices(~np.isin(np.arange(count), fold))))
+            for fold in [held[:0], *folds]
+        )
+        feed.draw, feed._inputs = Draw(_leaving_out, (feed.draw, tasks_per_step)), own
+
+    def copies(self, state: State) -> Copies:
+        """At the start of a run."""
+        count, tasks = len(self._members), len(np.unique(self._few.owners))
+        return Copies([state] * count, [state.shared.params] * count, np.full(tasks, np.inf))
+
+    def advance(self, record: Record, chunk: Chunk, num_steps: int) -> None:
+        """Take the steps that the run has just taken."""
+        assert record.copies is not None
+        pairs = zip(record.copies.states, self._inputs, strict=True)
+        states = [jax.block_until_ready(chunk(*pair, num_steps))[0] for pair in pairs]
+        record.copies = record.copies._replace(states=states)
+
+    def review(self, record: Record, growth: float = GROWTH) -> None:
+        """Keep the present step, unless it is worse than the best by over a standard error."""
+        if record.done < growth * max(record.losses, default=0) or record.done in record.losses:
+            return
+        assert record.copies is not None
+        states, kept, lowest = record.copies
+        params = [state.shared.params for state in states]
+        losses = self._tried(self._few, record.state, params)[1]
+        with np.errstate(invalid="ignore"):
+            gaps = losses - lowest
+            is_worse = gaps.mean() > np.nan_to_num(gaps.std()) / math.sqrt(max(len(gaps) - 1, 1))
+            lowest = losses if gaps.mean() < 0 else lowest
+        keep = not self._feed.hosts.largest(is_worse)[0]
+        record.copies = Copies(states, params if keep else kept, lowest)
+        record.score(float(losses.mean()), keep)
+
+    def widths(self, record: Record) -> Widths | None:
+        """At the end of a run, for the step that it keeps."""
+        if record.done:
+            self.review(record, 1)
+        assert record.copies is not None
+        widths, losses = self._tried(self._many, record.state, record.copies.kept)
+        if not np.isfinite(losses).all():
+            message = "Predictions for held-out tasks were not finite, so their width is not tuned."
+            warnings.warn(f"{message} Lower the learning rate, or the inner one.", stacklevel=3)
+        return widths
+
+    def _tried(
+        self, trials: Trials, like: State, params: list[PyTree]
+    ) -> tuple[Widths | None, np.ndarray]:
+        outcomes = [
+            trials.run(self._learner, to_host(like.shared._replace(params=own)), members)
+            for own, members in zip(params, self._members, strict=True)
+        ]
+        return fit_widths(joined(outcomes))
+
+
+def can_fold(feed: Feed, start: Shared | None) -> bool:
+    """Whether a task that is left out would be new. Episodes of one pool share their rows."""
+    if not isinstance(feed, SetFeed | ShardFeed) or feed.summary.num_tasks < 2:
+        return False
+    is_known = False
+    if start is not None and start.seen is not None:
+        is_known = bool(seen_in(np.asarray(start.seen), feed.seen()).any())
+    return not feed.hosts.largest(is_known or feed.tasks.origin is not None)[0]
+
+
+def fresh_tasks(feed: Feed) -> TaskSet | None:
+    """A stream's sample, since a model does not learn by heart the tasks that it sees once."""
+    if isinstance(feed, SetFeed | ShardFeed):
+        return None
+    tasks = _gathered(feed, np.arange(LARGEST_FOLD))
+    return None if len(entries(feed.seen(), CLASSES)) else tasks
+
+
+def _gathered(feed: Feed, ids: np.ndarray) -> TaskSet:
+    """The tasks at these places among those of all processes."""
+    first = sum(feed.hosts.gather(len(feed.tasks))[: feed.hosts.rank])
+    own = feed.tasks[np.isin(first + np.arange(len(feed.tasks)), ids)]
+    parts = [(part.x, part.y, part.sizes) for part in own.parts]
+    parts = jax.tree.map(lambda a: np.concatenate(feed.hosts.join(a)), parts)
+    return TaskSet(*(Rows.from_sizes(*part) for part in parts))  # type: ignore[arg-type]
+
+
+def _leaving_out(
+    state: State,
+    inputs: Inputs,
+    index: jax.Array,
+    axis_name: Hashable | None,
+    draw: Draw,
+    tasks_per_step: int | None,
+) -> tuple[Batch, Slots]:
+    """`draw`, with no weight on the tasks left out. A batch of only those is drawn again."""
+    whole, included = inputs.whole
+
+    def is_empty(key: jax.Array) -> jax.Array:
+        ids = sample_ids(step_keys(state._replace(key=key))[0], len(included), tasks_per_step)
+        return ~included[ids].any()
+
+    key = jax.lax.while_loop(is_empty, lambda key: key + jnp.uint32([1, 0]), state.key)
+    batch, slots = draw(state._replace(key=key), inputs._replace(whole=whole), index, axis_name)
+    return batch._replace(weights=batch.weights * included[batch.ids]), slots

@@ -1,0 +1,165 @@
+"""Trying a learner on held-out tasks, with contexts of every size, to see how sure it should be."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.special
+
+from pacjax.core.learner import MetaLearner, Shared
+from pacjax.core.predictions import Classification, Regression
+from pacjax.core.widths import Widths, with_widths
+from pacjax.data import Data, TaskSet
+from pacjax.data.inputs import take_rows
+from pacjax.data.sampling import host_generator
+from pacjax.data.task import zero_padding
+from pacjax.inference.threads import one_blas_thread
+
+SHOTS = np.array([0, 1, 3, 9, 27, 81, 243])
+# For each size of context, to compare steps and to fit the widths.
+FEW_EPISODES, MANY_EPISODES = 24, 96
+QUERY_ROWS, EPISODES_PER_CALL = 16, 8
+LEVELS = np.array([0.88, 0.92, 0.95, 0.97])
+_LOG_DIVISORS, _NOISE = np.linspace(-3, 4, 57), 0.08
+
+
+class Outcomes(NamedTuple):
+    """For each query row, its task, the size of its context, its target and its prediction."""
+
+    tasks: np.ndarray
+    shots: np.ndarray
+    y: np.ndarray
+    prediction: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Trials:
+    """Episodes of some tasks: each one's task, and the places of its rows, or -1 for padding."""
+
+    tasks: TaskSet
+    owners: np.ndarray
+    contexts: np.ndarray
+    queries: np.ndarray
+
+    @classmethod
+    def of(cls, key: jax.Array, tasks: TaskSet, count: int) -> "Trials":
+        """`count` episodes for each size of context. Tasks that have a query keep it."""
+        random, sizes, query = host_generator(key), np.asarray(tasks.data.sizes), tasks.query
+        most = sizes * 3 // 4 if query is None else np.where(query.sizes > 0, sizes, -1)
+        knots = np.unique(np.minimum(SHOTS, max(int(np.quantile(most, 0.8, method="lower")), 0)))
+        able = [random.permutation(np.flatnonzero(most >= shots)) for shots in knots]
+        owners = np.concatenate([np.resize(ids, count) for ids in able])
+        contexts, queries = (np.full((len(owners), n), -1) for n in (knots[-1] or 1, QUERY_ROWS))
+        for i, (task, shots) in enumerate(zip(owners, np.repeat(knots, count), strict=True)):
+            rows = tasks.data.offsets[task] + random.permutation(sizes[task])
+            contexts[i, :shots], rest = np.sort(rows[:shots]), rows[shots:]
+            if query is not None:
+                rest = query.offsets[task] + random.permutation(query.sizes[task])
+            queries[i, : len(rest)] = rest[:QUERY_ROWS]
+        return cls(tasks, owners, contexts, queries)
+
+    def run(self, learner: MetaLearner, shared: Shared, chosen: np.ndarray | None = None) -> Any:
+        """The `Outcomes` of the episodes of the `chosen` tasks, by default all."""
+        ids = np.flatnonzero(np.isin(self.owners, self.owners if chosen is None else chosen))
+        shared = jax.device_put(with_widths(shared._replace(seen=None), None))
+        data, query, parts = self.tasks.data, self.tasks.query or self.tasks.data, []
+        with one_blas_thread():
+            for start in range(0, len(ids), EPISODES_PER_CALL):
+                some = np.resize(ids[start : start + EPISODES_PER_CALL], EPISODES_PER_CALL)
+                seen, new = self.contexts[some], self.queries[some]
+                context = Data(take_rows(data.x, seen), data.y[seen], seen >= 0)
+                found = _predict(learner, shared, some, context, take_rows(query.x, new))
+                real = (new >= 0) & (np.arange(len(some)) < len(ids) - start)[:, None]
+                episode = real.nonzero()[0]
+                found = jax.tree.map(lambda a, real=real: np.asarray(a, float)[real], found)
+                shots = context.mask.sum(axis=1)[episode]
+                parts.append(Outcomes(self.owners[some][episode], shots, query.y[new][real], found))
+        return joined(parts)
+
+
+def joined(parts: list[Any]) -> Any:
+    """Several `Outcomes` as one, or None if there are none."""
+    parts = [part for part in parts if part is not None]
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts) if parts else None
+
+
+def fit_widths(outcomes: Outcomes) -> tuple[Widths | None, np.ndarray]:
+    """The widths that suit the outcomes, and with those each task's mean loss.
+
+    Past the largest context that was tried, the widths follow their trend a little further.
+    """
+    fit = {Regression: _of_numbers, Classification: _of_labels}.get(type(outcomes.prediction))
+    knots, tasks = np.unique(outcomes.shots), np.unique(outcomes.tasks, return_inverse=True)[1]
+    if fit is None:
+        return None, np.zeros(tasks.max() + 1)
+    logs, losses, weights = [], np.zeros(len(tasks)), np.zeros(len(tasks))
+    for shots in knots:
+        rows = outcomes.shots == shots
+        with np.errstate(all="ignore"):
+            log_factors, losses[rows] = fit(jax.tree.map(lambda a, rows=rows: a[rows], outcomes))
+        logs.append(log_factors)
+        weights[rows] = (1 if shots else 0.1) / rows.sum()
+    losses = np.bincount(tasks, weights * losses) / np.bincount(tasks, weights)
+    if not np.all(np.abs(logs) < 15):
+        return None, losses + math.inf
+    trend = np.polyfit(np.log1p(knots[1:]), logs[1:], 1)[0] if len(knots) > 2 else 0
+    beyond = 4 * knots[-1] + 3, logs[-1] + np.clip(trend, -0.4, 0.1)
+    shots, logs = np.append(knots, beyond[0]), [*logs, beyond[1]]
+    return Widths(shots.astype(np.float32), np.array(logs, np.float32)), losses
+
+
+def _of_numbers(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray]:
+    """The factors at which central intervals near 95% hold their share, and each row's loss.
+
+    Few tasks may flatter a model, so Student's quantile replaces the normal one. The loss is
+    Student's too, so that one wild row decides nothing.
+    """
+    tasks, _, y, prediction = outcomes
+    mean, std = (a.reshape(len(y), -1) for a in (prediction.mean, prediction.std))
+    errors = np.nan_to_num(np.abs(y.reshape(mean.shape) - mean) / std, nan=1e9, posinf=1e9)
+    implied = np.quantile(errors, LEVELS, axis=0).T / scipy.special.ndtri((1 + LEVELS) / 2)
+    margin = scipy.special.stdtrit(2 * len(np.unique(tasks)), 0.975) / scipy.special.ndtri(0.975)
+    scale = np.maximum(implied.mean(axis=1), 1e-3)
+    spread = np.sqrt(np.mean(np.minimum(errors, 3 * scale) ** 2, axis=0)) + 1e-3
+    losses = np.log(spread * std) + 4.5 * np.log1p((errors / spread) ** 2 / 8)
+    logs = np.log(scale * margin)
+    # The estimate's own noise must not narrow a model that is right.
+    logs = np.where(logs < 0, np.minimum(logs - _NOISE**2 / logs, 0), logs)
+    return logs, np.nan_to_num(losses.mean(axis=1), nan=1e2, posinf=1e2)
+
+
+def _of_labels(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray]:
+    log_divisor, losses = fit_divisor(outcomes.prediction.log_probs, outcomes.y)
+    return np.array([log_divisor]), losses
+
+
+def fit_divisor(log_probs: np.ndarray, y: np.ndarray, usual: float = 0) -> tuple[float, np.ndarray]:
+    """The logarithm of the likeliest divisor of the logits, and with it each row's loss.
+
+    Its prior is N(`usual`, 1). One further row counts as a guess (Platt, 1999), so that a few right
+    labels prove no certainty.
+    """
+    # No divisor helps a class that a head of class means has not seen.
+    is_possible = ~(log_probs < -1e3)
+    is_label = y[:, None] == np.arange(log_probs.shape[1])
+    shares = is_possible * (len(y) * is_label + 1 / is_possible.sum(axis=1, keepdims=True))
+
+    def losses(log_divisor: float) -> np.ndarray:
+        tempered = scipy.special.log_softmax(log_probs / math.exp(log_divisor), axis=1)
+        return np.nan_to_num(-np.sum(shares * tempered, axis=1) / (len(y) + 1), nan=1e2)
+
+    best = min(_LOG_DIVISORS, key=lambda value: losses(value).sum() + (value - usual) ** 2 / 2)
+    return float(best), losses(best)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _predict(learner: MetaLearner, shared: Shared, ids: Any, contexts: Data, x: Any) -> Any:
+    def of_episode(index: jax.Array, data: Data, x: Any) -> Any:
+        data = Data(zero_padding(data.x, data.mask), zero_padding(data.y, data.mask), data.mask)
+        key = jax.random.fold_in(jax.random.key(0), index)
+        return learner.predict(learner.adapt(key, shared, data), x)
+
+    return jax.vmap(of_episode)(ids, contexts, x)
