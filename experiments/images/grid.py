@@ -76,7 +76,10 @@ def learner(method: str, network: AnyNetwork, setting: Setting) -> pacjax.MetaLe
     inner: dict[str, Any] = {"inner_steps": INNER_STEPS, "inner_rate": setting.inner_rate}
     if method in ("fomaml", "maml"):
         return pacjax.maml(point, score_support=True, first_order=method == "fomaml", **inner)
-    inner |= {"inner_optimizer": optax.adagrad, "prior_std": 1.0}
+    inner["inner_optimizer"] = optax.adagrad
+    if method == "maml-adagrad":
+        return pacjax.maml(point, score_support=True, **inner)
+    inner["prior_std"] = 1.0
     per_row = setting.alpha / WAYS
     if method == "bmaml":
         return pacjax.bmaml(
