@@ -5,6 +5,7 @@ import zipfile
 import h5py
 import numpy as np
 import pytest
+import scipy.io
 
 from pacjax import environments
 from tests.support import KEY
@@ -78,7 +79,11 @@ def test_berkeleys_validation_sensors_leave_training_and_spare_the_test_sensors(
     training, validation, same = environments.berkeley(path, num_validation=6)
     np.testing.assert_array_equal(same.query.y, test.query.y)
     np.testing.assert_array_equal(training.data.y, whole[:30].data.y)
-    np.testing.assert_array_equal(validation[0].data.y, whole[30].data.y[144:])
+    np.testing.assert_array_equal(validation[0].data.y, whole[30].data.y[:144])
+    # The file's first day, which no other task has.
+    readings = scipy.io.loadmat(path, simplify_cells=True)["berkeley_data"]["data"]
+    sensor = np.random.RandomState(29).permutation(46)[30]
+    np.testing.assert_allclose(validation[0].query.y, readings[10:1441:10, sensor], rtol=1e-6)
     with pytest.raises(ValueError, match="leaves none"):
         environments.berkeley(path, num_validation=36)
 

@@ -114,22 +114,22 @@ _OF_BERKELEY: dict[str, list[Grid]] = {
     "pacoh-gp": [{"steps": 3000, "hyper_prior_std": (1.0, 3.0, 10.0)}],
 }
 
-# With one candidate there is nothing to search.
-_OF_CAUCHY: dict[str, Grid] = {
-    "plain-bnn": {"steps": 1, "temperature": 10.0},
-    "marginal-likelihood-gp": {},
-    "mlap": {},
-    "maml": {"inner_rate": 0.03},
-    "bmaml": {},
-    "pacoh-gp": {"hyper_prior_std": 3.0},
-    **dict.fromkeys(
-        ("pacoh-nn", "gohp-nn"),
-        _gibbs(0.05, 3.0, 0.03, num_prior_draws=10, num_draws=5, inner_steps=100),
-    ),
+_CAUCHY_DRAWS: Grid = {"num_prior_draws": 10, "num_draws": 5, "inner_steps": 100}
+_OF_CAUCHY: dict[str, list[Grid]] = {
+    "plain-bnn": [{"steps": 1, "temperature": (3.0, 10.0, 30.0), "inner_rate": (0.1, 0.2)}],
+    "marginal-likelihood-gp": [{"steps": (300, 1500), "learning_rate": (0.001, 0.005)}],
+    "mlap": [{"learning_rate": (0.001, 0.005), "inner_rate": (0.003, 0.01, 0.03)}],
+    "maml": [{"learning_rate": (0.001, 0.005), "inner_rate": (0.01, 0.03, 0.1)}],
+    "bmaml": [{"inner_rate": (0.01, 0.03, 0.1)}],
+    "pacoh-gp": [{"hyper_prior_std": (0.7, 1.5, 3.0, 10.0)}],
+    **{
+        method: [_gibbs((0.05, 0.1), (1.0, 3.0), (0.03, 0.1), **_CAUCHY_DRAWS)]
+        for method in ("pacoh-nn", "gohp-nn")
+    },
 }
 
 CPU: dict[tuple[str, str], list[Grid]] = {
-    **{("cauchy", method): [grid] for method, grid in _OF_CAUCHY.items()},
+    **{("cauchy", method): grids for method, grids in _OF_CAUCHY.items()},
     **{(s, m): grids for s in (_GCS, _HCT) for m, grids in _OF_SMALL_TASKS.items()},
     **{("berkeley", method): grids for method, grids in _OF_BERKELEY.items()},
     **{(setting, "gohp-nn"): rounds for setting, rounds in _GIBBS_ROUNDS.items()},

@@ -25,8 +25,8 @@ def berkeley(path: str | os.PathLike[str], *, seed: int = 29, num_validation: in
     Args:
         path: `berkeley_data.mat`.
         seed: Shuffles the sensors. The default gives the papers' split.
-        num_validation: Takes this many sensors out of training, and cuts them as the test sensors
-            are cut. Their queries are then from days that training never saw.
+        num_validation: Takes this many sensors out of training. Their context is the first day,
+            and their query the day before it, which neither training nor the test has.
 
     Returns:
         `Splits` of tasks with inputs `[rows, 11]` and targets `[rows]`.
@@ -40,20 +40,21 @@ def berkeley(path: str | os.PathLike[str], *, seed: int = 29, num_validation: in
     readings = _read(path)
     readings[4278, 6] = readings[[4277, 4279], 6].mean()  # A faulty reading.
     minutes = np.arange(ROWS_PER_DAY + LAGS, len(readings), 10)
-    time_of_day = minutes % ROWS_PER_DAY / ROWS_PER_DAY
+    first, second, last_two = np.split(minutes, [144, 288])
 
-    def rows(sensor: int, start: int, end: int) -> Data:
+    def rows(sensor: int, minutes: np.ndarray) -> Data:
         lagged = readings[minutes[:, None] + np.arange(-LAGS, 0), sensor]
-        x = np.column_stack([lagged, time_of_day])
-        return Data(x[start:end], readings[minutes[start:end], sensor])
+        x = np.column_stack([lagged, minutes % ROWS_PER_DAY / ROWS_PER_DAY])
+        return Data(x, readings[minutes, sensor])
 
-    def episodes(sensors: np.ndarray) -> TaskSet:
-        return stack_tasks(Task(rows(s, 144, 288), rows(s, 288, 576)) for s in sensors)
+    def episodes(sensors: np.ndarray, context: np.ndarray, query: np.ndarray) -> TaskSet:
+        return stack_tasks(Task(rows(s, context), rows(s, query)) for s in sensors)
 
     cuts = TRAINING_SENSORS - num_validation, TRAINING_SENSORS
     kept, held_out, test = np.split(np.random.RandomState(seed).permutation(46), cuts)
-    training = stack_tasks(rows(sensor, 0, 288) for sensor in kept)
-    return Splits(training, episodes(held_out) if num_validation else None, episodes(test))
+    training = stack_tasks(rows(sensor, minutes[:288]) for sensor in kept)
+    validation = episodes(held_out, first, first - ROWS_PER_DAY) if num_validation else None
+    return Splits(training, validation, episodes(test, second, last_two[:288]))
 
 
 def _read(path: str | os.PathLike[str]) -> np.ndarray:
