@@ -14,6 +14,7 @@ from scipy.stats import beta, binom, norm
 import pacjax
 from pacjax import base, certificates, losses
 from pacjax.certificates import certify_nested, certify_queries, certify_task, cover_groups
+from pacjax.certificates.checks import require_unseen
 from pacjax.networks import MLP
 from tests.lookup import bernoulli_kl
 from tests.support import KEY, assert_trees_equal, pairs, toy_tasks
@@ -276,7 +277,7 @@ def test_a_hyper_posterior_can_be_saved_and_still_knows_what_it_saw(tmp_path):
     assert_trees_equal(*(centre[:2] for centre in centres))
     for tasks in (EARLY, LATER):
         with pytest.raises(ValueError, match="trained or validated on this task"):
-            pacjax.certificates.checks.require_unseen(tasks[:1], loaded, "It", "")
+            require_unseen(tasks[:1], loaded, "It", "")
 
 
 def test_training_and_validation_tasks_are_refused_even_reordered():

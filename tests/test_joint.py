@@ -8,6 +8,7 @@ import scipy.linalg
 
 import pacjax
 from pacjax import base
+from pacjax.base.likelihoods import noise_std
 from pacjax.data import summarize
 from pacjax.inference.factoring import square_root
 from pacjax.networks import MLP
@@ -42,7 +43,7 @@ def test_a_linear_kernel_gives_bayesian_linear_regression():
     learner = pacjax.pacoh(base.gp(None, kernel, standardize=False))
     shared, posterior = adapted(learner)
     scaling, (x, y, _) = shared.frozen["scaling"], toy_tasks()[0].data
-    noise = float(base.likelihoods.noise_std(shared.params["log_noise"]).squeeze()) ** 2
+    noise = float(noise_std(shared.params["log_noise"]).squeeze()) ** 2
     spread = np.linalg.inv(np.eye(2) + x.T @ x / noise)
     found = pacjax.joint(learner, posterior, X)
     mean = scaling.y_mean + X @ spread @ x.T @ (y - scaling.y_mean) / noise
@@ -54,7 +55,7 @@ def test_particles_mix_in_the_covariance_and_each_draw_follows_one():
     learner = pacjax.pacoh(base.gp(MLP((4,))), num_particles=3)
     shared, posterior = adapted(learner)
     found, prediction = pacjax.joint(learner, posterior, X), learner.predict(posterior, X)
-    noise = base.likelihoods.noise_std(shared.params["log_noise"]) * shared.frozen["scaling"].y_std
+    noise = noise_std(shared.params["log_noise"]) * shared.frozen["scaling"].y_std
     np.testing.assert_allclose(found.mean, prediction.mean, atol=1e-5)
     variance = np.diag(found.covariance) + np.mean(noise**2)
     np.testing.assert_allclose(variance, prediction.std**2, rtol=1e-4)
