@@ -6,11 +6,12 @@ import io
 import shutil
 import struct
 import tarfile
+import zipfile
 import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from pacjax import environments
 from pacjax.environments import read_idx, read_image, read_image_list, read_images, read_tfds
@@ -84,8 +85,10 @@ def test_all_modes_and_sizes_come_out_alike(tmp_path):
 )
 def test_a_deep_file_that_uses_few_of_its_bits_keeps_its_picture(tmp_path, name, dtype, bits):
     path = save(tmp_path / name, NOISE[0, ..., 0].astype(dtype) << (bits - 8))
-    with pytest.warns(UserWarning, match=f"{name} uses {bits} bits. Each image is brightened"):
-        np.testing.assert_array_equal(read_image(path, grey=True), NOISE[0, ..., :1])
+    np.testing.assert_array_equal(read_image(path, grey=True, bits=bits), NOISE[0, ..., :1])
+    if bits <= 12:
+        with pytest.raises(ValueError, match=f"{name}: no pixel .* such as bits=12"):
+            read_image(path)
 
 
 @pytest.mark.filterwarnings("error")
@@ -95,12 +98,61 @@ def test_a_deep_file_that_is_full_or_blank_is_read_as_it_is(tmp_path, pixels):
     np.testing.assert_array_equal(read_image(path, grey=True)[..., 0], pixels)
 
 
-def test_deep_images_that_cannot_be_read_alike_are_named(tmp_path):
-    for bits in (12, 16):
-        save(tmp_path / "a" / f"{bits}.png", np.full((4, 4), 2**bits - 1, np.uint16))
-    with pytest.warns(UserWarning, match="a/12.png uses 12 bits.* a/16.png uses 16"):
-        read_images(tmp_path)
+def test_a_bright_pixel_changes_no_other(tmp_path):
+    background = np.full((4, 4), 800, np.uint16)
+    save(tmp_path / "a" / "dark.png", background)
+    background[0, 0] = 60_000
+    save(tmp_path / "a" / "spot.png", background)
+    assert read_images(tmp_path, grey=True).x[:, -1, -1, 0].tolist() == [3, 3]
+    with pytest.raises(ValueError, match=r"spot.png \(its pixels are not whole numbers of 8 or 12"):
+        read_images(tmp_path, bits=12)
+    with pytest.raises(ValueError, match="bits=4"):
+        read_images(tmp_path, bits=4)
 
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_a_tiff_in_which_white_is_zero_is_not_inverted(tmp_path, dtype):
+    stored = NOISE[0, ..., 0].astype(dtype) * (np.iinfo(dtype).max // 255)
+    path = save(tmp_path / "a.tif", stored)
+    tag = struct.pack("<HHI", 262, 3, 1)
+    path.write_bytes(path.read_bytes().replace(tag + b"\1", tag + b"\0"))
+    np.testing.assert_array_equal(read_image(path, grey=True), 255 - NOISE[0, ..., :1])
+
+
+def test_an_oddly_typed_exif_tag_does_no_harm(tmp_path):
+    # An orientation, and a resolution that is text where it should be a fraction.
+    tags = struct.pack("<HHII", 274, 3, 1, 6) + struct.pack("<HHI4s", 282, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    path = save(tmp_path / "a.png", np.rot90(NOISE[0]), exif=exif)
+    np.testing.assert_array_equal(read_image(path), NOISE[0])
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(tmp_path, suffix, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    with Image.open(save(tmp_path / "wanted.png", NOISE[0], exif=exif)) as image:
+        wanted = np.array(ImageOps.exif_transpose(image))
+    found = read_image(save(tmp_path / f"a.{suffix}", NOISE[0], exif=exif))
+    np.testing.assert_array_equal(found, wanted)
+
+
+def test_a_zip_file_from_macos_keeps_its_accents(tmp_path):
+    def zipped(name):
+        with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+            archive.write(save(tmp_path / "0.png", NOISE[0]), "?" * len(name) + "/0.png")
+        # Without the flag that says UTF-8.
+        content = (tmp_path / "a.zip").read_bytes().replace(b"?" * len(name) + b"/", name + b"/")
+        (tmp_path / "a.zip").write_bytes(content)
+        return tmp_path / "a.zip"
+
+    assert read_images(zipped("cafe\u0301".encode())).names == ("caf\u00e9",)
+    with pytest.raises(ValueError, match=r"not in UTF-8\. Unpack it"):
+        read_images(zipped("caf\u00e9".encode("cp437")))
+
+
+def test_deep_colours_that_would_turn_black_are_refused(tmp_path):
     def chunk(content):
         return (
             struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
@@ -112,13 +164,6 @@ def test_deep_images_that_cannot_be_read_alike_are_named(tmp_path):
     (tmp_path / "colour.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
     with pytest.raises(ValueError, match="would all turn black, so save it with 8 bits"):
         read_image(tmp_path / "colour.png")
-
-
-def test_a_photograph_is_turned_upright(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    path = save(tmp_path / "turned.png", np.rot90(NOISE[0]), exif=exif)
-    np.testing.assert_array_equal(read_image(path), NOISE[0])
 
 
 def cut(path, size):

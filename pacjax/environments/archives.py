@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import tarfile
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -23,6 +24,10 @@ def open_entries(source: str | os.PathLike[str]) -> Iterator[Entries]:
     with contextlib.ExitStack() as stack:
         try:
             found = [(PurePosixPath(name), how) for name, how in _list(Path(source), stack)]
+        except UnicodeDecodeError:
+            raise ValueError(
+                f"The names in {source} are not in UTF-8. Unpack it, and pass the folder."
+            ) from None
         except DAMAGE:
             raise ValueError(
                 f"{source} is not a folder, or a whole zip or tar file. Check it, or get it again."
@@ -40,10 +45,10 @@ def _list(source: Path, stack: contextlib.ExitStack) -> Iterator[tuple[str, Call
     if source.is_dir():
         yield from _walk(source, PurePosixPath(), (source.resolve(),))
     elif zipfile.is_zipfile(source):
-        archive = stack.enter_context(zipfile.ZipFile(source))
+        archive = stack.enter_context(zipfile.ZipFile(source, metadata_encoding="utf-8"))
         for entry in archive.infolist():
-            # Some Windows programs write backslashes.
-            name = entry.filename.replace("\\", "/")
+            # Some Windows programs write backslashes, and macOS parts accents from their letters.
+            name = unicodedata.normalize("NFC", entry.filename.replace("\\", "/"))
             yield name, None if name.endswith("/") else functools.partial(archive.open, entry)
     else:
         tar = stack.enter_context(tarfile.open(source))  # noqa: SIM115

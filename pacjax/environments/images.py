@@ -26,9 +26,9 @@ from pacjax.environments.pixels import (
     Framing,
     Size,
     as_image,
-    as_shape,
     decode,
-    warn_of_brightening,
+    framing_of,
+    require_light,
 )
 
 # A file's path, a Pillow image, or an array of bytes.
@@ -41,7 +41,13 @@ MAX_FILE_BYTES = 2**28
 _SUFFIXES = ".avif .bmp .gif .heic .heif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp"
 
 
-def read_images(source: str | os.PathLike[str], size: Size = None, *, grey: bool = False) -> Pool:
+def read_images(
+    source: str | os.PathLike[str],
+    size: Size = None,
+    *,
+    grey: bool = False,
+    bits: int | None = None,
+) -> Pool:
     """Images with a folder for each class, in the order of their paths.
 
     A class is named by its path below the folder that holds all classes: "cat", or
@@ -50,7 +56,7 @@ def read_images(source: str | os.PathLike[str], size: Size = None, *, grey: bool
 
     Args:
         source: A folder, a zip file or a tar file.
-        size, grey: See `read_image`. Without a `size`, all images must have the same one.
+        size, grey, bits: See `read_image`. Without a `size`, all images must have the same one.
 
     Returns:
         A `Pool` of bytes, `[examples, height, width, channels]`.
@@ -59,7 +65,7 @@ def read_images(source: str | os.PathLike[str], size: Size = None, *, grey: bool
         ValueError: Naming the images that cannot be read, a class's folder that has none, or
             images that lie outside the classes' folders.
     """
-    return read_folder(source, Framing(as_shape(size), grey))
+    return read_folder(source, framing_of(size, grey, bits))
 
 
 def read_folder(source: str | os.PathLike[str], framing: Framing) -> Pool:
@@ -112,13 +118,14 @@ def read_image_list(
     size: Size = None,
     *,
     grey: bool = False,
+    bits: int | None = None,
 ) -> Pool:
     """The images that a CSV file lists, in its order, as mini-ImageNet's splits do.
 
     Args:
         table: With the columns `filename` and `label`, in either case, between commas, semicolons
             or tabs. A filename may leave out leading folders.
-        source, size, grey: See `read_images`.
+        source, size, grey, bits: See `read_images`.
 
     Returns:
         A `Pool` of bytes, `[examples, height, width, channels]`.
@@ -126,7 +133,7 @@ def read_image_list(
     Raises:
         ValueError: Naming the images that are missing, listed twice or cannot be read.
     """
-    framing = Framing(as_shape(size), grey)
+    framing = framing_of(size, grey, bits)
     names, labels = _read_table(table)
     with open_entries(source) as entries:
         matches = collections.defaultdict(list)
@@ -233,10 +240,10 @@ def _pixels(where: str, items: Iterable[_Item], count: int, framing: Framing) ->
     cure = "Read fewer at a time" if framing.resize else "Lower `size`"
     if framing.shape is not None:
         require_room(count * math.prod(framing.shape) * (1 if framing.grey else 3), cure)
-    x, first, failures, depths = None, None, [], {}
+    x, first, failures, brightest = None, None, [], 0
     for row, name, content in progress_bar(items, "Reading", count, unit="image"):
         try:
-            image, depth = decode(content(), framing)
+            image, peak = decode(content(), framing)
         except ValueError as error:
             failures.append(f"{name} ({error})")
             continue
@@ -248,15 +255,13 @@ def _pixels(where: str, items: Iterable[_Item], count: int, framing: Framing) ->
                 f"{where}{name} is {image.shape[0]} by {image.shape[1]} pixels, and {first} "
                 f"{x.shape[1]} by {x.shape[2]}. Pass a `size` for all, such as size=84."
             )
-        x[row] = image
-        if depth:
-            depths[depth] = name
+        x[row], brightest = image, max(brightest, peak)
     if failures or x is None:
         raise ValueError(
             f"{where}{len(failures):,} of {count:,} images cannot be read: "
             f"{listed(failures, quoted=False)}. Remove them, or save them as {FORMATS_IN_WORDS}."
         )
-    warn_of_brightening(where, depths, stacklevel=5)
+    require_light(where, brightest, framing)
     return x
 
 

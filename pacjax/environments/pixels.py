@@ -2,14 +2,11 @@
 
 import os
 import re
-import warnings
-from collections.abc import Mapping
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from pacjax.data.checks import require_count
-from pacjax.data.wording import listed
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -19,8 +16,9 @@ Size: TypeAlias = int | tuple[int, int] | None
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 FORMATS_IN_WORDS = "PNG, JPEG, BMP, GIF, PPM, TIFF or WebP"
-# Cameras and programs keep pixels of these depths in files of 16 or 32 bits.
-_DEPTHS = 8, 10, 12, 14, 16
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION = 258, 262, 274
+# For each orientation of EXIF, the number of Pillow's `Transpose` that undoes it.
+_UPRIGHT: dict[Any, Any] = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
 _LANCZOS = 1
 _MAX_ENLARGED = 2**24
 
@@ -32,60 +30,67 @@ class Framing(NamedTuple):
         resize: `(height, width)`, or the length of the shorter side, of which the central `shape`
             is kept. With None the image is stretched to `shape`, and may be decoded coarsely.
         resample: The number of Pillow's filter.
+        bits: See `read_image`.
     """
 
     shape: tuple[int, int] | None
     grey: bool = False
     resize: int | tuple[int, int] | None = None
     resample: int = _LANCZOS
+    bits: int | None = None
 
 
 class Decoded(NamedTuple):
-    """Bytes `[height, width, channels]`, and the `depth` that a deep, not blank image uses."""
+    """Bytes `[height, width, channels]`, and the `brightest` value of a deep grey image, or 0."""
 
     pixels: np.ndarray
-    depth: int | None
+    brightest: int
 
 
 def read_image(
-    path: str | os.PathLike[str], size: Size = None, *, grey: bool = False
+    path: str | os.PathLike[str], size: Size = None, *, grey: bool = False, bits: int | None = None
 ) -> np.ndarray:
     """One image as bytes `[height, width, channels]`, just as `read_images` gives it.
 
-    It is turned upright by its EXIF tag, and laid on white if it is transparent. A grey image of 16
-    or 32 bits counts as one of 8, 10, 12, 14 or 16: the fewest that hold its brightest pixel, with
-    a warning below 16. An animation gives its first frame. Pillow refuses over 178 megapixels.
+    It is turned upright by its EXIF tag, and laid on white if it is transparent. An animation gives
+    its first frame. Pillow refuses over 178 megapixels.
 
     Args:
         path: A PNG, JPEG, BMP, GIF, PPM, TIFF or WebP file.
         size: The side of a square, or `(height, width)`, to stretch it to. Nothing is cropped.
         grey: Give one channel in place of red, green and blue.
+        bits: How many the camera gave, from 8 to 16, if a grey image is kept in 16 or 32. The
+            highest 8 are read. By default 16, and images that are all nearly black are refused.
 
     Returns:
         A NumPy array of `uint8`.
     """
-    framing = Framing(as_shape(size), grey)
+    framing = framing_of(size, grey, bits)
     with open(path, "rb") as file:
         try:
-            pixels, depth = decode(file, framing)
+            pixels, brightest = decode(file, framing)
         except ValueError as error:
             raise ValueError(
                 f"{path} cannot be read ({error}). Pass a whole {FORMATS_IN_WORDS} file."
             ) from None
-    if depth:
-        warn_of_brightening("", {depth: os.fspath(path)}, stacklevel=3)
+    require_light(f"{path}: ", brightest, framing)
     return pixels
 
 
-def warn_of_brightening(where: str, depths: Mapping[int, str], *, stacklevel: int) -> None:
-    """Say that these depths, each with an image that has it, are guesses: it may just be dark."""
-    if min(depths, default=16) < 16:
-        uses = [f"{depths[bits]} uses {bits} bits" for bits in sorted(depths)]
-        warnings.warn(
-            f"{where}{listed(uses, quoted=False)}. Each image is brightened until its own bits "
-            "fill a byte. If brightness matters, scale all alike and save them with 8 bits.",
-            stacklevel=stacklevel,
+def require_light(where: str, brightest: int, framing: Framing) -> None:
+    """Refuse deep images that would keep 16 shades at most, as a camera's 12 bits would."""
+    if framing.bits is None and 0 < brightest < 2**12:
+        raise ValueError(
+            f"{where}no pixel of 16 bits is above {brightest:,}, so nearly all would turn black. "
+            "Tell read_image or read_images how many bits the camera gave, such as bits=12."
         )
+
+
+def framing_of(size: Size, grey: bool, bits: int | None) -> Framing:
+    """From a reader's arguments."""
+    if bits not in (None, *range(8, 17)):
+        raise ValueError(f"bits={bits!r}. Give a whole number from 8 to 16.")
+    return Framing(as_shape(size), grey, bits=bits and int(bits))
 
 
 def as_shape(size: Size) -> tuple[int, int] | None:
@@ -107,7 +112,7 @@ def decode(file: "IO[bytes] | Image", framing: Framing) -> Decoded:
 
     try:
         if isinstance(file, PIL.Image.Image):
-            return _decoded(file.copy(), framing)
+            return _decoded(file, framing)
         with PIL.Image.open(file, formats=_FORMATS) as image:
             if framing.shape is not None and framing.resize is None:
                 # A JPEG file decodes many times faster at a fraction of its size.
@@ -163,23 +168,25 @@ def framed(image: "Image", framing: Framing) -> np.ndarray:
 
 def _decoded(image: "Image", framing: Framing) -> Decoded:
     import PIL.Image
-    import PIL.ImageOps
 
     # Of 16-bit colours, Pillow keeps just the upper byte.
     is_deep = re.search(r";16[BLN]|65535", str(getattr(image, "tile", "")))
-    PIL.ImageOps.exif_transpose(image, in_place=True)
-    depth = None
+    tags, brightest = getattr(image, "tag_v2", {}), 0
+    # Loading turns a TIFF upright. `exif_transpose` also rewrites all tags, which odd ones fail.
+    image.load()
+    if (turn := _UPRIGHT.get(image.getexif().get(_ORIENTATION))) is not None:
+        image = image.transpose(turn)
     if image.mode[0] in "IF":
         # Pillow's own conversion clips at 255, which leaves a 16-bit image nearly white.
-        values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:
-            raise ValueError("its pixels are not whole numbers of 8 or 16 bits, so scale them")
-        bits = next(bits for bits in _DEPTHS if int(values.max()) < 2**bits)
-        image = PIL.Image.fromarray((values >> (bits - 8)).astype(np.uint8))
-        depth = bits if values.any() else None
+        values, bits = np.asarray(image), framing.bits or min(*tags.get(_BITS_PER_SAMPLE, [16]), 16)
+        if image.mode == "F" or values.min() < 0 or values.max() >= 2**bits:
+            raise ValueError(f"its pixels are not whole numbers of 8 or {bits} bits, so scale them")
+        brightest, shades = int(values.max()) << (16 - bits), (values >> (bits - 8)).astype("u1")
+        # Pillow inverts "white is zero" only up to 8 bits.
+        image = PIL.Image.fromarray(~shades if tags.get(_PHOTOMETRIC) == 0 else shades)
     elif is_deep and np.asarray(image.convert("RGB")).max() < 16:
         raise ValueError("its 16-bit colours would all turn black, so save it with 8 bits")
     elif "transparency" in image.info or image.mode in ("RGBA", "LA", "PA"):
         white = PIL.Image.new("RGBA", image.size, "white")
         image = PIL.Image.alpha_composite(white, image.convert("RGBA"))
-    return Decoded(framed(image.convert("L" if framing.grey else "RGB"), framing), depth)
+    return Decoded(framed(image.convert("L" if framing.grey else "RGB"), framing), brightest)
