@@ -108,7 +108,7 @@ def test_running_trials_get_different_settings_even_before_they_have_asked_for_a
     rates = [trial.suggest_float("rate", 1e-6, 1, log=True) for trial in trials]
     x = np.c_[np.log10(rates), [trial.suggest_int("layers", 1, 9) for trial in trials]]
     assert np.sort(np.abs(x[:, None] - x).max(axis=-1))[:, 1].min() > 0.05
-    assert len({t.params["rate"] for t in run(network(10), meta, 6, n_jobs=3).trials}) == 6
+    assert num_distinct(run(network(10), meta, 6, n_jobs=3)) == 6
 
 
 @pytest.mark.parametrize("error", [RuntimeError, optuna.TrialPruned])
@@ -153,6 +153,71 @@ def test_workers_that_share_only_a_database_know_each_others_plans(meta, tmp_pat
         optuna.create_study(**where, sampler=s, load_if_exists=True).ask() for s in (meta, twin)
     ]
     assert len({trial.suggest_int("layers", 1, 9) for trial in trials}) == 2
+
+
+def cell(trial):
+    """Of 27, with a report at each of nine steps."""
+    loss = (trial.suggest_int("layers", 1, 9) - 6) ** 2
+    loss += trial.suggest_categorical("norm", ["batch", None, "layer"]) is not None
+    for step in range(9):
+        trial.report(loss, step)
+    return loss
+
+
+def num_distinct(study):
+    return len({tuple(trial.params.values()) for trial in study.trials})
+
+
+def test_hyperbands_brackets_do_not_repeat_each_other(meta):
+    pruner = optuna.pruners.HyperbandPruner(1, 9)
+    study = optuna.create_study(sampler=meta, pruner=pruner, study_name="brackets")
+    study.optimize(cell, 10)
+    assert num_distinct(study) == 10
+
+
+@pytest.mark.filterwarnings("ignore:PartialFixedSampler is experimental")
+def test_a_value_that_another_sampler_fixes_repeats_no_trial(meta):
+    study = run(cell, optuna.samplers.PartialFixedSampler({"norm": "layer"}, meta), 8)
+    assert num_distinct(study) == 8
+
+
+@pytest.mark.filterwarnings("ignore:MetaSampler leaves")
+def test_workers_with_one_seed_draw_different_values_for_what_is_new(trained):
+    where = {"storage": optuna.storages.InMemoryStorage(), "study_name": "new"}
+    workers = [copy.deepcopy(trained) for _ in range(3)]
+    studies = [optuna.create_study(**where, sampler=s, load_if_exists=True) for s in workers]
+    assert len({study.ask().suggest_float("decay", 0, 1) for study in studies}) == 3
+
+
+def test_a_fallback_that_chooses_values_together_is_asked_to(meta):
+    class Together(RandomSampler):
+        """Like GPSampler, which needs PyTorch, it knows better only in `sample_relative`."""
+
+        def infer_relative_search_space(self, study, trial):
+            return optuna.search_space.intersection_search_space(study.trials)
+
+        def sample_relative(self, study, trial, search_space):
+            return {"decay": 0.25, "rate": 0.123} if search_space else {}
+
+    meta._fallback, meta._is_own_fallback = Together(0), False
+    with pytest.warns(UserWarning, match="leaves 'decay' to its fallback, Together"):
+        study = run(lambda t: network(10)(t) + 0 * t.suggest_float("decay", 0, 1), meta, 3)
+    assert [trial.params["decay"] for trial in study.trials[1:]] == [0.25, 0.25]
+    assert 0.123 not in [trial.params["rate"] for trial in study.trials]
+
+
+@pytest.mark.parametrize("name", ["constraints", "constraints:size"])
+def test_it_finds_the_best_trial_that_keeps_a_constraint(meta, name):
+    def objective(trial):
+        loss, excess = network(10)(trial), trial.params["layers"] - 3.5
+        # As `constraints_func` stores it, and as `set_constraint` does from Optuna 5 on.
+        stored = (excess,) if name == "constraints" else excess
+        trial.storage.set_trial_system_attr(trial._trial_id, name, stored)
+        return loss
+
+    kept = [t for t in run(objective, meta, 12).trials if t.params["layers"] <= 3]
+    assert len(kept) >= 8
+    assert min(trial.user_attrs["loss"] for trial in kept) < 9 / 5 + 0.3
 
 
 def test_a_category_too_wide_for_the_search_goes_to_the_fallback():

@@ -86,6 +86,14 @@ def losses_of(trials: Sequence[FrozenTrial], direction: StudyDirection) -> np.nd
     return losses
 
 
+def constraints_of(trial: FrozenTrial) -> dict[tuple[str, int], float]:
+    """A sampler's `constraints_func` stores a list, and `Trial.set_constraint` a number each."""
+    stored = {k: v for k, v in trial.system_attrs.items() if k.partition(":")[0] == "constraints"}
+    return {
+        (k, i): c for k, v in stored.items() if v is not None for i, c in enumerate(np.ravel(v))
+    }
+
+
 def values_at(distribution: Any, shares: np.ndarray) -> list[Any]:
     """The distribution's values at these quantiles, with Python's own types."""
     if isinstance(distribution, CategoricalDistribution):

@@ -11,7 +11,16 @@ from optuna.trial import FrozenTrial, TrialState
 from scipy.spatial.distance import cdist
 
 from pacjax import search
-from pacjax.optuna.parameters import ABSENT, Parameter, losses_of, settings_of, shares_of, values_at
+from pacjax.optuna.parameters import (
+    ABSENT,
+    Parameter,
+    constraints_of,
+    losses_of,
+    settings_of,
+    shares_of,
+    values_at,
+)
+from pacjax.search.avoiding import chance_to_hold
 from pacjax.search.fitting import MAX_COLUMNS
 from pacjax.search.prior import Prior, widened
 
@@ -83,6 +92,10 @@ class Experience(NamedTuple):
         """
         (rows, losses), novel = tried, self._novel(free, trials)
         has_order = np.array([not isinstance(d, CategoricalDistribution) for d in free.values()])
+        stated = [(t.params, constraints_of(t)) for t in trials]
+        limits = sorted({name for _, own in stated for name, value in own.items() if value > 0})
+        # Drawn for each trial, so that some stay safe and others test the constraints' edges.
+        caution = generator.random() if limits else 0
 
         def best(shares: np.ndarray) -> tuple[Row, np.ndarray] | None:
             columns = map(values_at, free.values(), shares.T)
@@ -91,6 +104,9 @@ class Experience(NamedTuple):
             ]
             if rows and (is_apart := apart(drawn)).any():
                 drawn, shares = list(itertools.compress(drawn, is_apart)), shares[is_apart]
+            if limits:
+                is_likely = likely(drawn)
+                drawn, shares = list(itertools.compress(drawn, is_likely)), shares[is_likely]
             prior, x = self.prior, settings_of(self.parameters, drawn + rows)
             if novel:
                 further = settings_of(novel, drawn + rows)
@@ -108,6 +124,16 @@ class Experience(NamedTuple):
             # Any two categories are far apart.
             places = (located(some) * np.where(has_order, 1, 1e6) for some in (drawn, rows))
             return cdist(*places, "chebyshev").min(axis=1) >= GAP / len(rows)
+
+        def likely(drawn: list[Row]) -> np.ndarray:
+            """Which are among the likeliest to keep the constraints that a trial has broken."""
+            chance = np.ones(len(drawn))
+            for name in limits:
+                rows, values = zip(
+                    *[(r, own[name]) for r, own in stated if name in own], strict=True
+                )
+                chance *= chance_to_hold(located(drawn), located([*rows]), np.array(values))
+            return chance >= caution * chance.max()
 
         def near(centres: np.ndarray) -> np.ndarray:
             shares = generator.choice(centres, NUM_NEARBY)

@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from pacjax.extras import import_extra
 import_extra("optuna", "optuna")
 
 from optuna.distributions import BaseDistribution  # noqa: E402
-from optuna.samplers import BaseSampler, TPESampler  # noqa: E402
+from optuna.samplers import BaseSampler, PartialFixedSampler, TPESampler  # noqa: E402
 from optuna.search_space import intersection_search_space  # noqa: E402
 from optuna.study import Study  # noqa: E402
 from optuna.trial import FrozenTrial, TrialState  # noqa: E402
@@ -33,7 +34,8 @@ class MetaSampler(BaseSampler):
 
     Parameters are matched by name. Their ranges and choices may differ between studies, as may the
     direction and the unit of the objective. A pruned trial ranks behind the complete ones, and a
-    failed one last. Running trials are not repeated. Constraints are ignored.
+    failed one last. Running trials are not repeated. It keeps to where the study's constraints
+    are likely to hold.
 
     Args:
         earlier_studies: Finished studies with one objective each. They are read once, here.
@@ -66,6 +68,7 @@ class MetaSampler(BaseSampler):
             message = f"MetaSampler cannot learn from {several}, which have several objectives."
             warnings.warn(message, stacklevel=2)
         self._seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
+        self._is_own_fallback = fallback is None
         self._fallback = fallback or TPESampler(seed=self._seed, multivariate=False)
         single = [study for study in studies if len(study.directions) == 1]
         self._experience, self._has_warned = Experience.of(single, self._seed), False
@@ -78,18 +81,20 @@ class MetaSampler(BaseSampler):
         vars(self).update(state, _lock=threading.Lock())
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> Space:
-        """The known parameters that all complete trials share. They are chosen together."""
-        if self._experience is None or len(study.directions) > 1:
-            return self._fallback.infer_relative_search_space(study, trial)
-        space = intersection_search_space(study.get_trials(deepcopy=False))
-        return {name: d for name, d in space.items() if self._knows(study, name, d)}
+        """The known parameters that all complete trials share, and those of the fallback."""
+        space = intersection_search_space(_trials_of(study))
+        known = {name: d for name, d in space.items() if self._knows(study, name, d)}
+        return self._fallback.infer_relative_search_space(study, trial) | known
 
     def sample_relative(self, study: Study, trial: FrozenTrial, search_space: Space) -> Row:
         """A value for each parameter of the space."""
-        if self._experience is None or len(study.directions) > 1:
-            return self._fallback.sample_relative(study, trial, search_space)
         known = {name: d for name, d in search_space.items() if self._knows(study, name, d)}
         found = self._propose(study, trial, known) if known else {}
+        if rest := {name: d for name, d in search_space.items() if name not in found}:
+            self._warn(study, rest)
+            # Some samplers, such as GPSampler, choose well only in their whole space.
+            space = self._fallback.infer_relative_search_space(study, trial)
+            found = self._fallback.sample_relative(study, trial, space) | found
         return {
             name: found[name] if name in found else self._fall_back(study, trial, name, d)
             for name, d in search_space.items()
@@ -129,8 +134,18 @@ class MetaSampler(BaseSampler):
         return self._experience.knows(name, distribution)
 
     def _fall_back(self, study: Study, trial: FrozenTrial, name: str, d: BaseDistribution) -> Any:
+        self._warn(study, {name: d})
+        fallback = self._fallback
+        if self._is_own_fallback:
+            # Workers have the same seed, and their trials' numbers tell them apart.
+            seed = zlib.crc32(f"{self._seed} {trial.number} {name}".encode())
+            fallback = TPESampler(seed=seed, multivariate=False)
+        return fallback.sample_independent(study, trial, name, d)
+
+    def _warn(self, study: Study, space: Space) -> None:
+        name = next((name for name, d in space.items() if not self._knows(study, name, d)), None)
         with self._lock:
-            is_news = not (self._has_warned or self._knows(study, name, d))
+            is_news = not (self._has_warned or name is None)
             self._has_warned |= is_news
         if is_news:
             cause = f"no earlier study has results for {name!r}, of this kind, in all its trials"
@@ -143,17 +158,17 @@ class MetaSampler(BaseSampler):
                 f"{cause}. It does the same with other such parameters, without further warning.",
                 stacklevel=2,
             )
-        return self._fallback.sample_independent(study, trial, name, d)
 
     def _propose(self, study: Study, trial: FrozenTrial, asked: Space) -> Row:
         """Values for at least the `asked` parameters, or none if all combinations were tried."""
         assert self._experience is not None
         with self._lock:
-            others = [t for t in study.get_trials(deepcopy=False) if t.number != trial.number]
+            others = [t for t in _trials_of(study) if t.number != trial.number]
             complete = [t for t in others if t.state == TrialState.COMPLETE]
             # Until a trial is complete, the study is expected to ask for what the earlier ones did.
             expected = complete[-1].distributions if complete else self._experience.distributions
-            fixed = trial.system_attrs.get("fixed_params", {}) | trial.params
+            fixed = _fixed_by(study.sampler) | trial.system_attrs.get("fixed_params", {})
+            fixed |= trial.params
             free = {
                 n: d for n, d in expected.items() if n not in fixed and self._knows(study, n, d)
             }
@@ -164,6 +179,18 @@ class MetaSampler(BaseSampler):
             found = self._experience.propose(generator, free | asked, fixed, others, tried) or {}
             study._storage.set_trial_system_attr(trial._trial_id, _PLAN, found)
         return found
+
+
+def _trials_of(study: Study) -> list[FrozenTrial]:
+    """All of them. Under HyperbandPruner, `get_trials` gives only those of one bracket."""
+    return study._storage.get_all_trials(study._study_id, deepcopy=False)
+
+
+def _fixed_by(sampler: BaseSampler) -> Row:
+    """The values that samplers around this one put in place of its own."""
+    if not isinstance(sampler, PartialFixedSampler):
+        return {}
+    return _fixed_by(sampler._base_sampler) | sampler._fixed_params
 
 
 def _values(trial: FrozenTrial, space: Space) -> Row:
