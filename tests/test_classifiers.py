@@ -1,5 +1,7 @@
+import dataclasses
 import shutil
 
+import jax
 import numpy as np
 import optax
 import pytest
@@ -8,7 +10,7 @@ from scipy.stats import binom
 
 import pacjax
 from pacjax import base, classifiers
-from pacjax.networks import MLP, Bert, Vit
+from pacjax.networks import MLP, Bert, Vit, transformer
 from tests.berts import write_bert
 from tests.support import DATA, KEY
 from tests.vits import FOLDERS, pictures
@@ -91,6 +93,74 @@ def test_examples_that_prove_nothing_are_refused(fitted, top, tmp_path):
     (held_out / "red").rename(held_out / "Red")
     with pytest.raises(ValueError, match="no class 'Red'"):
         fitted.certify(held_out)
+
+
+@pytest.mark.parametrize("has_inputs", [True, False], ids=["format 3", "format 2"])
+def test_the_support_is_known_after_another_devices_rounding(fitted, top, tmp_path, has_inputs):
+    noise = 4e-3 * np.random.default_rng(0).normal(size=fitted.support.x.shape)
+    support = fitted.support._replace(x=(fitted.support.x * (1 + noise)).astype(np.float32))
+    rounded = dataclasses.replace(fitted, support=support)
+    (rounded if has_inputs else dataclasses.replace(rounded, _inputs=None)).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="6 of these 6 examples were adapted on"):
+        classifiers.load(tmp_path / "model").certify(top / "train")
+
+
+def test_classes_are_known_when_their_texts_are_encoded_again(tmp_path):
+    write_bert(tmp_path)
+    bert, words = Bert.from_pretrained(tmp_path), ["good", "bad", "film", "the"]
+    texts = [f"{word} " * count for word in words for count in (1, 2)]
+    labels = np.repeat(words, 2)
+
+    def episodes(x, labels):
+        pool = pacjax.Pool.from_labels(x, labels).select(labels[[0, -1]])
+        return pacjax.sample_episodes(KEY, pool, 1, ways=2, shots=1, queries=1)
+
+    learner = pacjax.maml(base.point(MLP(()), base.class_means(2)), inner_steps=0)
+    training = episodes(bert.encode(texts[:4], length=8), labels[:4])
+    pacjax.save(tmp_path / "m", learner, pacjax.fit(KEY, learner, training, optax.sgd(0.0), 0)[0])
+    # Beside other texts, in another order, and rounded as another device might.
+    again = bert.encode([*texts[::-1], "a " * 60], length=64)[:8][::-1] * np.float32(1.001)
+
+    def certify(rows):
+        tasks, loss = episodes(again[rows], labels[rows]), pacjax.losses.zero_one()
+        return pacjax.certify(KEY, *pacjax.load(tmp_path / "m"), tasks, loss=loss)
+
+    with pytest.raises(ValueError, match="on episodes of 1 of this pool's 2 classes"):
+        certify(slice(2, 6))
+    assert certify(slice(4, 8)).num_tasks == 1
+
+
+def test_encoded_rows_are_an_array_like_any_other(fitted):
+    x = fitted.encoder.encode(pictures())
+    plain = np.array(x)
+    for function in (
+        np.sum,
+        lambda a: a.mean(0),
+        lambda a: a[0],
+        lambda a: a[:, :3],
+        np.linalg.norm,
+    ):
+        assert type(function(x)) is type(function(plain))
+    for function in (
+        lambda a: a[[1, 0]] - a[:2],
+        lambda a: a @ a.T,
+        jax.jit(lambda a: a[a[:, 0].argsort()]),
+    ):
+        np.testing.assert_array_equal(function(x), function(plain))
+    np.testing.assert_array_equal(x[::-1, :].inputs, x.inputs[::-1])
+
+
+def test_the_threads_of_an_encoder_keep_the_callers_precision(fitted, monkeypatch):
+    found, layer = set(), transformer.image_layer
+
+    def noting(*arguments, **keywords):
+        found.add(jax.default_matmul_precision.value)
+        return layer(*arguments, **keywords)
+
+    monkeypatch.setattr(transformer, "image_layer", noting)
+    with jax.default_matmul_precision("highest"):
+        fitted.encoder.encode(pictures(), batch_size=1)
+    assert found == {"highest"}
 
 
 def test_a_wrong_folder_and_a_corrupt_image_get_their_cures(fitted, top, tmp_path):

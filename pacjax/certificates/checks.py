@@ -49,7 +49,10 @@ def require_unseen(tasks: TaskSet, shared: Shared, who: str, cure: str) -> None:
     """Refuse tasks that `shared` has seen, even cut short, and episodes of a pool that it saw."""
     known, new = seen_by(shared), ledger_of(tasks)
     seen = seen_in(known, new)
-    classes = np.isin(as_numbers(entries(new, CLASSES)), as_numbers(known))
+    by_rows, by_inputs = (
+        np.isin(as_numbers(entries(new, CLASSES)), as_numbers(known)).reshape(-1, 2).T
+    )
+    classes = by_rows | by_inputs
     if classes.any():
         raise ValueError(
             f"{who} was trained or validated on episodes of {classes.sum():,} of this pool's "

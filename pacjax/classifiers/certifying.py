@@ -10,8 +10,8 @@ from pacjax.data import Data, Pool, TaskSet, stack_tasks
 from pacjax.data.origin import Origin
 from pacjax.data.wording import listed
 
-# Of a row's length. Encoding the same input in another batch changes only its last digits.
-_SAME = 2e-5
+# Of a row's length: how far a TPU's rounding can move it.
+_ROUNDING = 1e-2
 _DIRECTIONS = 8
 
 
@@ -49,24 +49,35 @@ def certificate(
     )
 
 
-def require_fresh(pool: Pool, support: np.ndarray, shared: Shared) -> None:
-    """Refuse examples of the support, whole classes of meta-training, and repeated examples."""
+def require_fresh(
+    pool: Pool, support: np.ndarray, inputs: np.ndarray | None, shared: Shared
+) -> None:
+    """Refuse examples of the support, whole classes of meta-training, and repeated examples.
+
+    Args:
+        inputs: The hashes of the support's inputs, which a file of format 2 lacks.
+    """
     if shared.seen is not None:
         tasks = stack_tasks([(pool.x, pool.y)])
         tasks = TaskSet(tasks.data, None, tasks.num_classes, Origin(pool.fingerprints))
         require_unseen(tasks, shared, "The learner", "Certify on examples kept out of fit")
-    new, known = _sketch(pool.x), _sketch(support)
-    reach = _SAME * np.linalg.norm(new, axis=1)
-    for gaps, fault in [
-        (KDTree(known).query(new)[0], "were adapted on"),
-        (KDTree(new).query(new, k=[2])[0][:, 0], "equal another of them"),
-    ]:
-        if (same := gaps <= reach).any():
+    new = pool.hashes[:, 1]
+    _, places, counts = np.unique(new, return_inverse=True, return_counts=True)
+    is_known = _are_near(pool.x, support) if inputs is None else np.isin(new, inputs)
+    for same, fault in (is_known, "were adapted on"), (counts[places] > 1, "equal another of them"):
+        if same.any():
             raise ValueError(
                 f"{same.sum():,} of these {len(pool):,} examples {fault} (the first is example "
                 f"{same.argmax()}), which would make the guarantee false. Certify on distinct "
                 "examples kept out of fit, or pass assume_unseen=True if that is a coincidence."
             )
+
+
+def _are_near(x: np.ndarray, support: np.ndarray) -> np.ndarray:
+    """Which rows are within rounding of one of the support, and far nearer to it than to others."""
+    new = _sketch(x)
+    nearest, second = KDTree(np.unique(_sketch(support), axis=0)).query(new, k=2)[0].T
+    return nearest <= np.minimum(_ROUNDING * np.linalg.norm(new, axis=1), second / 4)
 
 
 def _sketch(x: np.ndarray) -> np.ndarray:

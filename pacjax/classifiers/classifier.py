@@ -45,13 +45,14 @@ class Classifier:
     posterior: PyTree
     length: int | None = None
     pairs: bool | None = None
+    _inputs: np.ndarray | None = None
 
     def predict(self, examples: Iterable[Any]) -> Classification:
         """For a list of files, images or texts, `.probs` with a column for each of `names`.
 
         Each call reads the encoder's weights, so pass many examples at once.
         """
-        return self._of_rows(rows_of(self.encoder, self._alike(examples), self.length))
+        return self._of_rows(np.asarray(rows_of(self.encoder, self._alike(examples), self.length)))
 
     def label(self, examples: Iterable[Any]) -> list[str]:
         """The name of each one's likeliest class."""
@@ -78,7 +79,7 @@ class Classifier:
         examples = self._alike(examples)
         pool = pool_of(self.encoder, examples, labels, self.length, self._require_known)
         if not assume_unseen:
-            certifying.require_fresh(pool, self.support.x, self.shared)
+            certifying.require_fresh(pool, self.support.x, self._inputs, self.shared)
         truth = np.array([self.names.index(name) for name in pool.names])[pool.y]
         absent = [name for name in self.names if name not in pool.names]
         is_wrong = self._of_rows(pool.x).label != truth
@@ -88,6 +89,8 @@ class Classifier:
         """Write all but the encoder's frozen weights to one file, atomically."""
         arrays, header = with_posterior(self.learner, self.shared, self.support, self.posterior)
         support = {"support/x": self.support.x, "support/y": self.support.y}
+        if self._inputs is not None:
+            support["support/inputs"] = self._inputs
         about = {"encoder": describe(self.encoder), "names": self.names, "length": self.length}
         about["pairs"] = self.pairs
         write(path, Contents(arrays | support, header | {"classifier": about}))
@@ -156,4 +159,5 @@ def load(
     support = Data(contents.arrays["support/x"], contents.arrays["support/y"])
     posterior = posterior_in(contents, learner, shared)
     names, length, pairs = tuple(about["names"]), about["length"], about.get("pairs")
-    return Classifier(encoder, names, support, learner, shared, posterior, length, pairs)
+    fields = encoder, names, support, learner, shared, posterior, length, pairs
+    return Classifier(*fields, _inputs=contents.arrays.get("support/inputs"))

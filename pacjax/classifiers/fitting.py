@@ -93,7 +93,8 @@ def fit(
         )
     shared = _calibrated(key, learner, shared, support, usual)
     posterior = learner.adapt(key, shared, support)
-    return Classifier(encoder, pool.names, support, learner, shared, posterior, length, pairs)
+    fields = encoder, pool.names, support, learner, shared, posterior, length, pairs
+    return Classifier(*fields, _inputs=pool.hashes[:, 1])
 
 
 def _calibrated(

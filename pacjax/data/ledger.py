@@ -3,7 +3,7 @@
 An entry's signs give its kind, and the kinds stand in this order:
 
     (+, +)  a task's fingerprint; the training tasks come first, in their order
-    (+, -)  a class of a pool from which episodes were drawn
+    (+, -)  a class of a pool from which episodes were drawn: by its rows, then by their inputs
     (-, +)  a row; those of a task stand together, and the first has an odd second half,
             whose next eight bits are a hash of the target alone
     (-, -)  the prefix of a task's or a row's hash, which is all that a saved model keeps of those
@@ -69,7 +69,7 @@ def is_incomplete(ledger: AnyArray) -> np.ndarray:
 
 def class_entries(classes: AnyArray) -> AnyArray:
     """The entries of `Pool.fingerprints`."""
-    return classes * np.array([1, -1], np.float32) - np.array([0, 1], np.float32)
+    return classes.reshape(-1, 2) * np.array([1, -1], np.float32) - np.array([0, 1], np.float32)
 
 
 def prefix_entries(prefixes: np.ndarray) -> np.ndarray:

@@ -3,13 +3,13 @@
 import collections
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Iterable, Sequence
 
 import jax
 import numpy as np
 
 from pacjax.data.checks import require_count, require_finite
+from pacjax.data.encoded import Encoded, hashes_of, tagged
 from pacjax.data.fingerprints import from_numbers
 from pacjax.data.inputs import AnyInputs, as_columns, map_inputs, named_inputs, take_rows
 from pacjax.data.sampling import host_generator
@@ -40,10 +40,12 @@ class Pool:
     y: np.ndarray
     names: tuple[str, ...]
     groups: np.ndarray
+    _inputs: np.ndarray | None
 
     def __init__(
         self, x: AnyArray, y: AnyArray, names: Iterable[str] | None = None, groups: AnyArray = None
     ) -> None:
+        inputs = x.inputs if isinstance(x, Encoded) else None
         x, y = _examples(x, y)
         if y.dtype.kind not in "biu" or y.min() < 0:
             raise ValueError("y must be whole numbers from 0 up. For others use Pool.from_labels.")
@@ -60,7 +62,7 @@ class Pool:
                 f"groups has shape {groups.shape}. Give one for each of the {len(names)} classes."
             )
         groups = np.unique(groups, return_inverse=True)[1]
-        vars(self).update(x=x, y=y.astype(np.int32), names=names, groups=groups)
+        vars(self).update(x=x, y=y.astype(np.int32), names=names, groups=groups, _inputs=inputs)
 
     @classmethod
     def from_labels(cls, x: AnyArray, labels: Iterable[object]) -> "Pool":
@@ -69,7 +71,7 @@ class Pool:
         for i, label in enumerate(np.asarray(labels, object).ravel()):
             if str(label).strip() in ("", "<NA>") or label is None or label != label:
                 raise ValueError(f"Example {i} has no label ({label!r}). Label it or leave it out.")
-        x, values = _examples(x, labels)
+        _, values = _examples(x, labels)
         names, y = np.unique(values.astype(str) if values.dtype == object else values, False, True)
         return cls(x, y, names.tolist())
 
@@ -79,13 +81,17 @@ class Pool:
         return np.bincount(self.y, minlength=len(self.names))
 
     @functools.cached_property
-    def fingerprints(self) -> np.ndarray:
-        """A hash of each class's examples, whatever their order: `[classes, 2]`."""
+    def hashes(self) -> np.ndarray:
+        """`[examples, 2]`: of each one's row, and of the encoder's input where that is known."""
         examples = zip(*named_inputs(self.x).values(), strict=True)
-        contents = (b"".join(part.tobytes() for part in example) for example in examples)
-        rows = b"".join(hashlib.blake2b(content, digest_size=8).digest() for content in contents)
-        sums = np.zeros(len(self.names), np.uint64)
-        np.add.at(sums, self.y, np.frombuffer(rows, "<u8"))
+        rows = hashes_of(b"".join(part.tobytes() for part in example) for example in examples)
+        return np.stack([rows, rows if self._inputs is None else self._inputs], axis=1)
+
+    @functools.cached_property
+    def fingerprints(self) -> np.ndarray:
+        """Both `hashes` of each class's examples, whatever their order: `[classes, 2, 2]`."""
+        sums = np.zeros((len(self.names), 2), np.uint64)
+        np.add.at(sums, self.y, self.hashes)
         return from_numbers((sums >> np.uint64(16)).astype(np.int64))
 
     def select(self, names: Iterable[str]) -> "Pool":
@@ -100,7 +106,9 @@ class Pool:
         renumbered = np.full(len(self.names), -1)
         renumbered[chosen] = np.arange(len(chosen))
         y = renumbered[self.y]
-        return Pool(take_rows(self.x, y >= 0), y[y >= 0], names, self.groups[chosen])
+        inputs = None if self._inputs is None else self._inputs[y >= 0]
+        x = tagged(take_rows(self.x, y >= 0), inputs)
+        return Pool(x, y[y >= 0], names, self.groups[chosen])
 
     def __len__(self) -> int:
         return len(self.y)

@@ -15,6 +15,7 @@ import numpy as np
 
 from pacjax.core.learner import PyTree
 from pacjax.data.checks import require_count
+from pacjax.data.encoded import hashes_of, tagged
 from pacjax.data.naming import stored_as
 from pacjax.data.progress import progress_bar
 from pacjax.data.task import AnyArray
@@ -136,7 +137,7 @@ class Bert(Encoder):
                 rows[chosen] = result
             else:
                 rows[chosen, :cut] = np.dstack([result, segments]) * (segments > 0)[..., None]
-        return rows
+        return tagged(rows, hashes_of(row[row[:, 1] > 0].astype("<i4").tobytes() for row in found))
 
     @nn.nowrap
     def _is_row(self, x: jax.Array) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from pacjax.core.learner import PyTree
 from pacjax.data import Pool
 from pacjax.data.checks import require_count
+from pacjax.data.encoded import hashes_of, tagged
 from pacjax.data.naming import stored_as
 from pacjax.data.progress import progress_bar
 from pacjax.data.task import AnyArray
@@ -144,16 +145,19 @@ class Vit(Encoder):
             return pixels
         rows = self._empty_rows(len(pixels), self._states, "images")
         run, count = self._frozen(self._files()), min(batch_size, len(pixels))
+        # The caller's settings hold in its own thread only.
+        precision, device = jax.default_matmul_precision.value, jax.default_device.value
 
         def fill(start: int) -> None:
             # The last batch repeats an image, so that all have one shape.
             chosen = np.arange(start, start + count).clip(max=len(pixels) - 1)
-            rows[chosen] = run(pixels[chosen], None)
+            with jax.default_matmul_precision(precision), jax.default_device(device):
+                rows[chosen] = run(pixels[chosen], None)
             bar.update(len(set(chosen)))
 
         with progress_bar(desc="Encoding", total=len(pixels), unit="image") as bar:
             side_by_side(fill, range(0, len(pixels), count))
-        return rows
+        return tagged(rows, hashes_of(image.tobytes() for image in pixels))
 
     @nn.nowrap
     def _is_row(self, x: jax.Array) -> bool:

@@ -1,11 +1,9 @@
 """Refusing a table's tasks if a model has seen them, or if they repeat each other."""
 
-import hashlib
-from collections.abc import Iterable
-
 import numpy as np
 
 from pacjax.certificates.seen import Hashes
+from pacjax.data.encoded import hashes_of
 from pacjax.data.wording import listed
 from pacjax.tables.columns.column import loosely
 from pacjax.tables.columns.schema import Grouped
@@ -24,7 +22,7 @@ class Seen(Hashes):
         values += 0.0
         names = hash_names(grouped.names)
         owners = np.repeat(np.arange(len(names), dtype=np.int32), grouped.sizes)
-        return cls(names, _hash(row.tobytes() for row in values), owners)
+        return cls(names, hashes_of(row.tobytes() for row in values), owners)
 
     @classmethod
     def to_keep(cls, grouped: Grouped) -> "Seen":
@@ -86,9 +84,4 @@ def require_new_groups(groups: np.ndarray, source: str, calibrated: np.ndarray) 
 
 def hash_names(names: np.ndarray) -> np.ndarray:
     """Without differences of case or spacing."""
-    return _hash(loosely(name).encode() for name in names)
-
-
-def _hash(items: Iterable[bytes]) -> np.ndarray:
-    digests = b"".join(hashlib.blake2b(item, digest_size=8).digest() for item in items)
-    return np.frombuffer(digests, "<u8")
+    return hashes_of(loosely(name).encode() for name in names)
