@@ -161,6 +161,7 @@ def cell(trial):
     loss += trial.suggest_categorical("norm", ["batch", None, "layer"]) is not None
     for step in range(9):
         trial.report(loss, step)
+        trial.should_prune()
     return loss
 
 
