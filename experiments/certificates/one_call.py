@@ -25,9 +25,10 @@ NETWORK = MLP((16, 16))
 LEARNERS = {
     "PACOH-GP": pacjax.pacoh(base.gp(NETWORK, base.kernels.deep(MLP((16,))))),
     "MAML": pacjax.maml(base.point(NETWORK), support_size=SHOTS, inner_steps=2),
+    "plain GP": pacjax.pacoh(base.gp(None, base.kernels.squared_exponential())),
 }
-# A run that is cut short leaves the most for training on all tasks to gain.
-RUNS = ("PACOH-GP", 1500), ("MAML", 1500), ("MAML", 50)
+# Training on all tasks gains most where a run was cut short, and pays least for few parameters.
+RUNS = ("PACOH-GP", 1500), ("MAML", 1500), ("MAML", 50), ("plain GP", 50)
 
 
 class Preset(NamedTuple):
@@ -36,7 +37,7 @@ class Preset(NamedTuple):
     sizes: tuple[int, ...] = (30, 400)
 
 
-PRESETS = {"quick": Preset(0, 5, ()), "cpu": Preset(3, 1000), "paper": Preset(50, 10_000)}
+PRESETS = {"quick": Preset(0, 5, ()), "cpu": Preset(3, 500), "paper": Preset(50, 10_000)}
 
 
 def draws_of(name: str, steps: int, size: int, preset: Preset) -> list[Row]:
