@@ -38,6 +38,8 @@ POINT = base.point(NETWORK)
 LABELS = base.cross_entropy()
 MEAN_FIELD_LABELS = base.mean_field(NETWORK, base.bounded_cross_entropy(), num_draws=2)
 
+LINEAR_EFFECTS = ("intercept", 0, 0), ("linear", 2, 0), ("random_intercept", 0, 0), ("noise", 0, 0)
+
 CASES = {
     "pacoh-gp-map": Case(pacjax.pacoh(GP)),
     "gohp-gp-svgd": Case(pacjax.gohp(GP, num_particles=2)),
@@ -72,9 +74,9 @@ CASES = {
     ),
     "linear-head": Case(pacjax.pacoh(base.linear_head(NETWORK, num_features=2))),
     "neural-process": Case(pacjax.neural_process(NETWORK, width=8, num_layers=1, num_heads=2)),
-    "default": Case(stacked_model(num_curved=2, num_near=2)),
+    "default": Case(stacked_model()),
     "default-classifier": Case(
-        stacked_model(shape="labels", members=(("thresholds", 1),), num_curved=0, num_near=0),
+        stacked_model(distribution="labels", members=(("probit", "gated", LINEAR_EFFECTS),)),
         "classification",
     ),
 }

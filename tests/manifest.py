@@ -10,10 +10,13 @@ import optax
 import pacjax
 from pacjax import base, bounds, legacy
 from pacjax.auto import stacked_model
+from pacjax.auto.stack import numbers
 from pacjax.base import kernels
 from pacjax.core.widths import Widths, with_widths
 from pacjax.data import summarize
 from pacjax.data.naming import named_leaves, stored_name
+from pacjax.mixed.departures import DEPARTURES
+from pacjax.mixed.effects import EFFECTS
 from pacjax.networks import MLP, Bert, Conv4, Vit
 from pacjax.storage.model_file import exported_parts
 from pacjax.tables.model import searching
@@ -66,6 +69,7 @@ def _around_maml():
 
 
 # Between them, these use every factory and network.
+EVERY_EFFECT = tuple((name, 1, 3) for name in EFFECTS)
 STOCK = {
     "pacoh-gp": (pacjax.pacoh(base.gp(kernel=kernels.deep())), NUMBERS),
     "pacoh-gp-affine": (pacjax.pacoh(base.gp()), NUMBERS),
@@ -94,13 +98,19 @@ STOCK = {
     "bmaml-anil": (pacjax.bmaml(base.point(NETWORK, adapted="head")), NUMBERS),
     "rescaled": (pacjax.rescaled(pacjax.maml(POINT), factor=2.0), NUMBERS),
     "gaussian-hyper-posterior": (_around_maml(), NUMBERS),
-    "default": (
+    "default-stack": (
         stacked_model(
-            shape="count", members=(("warped", 2), ("poisson", 1)), has_time=True, ordered=True
+            members=tuple((name, *DEPARTURES, EVERY_EFFECT) for name in ("student", "poisson")),
+            stack=tuple((name, tuple(terms)) for name, terms in numbers.TERMS.items()),
+            distribution="count",
+            ordered=True,
         ),
         NUMBERS,
     ),
-    "default-classifier": (stacked_model(shape="labels", members=(("thresholds", 2),)), LABELS),
+    "default-stack-of-labels": (
+        stacked_model(members=(("probit", "gated", EVERY_EFFECT[:1]),), distribution="labels"),
+        LABELS,
+    ),
     "legacy-regressor": (legacy.mixed_model(), NUMBERS),
     "legacy-forecaster": (legacy.mixed_forecaster(), NUMBERS),
     "legacy-classifier": (legacy.mixed_classifier(), LABELS),

@@ -8,8 +8,8 @@ import optax
 import pytest
 
 import pacjax
-from pacjax.auto import candidates
-from pacjax.auto.fitting import fit_default
+from pacjax.auto import fitting, members
+from pacjax.auto.problem import Problem
 from pacjax.data.thinning import thinned
 from tests.support import KEY, assert_trees_close, assert_trees_equal, pairs
 
@@ -21,7 +21,8 @@ def same(x, y):
 
 
 def fit(tasks, ordered=False, **settings):
-    return fit_default(KEY, tasks, kind="regression", ordered=ordered, family="auto", **settings)
+    problem = Problem.of(tasks, None, kind="regression", ordered=ordered, **settings)
+    return fitting.fit(KEY, problem, tasks)
 
 
 @functools.cache
@@ -78,7 +79,7 @@ def settling(x, y):
 
 def test_a_forecast_leaves_tasks_at_rest_where_they_are():
     plain, forecast = (scores(settling, flag, ordered=True) for flag in (False, True))
-    assert fitted(settling, True).learner.config["arguments"]["has_time"]
+    assert fitted(settling, True).learner.config["arguments"]["ordered"]
     # About half of the tasks are at rest, and only their error can be removed.
     at_rest, before = (np.quantile(found.rmse.per_task, 0.25) for found in (forecast, plain))
     assert at_rest < 0.5 * before
@@ -146,13 +147,13 @@ def test_a_huge_task_does_not_pass_its_deviation_off_as_the_shared_mean():
 
 
 def test_a_member_that_fails_is_dropped_with_a_note(monkeypatch, caplog):
-    def failing(problem, generator, plan, fit=candidates._fit):
+    def failing(problem, generator, plan, fit=members._fit):
         if plan.flexible and plan.robust:
             raise np.linalg.LinAlgError("not positive definite")
         found = fit(problem, generator, plan)
-        return found if plan.flexible else found._replace(opinions=np.nan * found.opinions)
+        return found if plan.flexible else found._replace(predictions=np.nan * found.predictions)
 
-    monkeypatch.setattr(candidates, "_fit", failing)
+    monkeypatch.setattr(members, "_fit", failing)
     learner, state, outlook = fit(pacjax.stack_tasks(pairs(sizes=SIZES)))
     assert list(outlook.weights) == ["flexible raw"]
     assert "linear raw member failed numerically (a value is not finite)" in caplog.text
@@ -199,10 +200,10 @@ def test_a_long_context_is_cut_to_its_latest_rows_or_to_a_fair_sample(size):
 
 
 def test_adapting_to_a_huge_context_factorises_2000_rows():
-    learner, state, outlook = fitted()
+    learner, state, _ = fitted()
     data = pacjax.Data(np.zeros((100_000, 2)), np.zeros(100_000))
     posterior = jax.eval_shape(learner.adapt, KEY, state.shared, data)
-    assert max(leaf.size for leaf in jax.tree.leaves(posterior)) == len(outlook.weights) * 2000**2
+    assert max(leaf.size for leaf in jax.tree.leaves(posterior)) == 2000**2
 
 
 def test_rows_of_another_shape_are_refused():

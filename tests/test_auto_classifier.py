@@ -9,7 +9,7 @@ import scipy.special
 
 import pacjax
 from experiments import classification
-from pacjax.auto import roster
+from pacjax.auto import formulas
 from tests.support import KEY, assert_trees_close, assert_trees_equal
 
 ROWS, NUM_TASKS = 12, 40
@@ -142,10 +142,12 @@ def test_compiled_code_predicts_what_numpy_does():
 def test_the_order_of_classes_is_found_from_the_rows():
     x, y = map(np.concatenate, zip(*pairs(0, NUM_TASKS, ROWS), strict=True))
     tasks, names = np.arange(len(y)) // ROWS, np.array([1, 2, 0])
-    views = {plan.team: plan.view for plan in roster.for_labels(x, names[y], tasks, 3)}
+    views = {
+        plan.team: plan.likelihood["probit"] for plan in formulas._for_labels(x, names[y], tasks, 3)
+    }
     assert np.argsort(views["linear reordered ordinal"]["lower"])[1] == names[1]
     assert "linear reordered ordinal" not in [
-        plan.team for plan in roster.for_labels(x, y, tasks, 3)
+        plan.team for plan in formulas._for_labels(x, y, tasks, 3)
     ]
 
 

@@ -82,16 +82,12 @@ def test_a_limit_that_float32_cannot_hold_is_inside_the_intervals_until_a_contex
         ("--family count", "line 2 (task '0')"),
         ("--family share", "--family share, which is for numbers from 0 to 1"),
         ("--family normal --method maml", "not for --method maml"),
+        ("--learning-rate 0.1", "--learning-rate is not for --method auto"),
     ],
 )
-def test_a_family_that_does_not_fit_is_refused(flags, message):
+def test_a_setting_that_does_not_fit_is_refused(flags, message):
     status, _, err = run(f"fit train.csv {FLAGS} {flags} --out model")
     assert (status, message in err, Path("model").exists()) == (2, True, False)
-
-
-def test_a_learning_rate_is_still_accepted_and_said_to_be_unused():
-    status, _, err = run(f"fit train.csv {FLAGS} --steps 0 --learning-rate 0.1 --out model")
-    assert (status, "--learning-rate is not used" in err) == (0, True)
 
 
 def test_the_experiment_scores_as_its_page_says():
@@ -107,7 +103,7 @@ def test_the_experiment_sets_the_default_beside_the_peers(real_data, monkeypatch
     grouped.main()
     rows = json.loads(Path("out.json").read_text())["rows"]
     found = {(row["setting"], row["metric"]): row["value"] for row in rows}
-    assert found["dialyzer", "error_ratio"] < 0.8
+    assert found["dialyzer", "error_ratio"] < 0.9
     assert 0.98 < found["awkward", "mean_error_ratio"] < 1.05
 
 

@@ -6,8 +6,9 @@ import pytest
 import scipy.stats
 
 import pacjax
+from pacjax.auto import families
 from pacjax.auto.families import FAMILIES, UNLIMITED, student
-from pacjax.auto.stack.forms import distribution, options
+from pacjax.auto.families.choosing import candidates
 from pacjax.tables.model import methods
 from tests.support import KEY, assert_trees_close
 
@@ -23,6 +24,10 @@ CASES = {
     "share": ("share", 0, 1, 0, [0.1, 0.5, 0.8]),
 }
 WIDTHS = np.array([0.3, 1.0, 0.6])
+
+
+def distribution(name, params, mean, width):
+    return families.distribution({name: params}, mean[:, None], width[:, None])
 
 
 def arguments(name, count=4):
@@ -147,7 +152,7 @@ def test_a_miss_is_a_target_outside_the_interval_also_where_values_have_a_mass(n
     ],
 )
 def test_auto_considers_only_forms_that_keep_to_the_targets_range(y, families, low, high):
-    found = options("auto", y)
+    found = candidates("auto", y)
     assert sorted({name for name, _ in found}) == families.split()
     assert {(form.low, form.high) for _, form in found} == {(low, high)}
 

@@ -6,12 +6,15 @@ import jax
 import numpy as np
 
 from pacjax.auto import packing, predicting
-from pacjax.auto.member import adapting
-from pacjax.auto.stack.scored import Context
-from pacjax.auto.views import VIEWS
+from pacjax.auto.learner import stacked_model
+from pacjax.auto.stack import stacked
 from pacjax.core.arrays import as_float64
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.core.predictions import Classification
+from pacjax.data import Data
+from pacjax.data.naming import stored_name
+from pacjax.mixed import posterior as mixed
+from pacjax.mixed.likelihoods.interface import Size
 
 # A step in a member's latent value, which has about unit variance.
 _STEP = 1e-3
@@ -19,7 +22,7 @@ _STEP = 1e-3
 
 def is_default(learner: MetaLearner) -> bool:
     """Whether the other functions here apply to it."""
-    return (learner.config or {}).get("call") == "stacked_model"
+    return (learner.config or {}).get("call") == stored_name(stacked_model)
 
 
 def outputs_of(prediction: Any) -> np.ndarray:
@@ -32,14 +35,12 @@ def outputs_of(prediction: Any) -> np.ndarray:
 
 def without_last_value(shared: Shared) -> Shared:
     """A forecaster that no longer leans on a context's last value, and so can fill gaps."""
-    if "last_value" not in (stack := shared.frozen["stack"]).get("mean", {}):
-        return shared
-    stack = stack | {"mean": {"members": stack["mean"]["members"]}}
+    stack = {name: part for name, part in shared.frozen["stack"].items() if name != "last_value"}
     return shared._replace(frozen=shared.frozen | {"stack": stack})
 
 
 def shared_contrasts(
-    learner: MetaLearner, shared: Shared, x: np.ndarray, contrasts: np.ndarray
+    shared: Shared, x: np.ndarray, contrasts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Weighted sums of the mean `outputs_of` groups of rows of a new task, and their deviations.
 
@@ -53,30 +54,24 @@ def shared_contrasts(
     Returns:
         Two arrays of `[sums, outputs]`.
     """
-    assert learner.config is not None
-    shape, flat = learner.config["arguments"]["shape"], as_float64(x).reshape(-1, x.shape[-1])
+    flat = as_float64(x).reshape(-1, x.shape[-1])
     params, frozen = as_float64((shared.params, shared.frozen))
-    members, stack = packing.unpack(Shared(jax.tree.map(lambda a: a[0], params), frozen))
-    opinions, moved, doubts = [], [], []
-    for kind in filter(members.__contains__, VIEWS):
-        for i in range(len(members[kind]["weights"])):
-            member = jax.tree.map(lambda leaf, i=i: leaf[i], members[kind])
-            prior, view = adapting.prior(member, flat), VIEWS[kind]
-            one_row = jax.tree.map(lambda leaf: leaf[:1], prior)
-            unadapted = adapting.adapt(view, member, one_row, np.zeros(1), np.zeros(1, bool))
-            opinions.append(adapting.read(view, member, unadapted, prior))
-            nudged = prior._replace(mean=prior.mean + _STEP)
-            moved.append(adapting.read(view, member, unadapted, nudged))
-            doubts.append(prior.doubt.reshape(*x.shape[:2], -1))
-    empty = Context(*np.zeros((len(Context._fields), len(flat))))
+    model = packing.unpack(Shared(jax.tree.map(lambda a: a[0], params), frozen))
+    posterior = predicting.adapt(model, Data(flat[:1], np.zeros(1), np.zeros(1, bool)))
+    members, priors = model["members"], mixed.priors(model["members"], flat)
+    nudged = [p._replace(inputs=p.inputs._replace(mean=p.inputs.mean + _STEP)) for p in priors]
+    usual, moved = (
+        predicting.of_members(members, posterior.adapted, new, Size()) for new in (priors, nudged)
+    )
 
-    def outputs(opinions: list[np.ndarray]) -> np.ndarray:
-        found = outputs_of(predicting.combined(shape, stack, np.stack(opinions, axis=1), empty))
-        return found.reshape(*x.shape[:2], -1)
+    def outputs(found: list[np.ndarray]) -> np.ndarray:
+        prediction = stacked.predict(model["stack"], *predicting.by_row(posterior, found, flat))
+        return outputs_of(prediction).reshape(*x.shape[:2], -1)
 
-    found, errors = outputs(opinions), []
-    for i, doubt in enumerate(doubts):
-        slopes = (outputs([*opinions[:i], moved[i], *opinions[i + 1 :]]) - found) / _STEP
-        sums = np.tensordot(contrasts, slopes.mT @ doubt / x.shape[1], 1)
+    found, errors = outputs(usual), []
+    for i, (member, prior) in enumerate(zip(members, priors, strict=True)):
+        slopes = (outputs([*usual[:i], moved[i], *usual[i + 1 :]]) - found) / _STEP
+        uncertainty = prior.features[:, : len(member["weights"])].reshape(*x.shape[:2], -1)
+        sums = np.tensordot(contrasts, slopes.mT @ uncertainty / x.shape[1], 1)
         errors.append(np.linalg.norm(sums, axis=-1))
     return contrasts @ found.mean(axis=1), np.sum(errors, axis=0)

@@ -1,30 +1,31 @@
-"""Training the default, in one call."""
+"""Training the default, and cross-validating it. Both fit members, and stack them on episodes."""
 
-import collections
 import functools
 import logging
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
 import optax
+import tqdm
 
-from pacjax.auto import candidates, combining, held_out, packing, roster, samples, settings
-from pacjax.auto.families import FAMILIES
+from pacjax.auto import episodes, formulas, members, packing, samples, settings
 from pacjax.auto.learner import stacked_model
-from pacjax.auto.member.frame import find_layout
+from pacjax.auto.members import Member
 from pacjax.auto.outlook import Outlook
+from pacjax.auto.problem import Problem
+from pacjax.auto.stack import labels, numbers, stacked
+from pacjax.auto.stack.scored import Scored
 from pacjax.core.learner import MetaLearner, Shared
+from pacjax.core.predictions import Prediction
 from pacjax.data import Summary, TaskSet, summarize
-from pacjax.data.checks import require_count, require_positive
 from pacjax.data.ledger import ledger_of
 from pacjax.data.sampling import host_generator
-from pacjax.data.task_set import Rows, require_task_set
 from pacjax.inference.threads import one_blas_thread
+from pacjax.mixed.priors import Arrays
 from pacjax.training import State
 from pacjax.training.step import begin
-
-KINDS = "regression", "classification"
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +45,7 @@ def fit_auto(
     kind: Literal["regression", "classification"] = "regression",
     ordered: bool = False,
     family: str = "auto",
-    num_steps: int = settings.NUM_STEPS,
-    learning_rate: float = 0.05,
+    num_steps: int | None = None,
     progress: bool | None = None,
 ) -> tuple[MetaLearner, State]:
     """Fit the default for one target, as `pacjax fit` does. It needs no tuning.
@@ -63,8 +63,7 @@ def fit_auto(
             predicted from earlier ones. A column that rises within tasks is taken for the time.
         family: Of a numeric target: "normal", "student", "positive", "count" or "share". By
             default the data decide.
-        num_steps: The most steps for each of the models. None takes more than 40.
-        learning_rate: Has no effect, since the steps find their own length.
+        num_steps: For each of the models, in place of 40.
         progress: See `fit`.
 
     Returns:
@@ -75,146 +74,98 @@ def fit_auto(
     >>> pacjax.predict_tasks(key, default, fitted.shared, split).std.shape
     (150,)
     """
-    require_positive(learning_rate=learning_rate)
-    learner, state, outlook = fit_default(
-        key,
-        tasks,
-        kind=kind,
-        ordered=ordered,
-        family=family,
-        num_steps=num_steps,
-        progress=progress,
+    problem = Problem.of(
+        tasks, None, kind=kind, ordered=ordered, family=family, num_steps=num_steps
     )
+    learner, state, outlook = fit(key, problem, tasks, progress)
     log.info(outlook)
     return learner, state
 
 
-def fit_default(
-    key: jax.Array,
-    tasks: TaskSet,
-    *,
-    kind: str,
-    ordered: bool,
-    family: str,
-    num_steps: int = settings.NUM_STEPS,
-    progress: bool | None = None,
-    time: int | None = None,
-    offset: np.ndarray | None = None,
-) -> Fitted:
-    """`fit_auto`, for a caller who knows the columns.
-
-    Args:
-        time: The position of the time column.
-        offset: What was subtracted from each column.
-    """
-    require_count(0, num_steps=num_steps)
-    rows = training_rows(tasks, kind, ordered, family)
-    generator, y = host_generator(key), rows.y.astype(float)
+def fit(key: jax.Array, problem: Problem, tasks: TaskSet, progress: bool | None = None) -> Fitted:
+    """The default of a problem. `tasks` are those that it was made of."""
+    generator, rows = host_generator(key), problem.rows
     with one_blas_thread():
-        drawn = samples.draw(generator, rows)
-        places = np.sort(np.concatenate([group.places[group.mask] for group in drawn.fitted]))
-        x, owners = rows.x[places].astype(float), rows.owners[places]
-        time = rising_column(x, owners) if ordered and time is None else time
-        layout = find_layout(x, y[places], time)
-        trials = held_out.draw(generator, drawn, ordered)
-        offset = np.zeros(x.shape[1]) if offset is None else offset
-        problem = candidates.Problem(
-            rows, x, offset, layout, drawn, trials, min(num_steps, settings.NUM_STEPS)
+        drawn = samples.draw(generator, rows, np.flatnonzero(rows.sizes))
+        sizes = episodes.usual_sizes(drawn.scored)
+        batches = episodes.draw(generator, drawn.scored, drawn.num_folds, sizes, problem.ordered)
+        wanted, scored = formulas.of(problem, drawn.places), episodes.scored_rows(rows, batches)
+        found = members.fit(
+            generator, problem, wanted, drawn, batches, are_new=False, progress=progress
         )
-        scored = held_out.scored_rows(y, drawn, trials)
-        if kind == "classification":
-            plans = roster.for_labels(x, y[places], owners, tasks.num_classes or 0)
-            found = candidates.fit_all(generator, problem, plans, progress)
-            combination = combining.of_labels(found, scored, y)
-        else:
-            found = candidates.fit_all(generator, problem, roster.for_numbers(y), progress)
-            combination = combining.of_numbers(generator, found, scored, y, family, ordered)
-    shape, num_components, stack, outlook = combination
+        family, stack = _stack(generator, problem, found, scored, rows.y, settings.JUDGED_ROWS)
+        outlook = Outlook.of(family, stack, found, scored, rows.y)
     if outlook.warning:
         log.warning(outlook.warning)
-
-    members = tuple(collections.Counter(one.plan.kind for one in found).items())
-    columns = time is not None, len(layout.curved), len(layout.near)
-    sizes = packing.Sizes(shape, num_components, members, *columns, ordered)
     tasks = jax.device_get(tasks)
     summary = summarize(tasks)
-    shared = packing.pack(sizes, [(one.plan.kind, one.member) for one in found], stack, summary)
-    learner = stacked_model(**sizes._asdict())
-    return Fitted(
-        learner, _state(key, learner, shared._replace(seen=ledger_of(tasks)), summary), outlook
+    layout, shared = packing.pack(
+        [(one.terms, one.model) for one in found], stack, problem.ordered, summary
     )
+    learner, shared = stacked_model(**layout._asdict()), shared._replace(seen=ledger_of(tasks))
+    return Fitted(learner, _state(key, learner, shared, summary), outlook)
 
 
-def require_family(family: str, kind: str) -> None:
-    """Refuse a family that does not exist, or that is given for labels."""
-    if family != "auto" and family not in FAMILIES:
-        raise ValueError(f"family={family!r}; choose from auto, {', '.join(FAMILIES)}.")
-    if family != "auto" and kind == "classification":
-        raise ValueError(
-            f"The family {family} is for numbers, and the target has labels. Leave it out."
-        )
+def cross_predict(
+    key: jax.Array, problem: Problem, fold_of: np.ndarray, batches: list[episodes.Batch]
+) -> Iterator[Prediction]:
+    """Of each fold's episodes, by a model of the other folds' tasks. Some contexts must be empty.
+
+    A fold's members are fitted afresh. Its stack needs episodes of the other folds that are
+    predicted as new, and the cross-validation makes just those, so the stack is fitted to them.
+
+    Args:
+        fold_of: Each task's fold.
+    """
+    generator, rows = host_generator(key), problem.rows
+    scored = episodes.scored_rows(rows, batches)
+    row_folds, step = fold_of[scored.task], len(rows.y) // settings.FITTED_ROWS + 1
+    wanted, folds = formulas.of(problem, np.arange(0, len(rows.y), step)), np.unique(row_folds)
+    by_formula: dict[int, list[Member]] = {id(formula): [] for formula in wanted}
+    with one_blas_thread():
+        for fold in tqdm.tqdm(folds, unit="fold", leave=False, disable=None):
+            others = np.flatnonzero(fold_of != fold)
+            drawn = samples.draw(generator, rows, others, settings.FOLD_FITTED_ROWS)
+            own = [batch for batch in batches if batch.fold == fold]
+            fitted = members.fit(
+                generator, problem, wanted, drawn, own, are_new=True, progress=False
+            )
+            for one in fitted:
+                by_formula[id(one.formula)].append(one)
+    # A member that failed in one fold is left out of all.
+    found = [
+        parts[0]._replace(predictions=np.concatenate([one.predictions for one in parts]))
+        for parts in by_formula.values()
+        if len(parts) == len(folds)
+    ]
+    members.require_some(found)
+    for fold in folds:
+        at, known = row_folds != fold, rows.y[fold_of[rows.owners] != fold]
+        judged = [one._replace(predictions=one.predictions[at]) for one in found]
+        with one_blas_thread():
+            budget = settings.FOLD_JUDGED_ROWS
+            _, stack = _stack(generator, problem, judged, scored.take(at), known, budget)
+        yield stacked.predict(stack, _together(found)[~at], scored.take(~at).context)
 
 
-def training_rows(tasks: TaskSet, kind: str, ordered: bool, family: str) -> Rows:
-    """Each task's rows, query included, on the host, with one number for a target."""
-    if kind not in KINDS:
-        raise ValueError(f"kind={kind!r}, but it must be {' or '.join(map(repr, KINDS))}.")
-    require_family(family, kind)
-    require_task_set(tasks)
-    rows = tasks.all_rows()
-    x, y = rows.x, rows.y
-    if isinstance(x, dict):
-        raise ValueError(
-            "fit_auto takes one array of columns, not a dict. Join the entries, or use pacjax.fit "
-            "with a network that reads them."
-        )
-    if x.ndim != 2 or not 0 < x.shape[1] <= settings.MAX_INPUTS or y.size != len(y):
-        raise ValueError(
-            f"A row has inputs of shape {x.shape[1:]} and a target of shape {y.shape[1:]}, but "
-            f"fit_auto takes 1 to {settings.MAX_INPUTS:,} columns and one target. Call it once for "
-            "each target, or use pacjax.fit with a learner such as pacjax.pacoh(pacjax.base.gp())."
-        )
-    if kind == "classification":
-        _require_classes(tasks.num_classes)
-    elif ordered and rows.largest < 2:
-        raise ValueError("Forecasting is learned from tasks with two rows or more, and none has.")
-    y = y.ravel()
-    if family != "auto" and len(wrong := np.flatnonzero(~FAMILIES[family].admits(y))):
-        raise ValueError(
-            f"Task {rows.owners[wrong[0]]} has the target {y[wrong[0]]:g} in row "
-            f"{rows.positions[wrong[0]]}, but family={family!r} is for {FAMILIES[family].values}. "
-            "Correct it, or choose another family."
-        )
-    is_tied_to_zero = family in ("positive", "count", "share")
-    if is_tied_to_zero and 0 < np.std(y, dtype=float) < settings.LEAST_VARIATION * y.max():
-        raise ValueError(
-            f"The targets lie near {y.max():.3g} and vary by too small a part of that for the "
-            f"family {family}, which measures them from zero. Choose normal or student."
-        )
-    return Rows(x, y, rows.offsets, rows.largest)
+def _stack(
+    generator: np.random.Generator,
+    problem: Problem,
+    found: list[Member],
+    scored: Scored,
+    y: np.ndarray,
+    num_judged: int,
+) -> tuple[str, Arrays]:
+    """The family, and the stack's arrays. `y` are all training targets."""
+    if problem.num_classes:
+        teams = np.unique([one.formula.team for one in found], return_inverse=True)[1]
+        return "labels", labels.fit(_together(found), teams, scored)
+    settings = problem.family, problem.ordered, num_judged
+    return numbers.fit(generator, _together(found), scored, y.astype(float), *settings)
 
 
-def _require_classes(num_classes: int | None) -> None:
-    if num_classes is None:
-        raise ValueError(
-            "A classifier needs y as [rows] integer labels from 0 up. Recode it, and build the "
-            "tasks with pacjax.stack_tasks."
-        )
-    if num_classes < 2:
-        raise ValueError("Every label is 0, and a classifier needs two classes. Check the target.")
-    if num_classes > settings.MAX_CLASSES:
-        raise ValueError(
-            f"The labels run up to {num_classes - 1}, but the default takes at most "
-            f"{settings.MAX_CLASSES} classes. Merge rare ones, treat the target as a number, or "
-            "train a network such as MAML's with a cross-entropy."
-        )
-
-
-def rising_column(x: np.ndarray, owners: np.ndarray) -> int | None:
-    """Of the columns that never fall within a task, the one that rises most often."""
-    changes = np.diff(x, axis=0)[np.diff(owners) == 0]
-    rises = np.sum(changes > 0, axis=0) * (changes >= 0).all(axis=0)
-    return int(rises.argmax()) if rises.max() > len(changes) / 4 else None
+def _together(found: list[Member]) -> np.ndarray:
+    return np.stack([one.predictions for one in found], axis=1)
 
 
 def _state(key: jax.Array, learner: MetaLearner, shared: Shared, summary: Summary) -> State:

@@ -34,16 +34,27 @@ class Base(NamedTuple):
     joint: Callable[[PyTree, Posterior, jax.Array], tuple[jax.Array, jax.Array]] | None = None
 
 
-@stored_as("stacked_model")
+_EFFECTS = (
+    ("intercept", 0, 0),
+    ("linear", 1, 0),
+    ("cosine", 1, 8),
+    ("random_intercept", 0, 0),
+    ("smooth", 1, 0),
+    ("noise", 0, 0),
+)
+
+
+@stored_as("mixed_stack")
 @recorded
 def stacked_model(
     *,
-    shape: str = "normal",
+    members: tuple[packing.Member, ...] = (("student", "gated", _EFFECTS),),
+    stack: tuple[tuple[str, tuple[str, ...]], ...] = (
+        ("weights", ("member",)),
+        ("width", ("intercept",)),
+    ),
+    distribution: str = "normal",
     num_components: int = 1,
-    members: tuple[tuple[str, int], ...] = (("warped", 2),),
-    has_time: bool = False,
-    num_curved: int = 1,
-    num_near: int = 1,
     ordered: bool = False,
 ) -> MetaLearner:
     """The learner that `fit_auto` returns. The arguments describe its arrays.
@@ -52,43 +63,45 @@ def stacked_model(
     parameters and shared weights, to predict half of each task from the other half.
 
     Args:
-        shape, num_components: Of the predictive distribution: "labels", or a key of `SHAPES`.
-        members: How many there are with each kind of view.
-        has_time, num_curved, num_near: The sizes of a `Layout`.
+        members: Each one's likelihood, departures and effects, by their names in `pacjax.mixed`.
+            An effect also has its number of columns, and the size of its basis in each.
+        stack: For a numeric target, each regression of the stack with the names of its terms.
+        distribution, num_components: Of the prediction: "labels", or a key of `DISTRIBUTIONS`.
         ordered: Whether it forecasts.
     """
-    sizes = packing.Sizes(shape, num_components, members, has_time, num_curved, num_near, ordered)
-    return _build(sizes)
+    return _build(packing.Layout(members, stack, distribution, num_components, ordered))
 
 
 @functools.lru_cache(maxsize=32)
-def _build(sizes: packing.Sizes) -> MetaLearner:
-    """Cached, so that models of the same sizes share their compiled programs."""
+def _build(layout: packing.Layout) -> MetaLearner:
+    """Cached, so that models of the same layout share their compiled programs."""
 
     @_precise
     def adapt(key: jax.Array, particle: Shared, data: Data) -> Posterior:
-        x, y, mask = thinned(key, data, latest=sizes.ordered)
-        return predicting.adapt(*packing.unpack(particle), Data(x, y.ravel().astype(float), mask))
+        x, y, mask = thinned(key, data, latest=layout.ordered)
+        return predicting.adapt(packing.unpack(particle), Data(x, y.ravel().astype(float), mask))
 
     @_precise
     def predict(params: PyTree, posterior: Posterior, x: jax.Array) -> Prediction:
-        found = predicting.predict(sizes.shape, posterior, x)
-        return found if sizes.shape == "labels" else jax.tree.map(lambda a: a[:, None], found)
+        found = predicting.predict(posterior, x)
+        return (
+            found if layout.distribution == "labels" else jax.tree.map(lambda a: a[:, None], found)
+        )
 
     @_precise
     def sample(key: jax.Array, params: PyTree, posterior: Posterior, x: jax.Array) -> Prediction:
-        return predicting.predict(sizes.shape, posterior, x, key)
+        return predicting.sample(key, posterior, x)
 
     @_precise
     def moments(params: PyTree, posterior: Posterior, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        mean, covariance = joint.moments(sizes.shape, posterior, x)
+        mean, covariance = joint.moments(posterior, x)
         return mean[None], covariance[None]
 
     @np.errstate(all="ignore")
     def on_host(shared: Shared, contexts: Data, x: np.ndarray) -> Prediction:
         params, frozen = as_float64((shared.params, shared.frozen))
         params, scaling = jax.tree.map(lambda leaf: leaf[0], params), frozen["scaling"]
-        y_shape = np.shape(scaling.y_mean) if sizes.shape != "labels" else ()
+        y_shape = np.shape(scaling.y_mean) if layout.distribution != "labels" else ()
         if (contexts.x.shape[2:], contexts.y.shape[2:]) != (scaling.x_mean.shape, y_shape):
             # This refuses rows of another shape, as `adapt` does.
             first = jax.tree.map(lambda leaf: leaf[0], contexts)
@@ -98,9 +111,9 @@ def _build(sizes: packing.Sizes) -> MetaLearner:
         known, y = as_float64((contexts.x, contexts.y.reshape(contexts.mask.shape).astype(dtype)))
         known, new = (a.reshape(*a.shape[:2], -1) for a in (known, as_float64(x)))
         posterior = predicting.adapt(
-            *packing.unpack(Shared(params, frozen)), Data(known, y, contexts.mask)
+            packing.unpack(Shared(params, frozen)), Data(known, y, contexts.mask)
         )
-        found = predicting.predict(sizes.shape, posterior, new)
+        found = predicting.predict(posterior, new)
         shape = *x.shape[:2], *contexts.y.shape[2:], -1
         return jax.tree.map(lambda leaf: leaf.reshape(shape).astype(dtype), found)
 
@@ -111,21 +124,18 @@ def _build(sizes: packing.Sizes) -> MetaLearner:
         log_probs = predict(particle.params, posterior, rows.x).log_prob(rows.y).ravel()
         return {"loss": -rows._replace(mask=rows.mask & ~is_context).average(log_probs)}
 
-    def init(key: jax.Array, summary: Summary) -> tuple[Shared, None]:
-        shared, _ = learner.init(key, summary)
-        frozen = packing.blank(sizes, key, summary).frozen
-        return shared._replace(frozen=shared.frozen | frozen), None
-
     base = Base(
-        lambda key, summary: packing.blank(sizes, key, summary).params,
-        functools.partial(packing.unit_scaling, sizes),
+        lambda key, summary: packing.initial(layout, summary).params,
+        functools.partial(packing.unit_scaling, layout),
         predict,
     )
-    if sizes.shape == "labels":
+    if layout.distribution == "labels":
         kl = _precise(lambda params, posterior: predicting.kl(posterior))
         base = base._replace(sample=sample, kl=kl)
     else:
         base = base._replace(joint=moments)
     learner = recipe(base, task_terms=task_terms, objective=mean_of("loss"), adapt=adapt)
     shortcut = HostPath(learner.adapt, learner.predict, on_host, MAX_CONTEXT_ROWS)
-    return learner._replace(init=init, host_path=shortcut)
+    return learner._replace(
+        init=lambda key, summary: (packing.initial(layout, summary), None), host_path=shortcut
+    )

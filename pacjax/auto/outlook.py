@@ -1,13 +1,19 @@
 """What to expect of a fitted default on new tasks, estimated from its held-out predictions."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pacjax.auto import settings
+from pacjax.auto.stack import stacked
 from pacjax.auto.stack.scored import Scored
+from pacjax.core.predictions import Classification, outlyingness, ranks
 from pacjax.data.wording import counted
+from pacjax.mixed.priors import Arrays
+
+if TYPE_CHECKING:
+    from pacjax.auto.members import Member
 
 _USUAL_SIZE = 5
 
@@ -36,15 +42,29 @@ class Outlook:
 
     @classmethod
     def of(
-        cls,
-        family: str,
-        weights: dict[str, float],
-        scored: Scored,
-        losses: np.ndarray,
-        baseline_losses: np.ndarray,
-        hits: np.ndarray,
+        cls, family: str, stack: Arrays, members: "list[Member]", scored: Scored, y: np.ndarray
     ) -> "Outlook":
-        """From each row's squared error or log loss, and whether it was covered or right."""
+        """From the members' predictions of episodes. `y` are all training targets."""
+        predictions, context = (
+            np.stack([one.predictions for one in members], axis=1),
+            scored.context,
+        )
+        shares = scored.weights() @ stacked.shares(stack, predictions, context)
+        weights = {one.formula.team: share for one, share in zip(members, shares, strict=True)}
+        weights = {team: float(share / sum(weights.values())) for team, share in weights.items()}
+        prediction = stacked.predict(stack, predictions, context)
+        if isinstance(prediction, Classification):
+            truth = scored.y.astype(int)
+            losses, hits = -prediction.log_prob(truth), prediction.label == truth
+            # The context's counts, plus one row that is shared out as in training.
+            usual = np.bincount(y)[truth] / len(y)
+            baseline_losses = -np.log((scored.repeats + usual) / (context.size + 1))
+        else:
+            losses = np.square(prediction.mean - scored.y)
+            hits = outlyingness(*ranks(prediction, scored.y)) <= 0.95 / 2
+            baseline_losses = (
+                np.where(context.size > 0, context.average, y.mean()) - scored.y
+            ) ** 2
         power, columns = 1 if family == "labels" else 0.5, []
         for size in np.unique(scored.context.size):
             rows = scored.context.size == size

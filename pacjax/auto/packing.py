@@ -1,148 +1,139 @@
-"""The default's arrays as a `Shared`: the members stacked by kind of view, in one set of shapes."""
+"""The default's arrays as a `Shared`, and the plain description from which their shapes follow."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import scipy.special
 
-from pacjax.auto import settings
 from pacjax.auto.families import UNLIMITED, student
-from pacjax.auto.member import shared
-from pacjax.auto.member.frame import Arrays, Layout
-from pacjax.auto.member.priors import Prior
-from pacjax.auto.stack import means, widths
-from pacjax.auto.views import VIEWS
+from pacjax.auto.stack import numbers, terms
+from pacjax.core.arrays import namespace
 from pacjax.core.learner import Shared
 from pacjax.data import Scaling, Summary
+from pacjax.data.task import AnyArray
+from pacjax.mixed import model as mixed
+from pacjax.mixed import standardizing
+from pacjax.mixed.effects import EFFECTS
+from pacjax.mixed.effects.interface import Sample, SharedEffect
+from pacjax.mixed.likelihoods import LIKELIHOODS
+from pacjax.mixed.priors import Arrays, Coordinates
 
-# The log variance of a part that a linear member lacks.
-_ABSENT = -60.0
+# An effect's name, its number of columns, and the size of its basis in each.
+Effect = tuple[str, int, int]
+# The names of a member's likelihood and departures, and its effects.
+Member = tuple[str, str, tuple[Effect, ...]]
+_MADE_UP_ROWS = 256
 
 
-class Sizes(NamedTuple):
+class Layout(NamedTuple):
     """The arguments of `stacked_model`."""
 
-    shape: str
+    members: tuple[Member, ...]
+    stack: tuple[tuple[str, tuple[str, ...]], ...]
+    distribution: str
     num_components: int
-    members: tuple[tuple[str, int], ...]
-    has_time: bool
-    num_curved: int
-    num_near: int
     ordered: bool
 
 
 def pack(
-    sizes: Sizes, members: list[tuple[str, Arrays]], stack: Arrays, summary: Summary
-) -> Shared:
-    """From fitted members, each with its kind of view. They must be in the order of `sizes`."""
-    template = jax.eval_shape(lambda: _blank_member(sizes, "poisson", jax.random.key(0), summary))
+    members: list[tuple[list[mixed.Term], Arrays]], stack: Arrays, ordered: bool, summary: Summary
+) -> tuple[Layout, Shared]:
+    """Of fitted members and their stack, without what only training needed."""
+    ((name, arrays),) = stack.get("distribution", {"labels": {"widths": [1]}}).items()
+    regressions = tuple((key, tuple(stack[key])) for key in numbers.TERMS if key in stack)
+    described = tuple(_described(*member) for member in members)
+    layout = Layout(described, regressions, name, len(arrays["widths"]), ordered)
+    template = _blank(layout, summary, np.zeros(summary.x_shape), np.ones(summary.x_shape))
+    model = {"members": [arrays for _, arrays in members], "stack": stack}
+    return layout, _shared(layout, summary, *(_picked(model, part) for part in template))
 
-    def padded(member: Arrays) -> Arrays:
-        params = {name: member["params"][name] for name in template["params"]}
-        if not len(params["own_smooth"]):
-            params["own_smooth"] = np.full(template["params"]["own_smooth"].shape, _ABSENT)
-        parts = {name: member[name] for name in template} | {
-            "params": params,
-            "view": template["view"],
-        }
-        return jax.tree.map(_padded, parts, template) | {"view": member["view"]}
 
-    by_kind = {
-        kind: jax.tree.map(
-            lambda *leaves: np.stack(leaves), *(padded(m) for k, m in members if k == kind)
-        )
-        for kind, _ in sizes.members
+def unpack(particle: Shared) -> Arrays:
+    """The `members` and the `stack`."""
+    frozen = particle.frozen
+    return {
+        "members": _merged(particle.params["members"], frozen["members"]),
+        "stack": frozen["stack"],
     }
-    params, frozen, _ = _split(by_kind, stack)
-    frozen["scaling"] = unit_scaling(sizes, summary)
-    found = Shared(jax.tree.map(lambda leaf: leaf[None], params), frozen)
-    return jax.tree.map(lambda leaf: np.asarray(leaf, jax.dtypes.canonicalize_dtype(float)), found)
 
 
-def unpack(particle: Shared) -> tuple[dict[str, Arrays], Arrays]:
-    """The members by kind of view, and the arrays that combine them."""
-    fixed = particle.frozen["members"]
-    return {kind: fixed[kind] | particle.params[kind] for kind in fixed}, particle.frozen["stack"]
-
-
-def unit_scaling(sizes: Sizes, summary: Summary) -> Scaling:
-    """It only checks shapes. Each member has its own coordinates, which need the user's zero."""
+def unit_scaling(layout: Layout, summary: Summary) -> Scaling:
+    """It only checks shapes. Each member has its own scale, which needs the user's zero."""
     ones = np.ones(summary.x_mean.shape, summary.x_mean.dtype)
     scaling = Scaling(0 * ones, ones)
     one = np.ones(summary.y_mean.shape, summary.y_mean.dtype)
-    return scaling if sizes.shape == "labels" else scaling._replace(y_mean=0 * one, y_std=one)
+    is_label = layout.distribution == "labels"
+    return scaling if is_label else scaling._replace(y_mean=0 * one, y_std=one)
 
 
-def blank(sizes: Sizes, key: jax.Array, summary: Summary) -> Shared:
-    """One particle of a model that has seen nothing but the summary."""
-    by_kind = {
-        kind: jax.vmap(lambda key, kind=kind: _blank_member(sizes, kind, key, summary))(
-            jax.random.split(key, count)
-        )
-        for kind, count in sizes.members
-    }
-    count = sum(count for _, count in sizes.members)
-    if sizes.shape == "labels":
-        stack = {"weights": np.full(count, 1 / count), "sharpening": 0.0}
+def initial(layout: Layout, summary: Summary) -> Shared:
+    """A model that has seen nothing but the summary."""
+    scaling = Scaling.from_summary(summary, inputs=True, targets=False)
+    return _shared(layout, summary, *_blank(layout, summary, scaling.x_mean, scaling.x_factor))
+
+
+def _shared(layout: Layout, summary: Summary, params: Arrays, frozen: Arrays) -> Shared:
+    """With one particle. NumPy's arrays stay so, which spares tracing hundreds of them."""
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    frozen = frozen | {"scaling": unit_scaling(layout, summary)}
+    params, frozen = jax.tree.map(lambda a: namespace(a).asarray(a, dtype), (params, frozen))
+    return Shared(jax.tree.map(lambda leaf: leaf[None], params), frozen)
+
+
+def _blank(layout: Layout, summary: Summary, *scale: AnyArray) -> tuple[Arrays, Arrays]:
+    """What `pacjax.fit` trains, and what it leaves. `scale` is the inputs' mean and factor."""
+    count = len(layout.members)
+    if layout.distribution == "labels":
+        stack: Arrays = {"powers": np.full(count, 1 / count), "sharpening": 0.0}
     else:
         limits = {"normal": (-UNLIMITED, UNLIMITED), "share": (0.0, 1.0)}
-        low, high = limits.get(sizes.shape, (0.0, UNLIMITED))
-        tails = student.widths(settings.TAIL_DEGREES[0], sizes.num_components)
-        stack = {
-            "mean": means.blank(count, sizes.ordered),
-            "width": widths.blank(count),
-            "form": {"low": low, "high": high, "shift": 0.0, "widths": tails},
-        }
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), _split(by_kind, stack))
+        low, high = limits.get(layout.distribution, (0.0, UNLIMITED))
+        widths = student.widths(student.DEGREES[0], layout.num_components)
+        arrays = {"low": low, "high": high, "shift": 0.0, "widths": widths}
+        stack = {key: terms.blank(numbers.TERMS[key], names, count) for key, names in layout.stack}
+        stack["reference"] = {"centre": 0.0, "unit": 1.0, "log_std": 0.0}
+        stack["distribution"] = {layout.distribution: arrays}
+    inputs = {"inputs": standardizing.linear(*scale)}
+    params, frozen = zip(*(_blank_member(one, summary) for one in layout.members), strict=True)
+    return {"members": [*params]}, {"members": [inputs | one for one in frozen], "stack": stack}
 
 
-def _split(by_kind: dict[str, Arrays], stack: Arrays) -> Shared:
-    def part(*names: str) -> Arrays:
-        return {kind: {name: arrays[name] for name in names} for kind, arrays in by_kind.items()}
-
-    return Shared(
-        part("params", "weights"), {"members": part("view", "frame", "root"), "stack": stack}
-    )
-
-
-def _blank_member(sizes: Sizes, kind: str, key: jax.Array, summary: Summary) -> Arrays:
-    (width,) = summary.x_shape
-    time, curved, near = (
-        np.arange(n) % width for n in (sizes.has_time, sizes.num_curved, sizes.num_near)
-    )
-    prior = Prior.of(Layout(np.arange(width), time, curved, near))
-    params = prior.params(np.zeros(prior.size))
-    knots = scipy.special.ndtri(np.linspace(0.01, 0.99, settings.NUM_KNOTS))
-    scaling = Scaling.from_summary(summary, inputs=True, targets=False)
-    frame = {
-        "shift": np.zeros(width),
-        "floor": np.ones(width),
-        "is_logged": np.zeros(width),
-        "mean": scaling.x_mean,
-        "factor": scaling.x_factor,
-        "time": time,
-        "curved": curved,
-        "near": near,
-        "time_knots": np.tile(knots, (len(time), 1)),
-        "knots": np.tile(knots, (len(curved), 1)),
-        "centres": jax.random.normal(key, (settings.NUM_CENTRES if len(near) else 0, len(near))),
-    }
-    size = shared.num_weights(frame)
-    return {
-        "view": VIEWS[kind].blank(summary),
-        "frame": frame,
-        "params": {
-            name: value for name, value in params.items() if name not in shared.OF_THE_PRIOR
-        },
-        "weights": np.zeros(size),
-        "root": 0.01 * jnp.eye(size),
+def _blank_member(member: Member, summary: Summary) -> tuple[Arrays, Arrays]:
+    (likelihood, departures, effects), (width,) = member, summary.x_shape
+    generator = np.random.default_rng(0)
+    sample = Sample(generator.normal(size=(_MADE_UP_ROWS, width)), np.arange(width), generator)
+    trained, fixed, whole = [], [], []
+    for name, num_columns, size in effects:
+        arrays, priors = mixed.Term(name, np.arange(num_columns) % width, size).build(sample)
+        coordinates, effect = Coordinates.of([priors]), EFFECTS[name]
+        (values,) = coordinates.parameters(np.zeros(coordinates.size))
+        whole.append({name: arrays | values})
+        if isinstance(effect, SharedEffect):
+            values = {key: values[key] for key in effect.basis_parameters}
+        trained.append({name: values})
+        fixed.append({name: arrays})
+    size = mixed.shared_basis(whole, sample.x[:1]).shape[-1]
+    return {"effects": trained, "weights": np.zeros(size)}, {
+        "effects": fixed,
+        "likelihood": {likelihood: LIKELIHOODS[likelihood].blank(summary)},
+        "departures": {departures: {}},
+        "root": 0.01 * np.eye(size),
     }
 
 
-def _padded(array: np.ndarray, wanted: jax.ShapeDtypeStruct) -> np.ndarray:
-    """With zeros, at the end of each axis."""
-    whole = np.zeros(wanted.shape)
-    whole[tuple(slice(size) for size in np.shape(array))] = array if np.shape(array) else 0
-    return whole if np.shape(array) else array
+def _described(terms: list[mixed.Term], model: Arrays) -> Member:
+    effects = tuple((term.name, len(term.columns), term.size) for term in terms)
+    return *model["likelihood"], *model["departures"], effects
+
+
+def _picked(tree: Any, template: Any) -> Any:
+    """Those leaves of a tree that a template has."""
+    if isinstance(template, dict):
+        return {name: _picked(tree[name], part) for name, part in template.items()}
+    return [*map(_picked, tree, template)] if isinstance(template, list) else tree
+
+
+def _merged(a: Any, b: Any) -> Any:
+    if isinstance(a, list):
+        return [*map(_merged, a, b)]
+    return a | b | {name: _merged(a[name], b[name]) for name in a.keys() & b.keys()}

@@ -1,116 +1,96 @@
-"""The default on a new task: its members adapt side by side, and their predictions are combined.
+"""The default on a new task: its members adapt side by side, and the stack combines them.
 
 Under JAX each function takes one task. On NumPy arrays, it also takes a leading axis of tasks.
 """
 
-import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
-from pacjax.auto.member import adapting
-from pacjax.auto.member.frame import Arrays
-from pacjax.auto.stack import forms, labels, means, widths
-from pacjax.auto.stack.scored import Context
-from pacjax.auto.views import VIEWS
-from pacjax.auto.views.interface import View
-from pacjax.core.arrays import namespace
-from pacjax.core.learner import PyTree
-from pacjax.core.predictions import Classification, Prediction
+from pacjax.auto.stack import stacked
+from pacjax.auto.stack.context import Context
+from pacjax.core.arrays import each, namespace
+from pacjax.core.predictions import Prediction
 from pacjax.data import Data
 from pacjax.data.task import AnyArray
+from pacjax.mixed import posterior as mixed
+from pacjax.mixed.likelihoods import LIKELIHOODS
+from pacjax.mixed.likelihoods.interface import Size
+from pacjax.mixed.model import Prior, named
+from pacjax.mixed.priors import Arrays
 
 
 class Posterior(NamedTuple):
-    """A task's context, and all else that a prediction needs.
+    """All that a prediction needs: the default's arrays, each member's posterior, and a summary."""
 
-    Attributes:
-        members, adapted: By kind of view, with a leading axis of members.
-        stack: The arrays that combine them.
-    """
-
-    members: dict[str, Arrays]
-    adapted: dict[str, adapting.Adapted]
+    model: Arrays
+    adapted: list[mixed.Adapted]
     context: Context
-    stack: Arrays
 
 
-def adapt(members: dict[str, Arrays], stack: Arrays, data: Data) -> Posterior:
-    """To rows with one target each, and a mask."""
-
-    def of_member(kind: View, member: Arrays) -> adapting.Adapted:
-        return adapting.adapt(kind, member, adapting.prior(member, data.x), data.y, data.mask)
-
-    adapted = {kind: _each(of_member, VIEWS[kind], members[kind]) for kind in members}
-    return Posterior(members, adapted, Context.of(data.y, data.mask), stack)
+def adapt(model: Arrays, data: Data) -> Posterior:
+    """To rows with one target each, and a mask. `model` has the `members` and the `stack`."""
+    members = model["members"]
+    adapted = mixed.adapt(members, mixed.priors(members, data.x), data.y, Size(), data.mask)
+    return Posterior(model, adapted, Context.of(data.y, data.mask))
 
 
-def predict(
-    shape: str, posterior: Posterior, x: AnyArray, key: jax.Array | None = None
-) -> Prediction:
-    """The prediction of the rows `x`, or with a `key` that of one function from each member."""
-    together = combined(shape, posterior.stack, *opinions_of(posterior, x, key))
-    return jax.tree.map(lambda leaf: leaf.reshape(*x.shape[:-1], leaf.shape[-1]), together)
+def predict(posterior: Posterior, x: AnyArray) -> Prediction:
+    """Of the rows `x`."""
+    members = posterior.model["members"]
+    found = of_members(members, posterior.adapted, mixed.priors(members, x), Size())
+    return _combined(posterior, found, x)
 
 
-def opinions_of(
-    posterior: Posterior, x: AnyArray, key: jax.Array | None = None
-) -> tuple[AnyArray, Context]:
-    """What `combined` takes, with the rows of all tasks along one axis."""
-
-    def of_member(kind: View, member: Arrays, adapted: adapting.Adapted, key: PyTree) -> AnyArray:
-        arguments = kind, member, adapted, adapting.prior(member, x)
-        return adapting.read(*arguments) if key is None else adapting.read_draw(key, *arguments)
-
-    xp, stacked = namespace(posterior, x), of_members(of_member, posterior, key)
-    context = Context(*(xp.broadcast_to(f, x.shape[:-1]).ravel() for f in posterior.context))
-    return stacked.reshape(len(stacked), -1, stacked.shape[-1]).swapaxes(0, 1), context
-
-
-def of_members(
-    function: Callable[..., AnyArray], posterior: Posterior, key: jax.Array | None = None
-) -> AnyArray:
-    """`function(kind, member, adapted, key)` of every member, stacked."""
-    members, adapted, *_ = posterior
-    found = []
-    for kind in filter(members.__contains__, VIEWS):
-        keys = None if key is None else jax.random.split(key, len(members[kind]["weights"]))
-        found.append(_each(function, VIEWS[kind], members[kind], adapted[kind], keys))
-    xp = namespace(found)
-    stacked = xp.concatenate(found)
-    # A logarithm has nothing to say of a task below zero. The first member's view is the raw one.
-    admitted = xp.concatenate([adapted[kind].is_admitted for kind in VIEWS if kind in members])
-    return xp.where(admitted[..., None], stacked, stacked[0])
+def sample(key: jax.Array, posterior: Posterior, x: jax.Array) -> Prediction:
+    """The prediction of one function from each member, whose value is drawn apart at each row."""
+    members = posterior.model["members"]
+    latents = mixed.latents(members, posterior.adapted, mixed.priors(members, x))
+    drawn = [
+        mixed.Latent(mean + variance**0.5 * jax.random.normal(key, mean.shape), 0 * variance, noise)
+        for key, (mean, variance, noise) in zip(
+            jax.random.split(key, len(members)), latents, strict=True
+        )
+    ]
+    return _combined(posterior, mixed.targets(members, drawn, Size()), x)
 
 
 def kl(posterior: Posterior) -> jax.Array:
     """A hypothesis is one function from each member, drawn independently."""
-    members, adapted, *_ = posterior
-    return jax.numpy.asarray(
-        sum(jax.vmap(adapting.kl)(members[k], adapted[k]).sum() for k in members)
-    )
+    effects = [member["effects"] for member in posterior.model["members"]]
+    return jnp.array(each(mixed.kl, effects, posterior.adapted)).sum()
 
 
-def combined(shape: str, stack: Arrays, found: AnyArray, context: Context) -> Prediction:
-    """The prediction of rows, from `[rows, members, ...]` of what the members read."""
-    if shape == "labels":
-        return Classification(labels.log_probs(stack, found, context))
-    opinions = means.Opinions.of(found)
-    mean = means.mean(stack["mean"], opinions, context)
-    width = widths.width(stack["width"], opinions, context)
-    form = (
-        forms.without_broken_limits(stack["form"], context) if shape == "clipped" else stack["form"]
-    )
-    return forms.distribution(shape, form, mean, width)
+def of_members(
+    members: Sequence[Arrays], adapted: Sequence[mixed.Adapted], new: Sequence[Prior], size: Size
+) -> list[AnyArray]:
+    """Each member's prediction. A number's mean and deviation are followed by the inflation."""
+    found = mixed.targets(members, mixed.latents(members, adapted, new), size)
+    if not named(members[0]["likelihood"], LIKELIHOODS)[0].is_numeric:
+        return found
+    xp = namespace(found[0])
+    return [
+        xp.concatenate([a, xp.ones_like(a[..., :1]) * one.solution.inflation[..., None]], axis=-1)
+        for a, one in zip(found, adapted, strict=True)
+    ]
 
 
-def _each(function: Callable[..., PyTree], kind: View, *arguments: PyTree) -> PyTree:
-    """Map over members. JAX then compiles one program for all that have a kind of view."""
-    function = functools.partial(function, kind)
-    if namespace(arguments) is not np:
-        return jax.vmap(function)(*arguments)
-    count = len(jax.tree.leaves(arguments)[0])
-    results = [function(*jax.tree.map(lambda leaf, i=i: leaf[i], arguments)) for i in range(count)]
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+def admitted(posterior: Posterior, found: list[AnyArray]) -> AnyArray:
+    """Stacked. A logarithm cannot predict a task below zero, so the first member stands in."""
+    xp = namespace(found[0])
+    is_admitted = xp.stack([one.solution.is_admitted for one in posterior.adapted])
+    return xp.where(is_admitted[..., None], xp.stack(found), found[0])
+
+
+def by_row(posterior: Posterior, found: list[AnyArray], x: AnyArray) -> tuple[AnyArray, Context]:
+    """What the stack takes, with the rows of all tasks along one axis."""
+    together, xp = admitted(posterior, found), namespace(found[0])
+    context = Context(*(xp.broadcast_to(f, x.shape[:-1]).ravel() for f in posterior.context))
+    return together.reshape(len(found), -1, together.shape[-1]).swapaxes(0, 1), context
+
+
+def _combined(posterior: Posterior, found: list[AnyArray], x: AnyArray) -> Prediction:
+    together = stacked.predict(posterior.model["stack"], *by_row(posterior, found, x))
+    return jax.tree.map(lambda leaf: leaf.reshape(*x.shape[:-1], leaf.shape[-1]), together)

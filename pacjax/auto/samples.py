@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pacjax.auto import settings
-from pacjax.data import Data
 from pacjax.data.task_set import Rows
 
 _BLOCK_VALUES = 2**21
@@ -25,10 +24,6 @@ class Group(NamedTuple):
     mask: np.ndarray
     tasks: np.ndarray
 
-    def data(self, rows: Rows) -> Data:
-        """In float64."""
-        return Data(rows.x[self.places].astype(float), rows.y[self.places].astype(float), self.mask)
-
 
 class Samples(NamedTuple):
     """What a table is cut down to.
@@ -46,13 +41,21 @@ class Samples(NamedTuple):
     rest: list[Group]
     num_folds: int
 
+    @property
+    def places(self) -> np.ndarray:
+        """Of the fitted rows."""
+        return np.sort(np.concatenate([group.places[group.mask] for group in self.fitted]))
+
 
 def draw(
-    generator: np.random.Generator, rows: Rows, most_fitted: int = settings.FITTED_ROWS
+    generator: np.random.Generator,
+    rows: Rows,
+    among: np.ndarray,
+    most_fitted: int = settings.FITTED_ROWS,
 ) -> Samples:
-    """Random tasks, and random rows of the long ones. A task's rows keep their order."""
-    order = generator.permutation(np.flatnonzero(rows.sizes))
-    starts, sizes, everyone = rows.offsets[order], rows.sizes[order], np.arange(len(order))
+    """Random ones of the tasks `among`, and random rows of the long ones."""
+    order = generator.permutation(among)
+    sizes, everyone = rows.sizes[order], np.arange(len(order))
 
     def affordable(tasks: np.ndarray, most_rows: int, most_each: int) -> np.ndarray:
         kept = np.minimum(sizes[tasks], most_each)
@@ -61,34 +64,41 @@ def draw(
         return tasks[: max(np.sum(costs <= most_rows), settings.LEAST_SAMPLED_TASKS)]
 
     def sample(tasks: np.ndarray, most_each: int) -> list[Group]:
-        chosen = (generator.choice(n, min(n, most_each), replace=False) for n in sizes[tasks])
-        places = [start + np.sort(kept) for start, kept in zip(starts[tasks], chosen, strict=True)]
-        return _grouped(places, tasks, rows.x.shape[1])
-
-    def scored_sample(tasks: np.ndarray) -> list[Group]:
-        most = max(int(np.sqrt(_SCORED_VALUES / len(tasks))), settings.FITTED_TASK_ROWS)
-        return sample(tasks, min(most, settings.POOLED_TASK_ROWS))
+        return grouped(generator, rows, order[tasks], tasks, most_each)
 
     first = affordable(everyone, most_fitted, settings.FITTED_TASK_ROWS)
     fitted, others = sample(first, settings.FITTED_TASK_ROWS), everyone[len(first) :]
     if len(others) < max(len(first) / 2, settings.LEAST_SAMPLED_TASKS):
-        is_whole = sum(group.mask.sum() for group in fitted) == len(rows.y)
+        is_whole = sum(group.mask.sum() for group in fitted) == sizes.sum()
         num_folds = min(settings.NUM_FOLDS, len(first)) if len(first) > 2 else 1
-        return Samples(fitted, fitted if is_whole else scored_sample(everyone), [], num_folds)
-    scored = affordable(others, 2 * settings.FITTED_ROWS, settings.POOLED_TASK_ROWS)
+        scored = fitted if is_whole else sample(everyone, most_scored(len(everyone)))
+        return Samples(fitted, scored, [], num_folds)
+    second = affordable(others, 2 * settings.FITTED_ROWS, settings.POOLED_TASK_ROWS)
     rest = affordable(
-        np.setdiff1d(everyone, scored), settings.POOLED_ROWS, settings.POOLED_TASK_ROWS
+        np.setdiff1d(everyone, second), settings.POOLED_ROWS, settings.POOLED_TASK_ROWS
     )
-    return Samples(fitted, scored_sample(scored), sample(rest, settings.POOLED_TASK_ROWS), 1)
+    scored = sample(second, most_scored(len(second)))
+    return Samples(fitted, scored, sample(rest, settings.POOLED_TASK_ROWS), 1)
 
 
-def _grouped(places: list[np.ndarray], tasks: np.ndarray, num_columns: int) -> list[Group]:
+def most_scored(num_tasks: int) -> int:
+    """The most rows of each task, if this many tasks are scored."""
+    most = int(np.sqrt(_SCORED_VALUES / num_tasks))
+    return int(np.clip(most, settings.FITTED_TASK_ROWS, settings.POOLED_TASK_ROWS))
+
+
+def grouped(
+    generator: np.random.Generator, rows: Rows, ids: np.ndarray, numbers: np.ndarray, most_each: int
+) -> list[Group]:
+    """These tasks under these numbers, each with random rows of its own, in their order."""
+    chosen = (generator.choice(n, min(n, most_each), replace=False) for n in rows.sizes[ids])
+    places = [start + np.sort(kept) for start, kept in zip(rows.offsets[ids], chosen, strict=True)]
     sizes = np.array([len(one) for one in places])
     left, groups = np.argsort(-sizes, kind="stable"), []
     while len(left):
         width = sizes[left[0]]
-        most = max(_BLOCK_VALUES // (width * (width + num_columns + 256)), 1)
-        chosen, left = np.split(left, [min(np.sum(sizes[left] >= 0.7 * width - 2), most)])
-        padded = np.stack([np.resize(places[i], width) for i in chosen])
-        groups.append(Group(padded, np.arange(width) < sizes[chosen, None], tasks[chosen]))
+        most = max(_BLOCK_VALUES // (width * (width + rows.x.shape[1] + 256)), 1)
+        taken, left = np.split(left, [min(np.sum(sizes[left] >= 0.7 * width - 2), most)])
+        padded = np.stack([np.resize(places[i], width) for i in taken])
+        groups.append(Group(padded, np.arange(width) < sizes[taken, None], numbers[taken]))
     return groups

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pacjax.core.predictions import Classification
+from pacjax.core.predictions import Classification, Regression
 from pacjax.data.task import AnyArray
 
 
@@ -74,16 +74,13 @@ def nested_sets(prediction: Any, level: float) -> _Stretched | _Likeliest:
         )
     # Were the ends taken from a point mass, all its rows would tie at a threshold of 1, and no
     # interval could shrink. So limits are applied last, and a count's mass is spread out.
-    low: AnyArray = -np.inf
-    high: AnyArray = np.inf
-    if hasattr(prediction, "lows"):
-        low, high = prediction.lows[..., 0], prediction.highs[..., 0]
-        limitless = np.full_like(prediction.lows, np.inf)
-        prediction = prediction._replace(lows=-limitless, highs=limitless)
+    (low, high), is_count = (-np.inf, np.inf), False
+    if isinstance(prediction, Regression):
+        (low, high), is_count = prediction.support, prediction.is_discrete
+        prediction = prediction.unclipped()
     shares = (1 - level) / 2, 0.5, (1 + level) / 2
     ends = [np.asarray(prediction.quantile(share), np.float64) for share in shares]
-    if (is_count := _is_count(prediction, ends[1])).any():
-        low = np.where(is_count, 0, low)
+    if np.any(is_count):
         ends = [
             np.where(is_count, _spread(prediction, end, share), end)
             for end, share in zip(ends, shares, strict=True)
@@ -93,14 +90,6 @@ def nested_sets(prediction: Any, level: float) -> _Stretched | _Likeliest:
     std = np.asarray(prediction.std, np.float64)
     below, above = (np.where(half > 0, half, std) for half in (median - lower, upper - median))
     return _Stretched(median, below, above, low, high, is_count)
-
-
-def _is_count(prediction: Any, median: np.ndarray) -> np.ndarray:
-    """Without limits, only a count has a mass of its own at a whole median."""
-    is_whole = median == np.round(np.abs(median))
-    if not (hasattr(prediction, "below") and is_whole.any()):
-        return np.zeros_like(is_whole)
-    return is_whole & np.asarray(prediction.below(median) < prediction.cdf(median))
 
 
 def _spread(prediction: Any, count: np.ndarray, share: float) -> np.ndarray:

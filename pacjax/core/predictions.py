@@ -34,6 +34,20 @@ class Regression(NamedTuple):
     stds: jax.Array
 
     @property
+    def support(self) -> tuple[AnyArray, AnyArray]:
+        """The least and the largest value that each target can take."""
+        return -np.inf, np.inf
+
+    @property
+    def is_discrete(self) -> AnyArray:
+        """Whether each target is a whole number."""
+        return False
+
+    def unclipped(self) -> "Regression":
+        """Where the ends of the `support` collect the mass beyond them, the prediction before."""
+        return self
+
+    @property
     def mean(self) -> jax.Array:
         """The predictive mean, in the targets' shape."""
         return self.means.mean(axis=-1)

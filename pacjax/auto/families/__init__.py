@@ -2,8 +2,12 @@
 
 from pacjax.auto.families import count, normal, positive, share, student
 from pacjax.auto.families.interface import UNLIMITED, Build, Family
+from pacjax.core.predictions import Regression
+from pacjax.data.task import AnyArray
+from pacjax.mixed.model import named
+from pacjax.mixed.priors import Arrays
 
-__all__ = ["FAMILIES", "SHAPES", "UNLIMITED"]
+__all__ = ["DISTRIBUTIONS", "FAMILIES", "UNLIMITED", "distribution"]
 
 FAMILIES: dict[str, Family] = {
     "normal": normal.FAMILY,
@@ -13,10 +17,16 @@ FAMILIES: dict[str, Family] = {
     "share": share.FAMILY,
 }
 # Saved models know these names.
-SHAPES: dict[str, Build] = {
+DISTRIBUTIONS: dict[str, Build] = {
     "normal": normal.build,
     "clipped": normal.build_clipped,
     "positive": positive.build,
     "count": count.build,
     "share": share.build,
 }
+
+
+def distribution(part: Arrays, mean: AnyArray, std: AnyArray) -> Regression:
+    """For rows with these `[rows, 1]` means and widths. `part` has one entry; see `mixed.model`."""
+    build, arrays = named(part, DISTRIBUTIONS)
+    return build(arrays, mean, std * arrays["widths"])

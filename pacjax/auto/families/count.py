@@ -5,22 +5,30 @@ import math
 import jax
 import numpy as np
 
-from pacjax.auto import settings
 from pacjax.auto.families import student
-from pacjax.auto.families.interface import Family, Form, Shaped
-from pacjax.auto.member.frame import Arrays
+from pacjax.auto.families.interface import Candidate, Family, Shaped
 from pacjax.core.arrays import namespace, repeat, special
 from pacjax.core.predictions import Regression
 from pacjax.data.task import AnyArray
+from pacjax.mixed.priors import Arrays
 
 # The most successes, at which it is all but Poisson's. More would be lost in float32's rounding.
 _MOST_SUCCESSES = 1e4
+# Whole numbers that are all above this are amounts.
+_LARGEST_LEAST = 100
 
 
 class Count(Shaped):
     """A mixture of negative binomials. On NumPy arrays it computes in float64."""
 
     __slots__ = ()
+
+    is_discrete = True
+
+    @property
+    def support(self) -> tuple[AnyArray, AnyArray]:
+        """From zero up."""
+        return 0.0, np.inf
 
     def log_prob(self, y: AnyArray) -> AnyArray:
         """The log probability of each count."""
@@ -89,23 +97,21 @@ def _betainc_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]
     )
 
 
-def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
+def build(arrays: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
     """No narrower than Poisson's distribution."""
-    xp = namespace(form, mean, stds)
+    xp = namespace(arrays, mean, stds)
     mean = xp.maximum(mean, xp.maximum(stds.mean(axis=-1, keepdims=True) / 100, 1e-4))
     return Count(mean + 0 * stds, xp.maximum(stds, mean * xp.sqrt(1 / mean + 1 / _MOST_SUCCESSES)))
 
 
 def looks_like(y: np.ndarray) -> bool:
     """Whether these training targets may well be counts."""
-    return (
-        bool(FAMILY.admits(y).all()) and y.min() <= settings.LARGEST_LEAST_COUNT and np.ptp(y) > 0
-    )
+    return bool(FAMILY.admits(y).all()) and y.min() <= _LARGEST_LEAST and np.ptp(y) > 0
 
 
-_LIGHT = Form("count", 0.0)
+_LIGHT = Candidate("count", 0.0)
 FAMILY = Family(
     "whole numbers from 0 up",
     lambda y: (y >= 0) & (y == np.round(y)),
-    lambda y: [_LIGHT, *student.with_tails(_LIGHT, settings.NUM_COUNT_COMPONENTS)],
+    lambda y: [_LIGHT, *student.with_tails(_LIGHT, 4)],
 )

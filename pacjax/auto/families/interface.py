@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from pacjax.auto import settings
-from pacjax.auto.member.frame import Arrays
 from pacjax.core.arrays import namespace
 from pacjax.core.predictions import Regression, import_distrax
 from pacjax.data import Scaling
 from pacjax.data.task import AnyArray
+from pacjax.mixed.priors import Arrays
 
 # Stands for no limit. It is finite, as every part of a prediction must be.
 UNLIMITED = 1e30
+# What `log_prob` leaves to values outside the support.
+_STRAY_MASS = 1e-6
 
 
 class Family(NamedTuple):
@@ -23,25 +24,25 @@ class Family(NamedTuple):
     Attributes:
         values: In words, those that the target can take.
         admits: `(y) ->` which are such values.
-        forms: `(y) ->` the forms of distribution to choose from, given the training targets.
+        candidates: `(y) ->` the distributions to choose from, given the training targets.
     """
 
     values: str
     admits: Callable[[np.ndarray], np.ndarray]
-    forms: Callable[[np.ndarray], list["Form"]]
+    candidates: Callable[[np.ndarray], list["Candidate"]]
 
 
-class Form(NamedTuple):
-    """One form of distribution.
+class Candidate(NamedTuple):
+    """A distribution that a family offers.
 
     Attributes:
-        shape: A key of `SHAPES`, which names the function that builds predictions.
+        name: A key of `DISTRIBUTIONS`, which names the function that builds predictions.
         low, high: Limits, at which the mass beyond them piles up.
         shift: What a logarithm adds to its argument.
         degrees, num_components: Of the tails; see `student`.
     """
 
-    shape: str
+    name: str
     low: float = -UNLIMITED
     high: float = UNLIMITED
     shift: float = 0.0
@@ -49,7 +50,7 @@ class Form(NamedTuple):
     num_components: int = 1
 
 
-# `(form, mean, stds) ->` a prediction with that `[rows, 1]` mean, from `[rows, components]` widths.
+# `(arrays, mean, stds) ->` a prediction, from `[rows, 1]` means and `[rows, components]` widths.
 Build = Callable[[Arrays, AnyArray, AnyArray], Regression]
 
 
@@ -74,9 +75,7 @@ class Shaped(Regression):
     def _stray(self, y: AnyArray) -> AnyArray:
         """The log density of an impossible value, which should not make a score infinite."""
         xp = namespace(self, y)
-        return xp.log(settings.STRAY_MASS / self.std) - 2 * xp.log1p(
-            xp.abs(y - self.mean) / self.std
-        )
+        return xp.log(_STRAY_MASS / self.std) - 2 * xp.log1p(xp.abs(y - self.mean) / self.std)
 
     def unscaled(self, scaling: Scaling) -> "Shaped":
         """In the targets' shape. These are built in the user's units, where their limits lie."""

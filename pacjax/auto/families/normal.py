@@ -2,35 +2,35 @@
 
 import numpy as np
 
-from pacjax.auto.families.interface import Family, Form
+from pacjax.auto.families.interface import Candidate, Family
 from pacjax.auto.families.transformed import Transformed, locate, standard, within
-from pacjax.auto.member.frame import Arrays
 from pacjax.core.arrays import namespace, normal_density, special
 from pacjax.core.predictions import Regression
 from pacjax.data.task import AnyArray
+from pacjax.mixed.priors import Arrays
 
 
-def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
+def build(arrays: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
     """Without limits."""
     return Regression(mean + 0 * stds, stds)
 
 
-def build_clipped(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
+def build_clipped(arrays: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
     """`stds` are the widths before clipping."""
-    xp = namespace(form, mean, stds)
+    xp = namespace(arrays, mean, stds)
 
     def moments(location: AnyArray) -> tuple[AnyArray, ...]:
-        low, high = (standard(form[end], location, stds) for end in ("low", "high"))
+        low, high = (standard(arrays[end], location, stds) for end in ("low", "high"))
         under, over = special(xp).ndtr(low), special(xp).ndtr(-high)
         left, right, inside = normal_density(low), normal_density(high), 1 - under - over
         first = low * under + high * over + left - right
         second = low**2 * under + high**2 * over + low * left - high * right + inside
         return location + stds * first, inside, xp.maximum(second - first**2, 1e-6)
 
-    mean = within(form, mean, stds)
+    mean = within(arrays, mean, stds)
     locations = locate(lambda location: moments(location)[:2], mean, mean, stds)
     means, _, shares = moments(locations)
-    return Transformed.of(form, means, stds * xp.sqrt(shares), locations, stds)
+    return Transformed.of(arrays, means, stds * xp.sqrt(shares), locations, stds)
 
 
-FAMILY = Family("any number", np.isfinite, lambda y: [Form("normal")])
+FAMILY = Family("any number", np.isfinite, lambda y: [Candidate("normal")])

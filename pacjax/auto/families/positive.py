@@ -7,12 +7,13 @@ zero.
 import numpy as np
 
 from pacjax.auto.families import student
-from pacjax.auto.families.interface import Family, Form
+from pacjax.auto.families.interface import Candidate, Family
 from pacjax.auto.families.transformed import Transformed, locate, standard, within
-from pacjax.auto.member.frame import Arrays, zero_shift
 from pacjax.core.arrays import namespace, special
 from pacjax.core.predictions import Regression
 from pacjax.data.task import AnyArray
+from pacjax.mixed.priors import Arrays
+from pacjax.mixed.standardizing import zero_shift
 
 _TINY = 1e-35
 
@@ -31,14 +32,14 @@ class Positive(Transformed):
         return latent, -latent
 
 
-def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
+def build(arrays: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
     """`stds` are the widths before clipping."""
-    xp, shift = namespace(form, mean, stds), form["shift"]
-    ndtr, unit = special(xp).ndtr, within(form, mean, stds) + shift
+    xp, shift = namespace(arrays, mean, stds), arrays["shift"]
+    ndtr, unit = special(xp).ndtr, within(arrays, mean, stds) + shift
     scales = xp.sqrt(xp.log1p((stds / unit) ** 2))
     # In units of the wanted mean, so that no square leaves float32's range.
     low, high = (
-        xp.clip(form[end] + shift, 1e-12 * unit, 1e12 * unit) / unit for end in ("low", "high")
+        xp.clip(arrays[end] + shift, 1e-12 * unit, 1e12 * unit) / unit for end in ("low", "high")
     )
 
     def moment(location: AnyArray, power: int) -> tuple[AnyArray, AnyArray]:
@@ -52,16 +53,16 @@ def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
     # The difference of moments loses digits, so it is used only where a limit matters.
     clipped = unit * xp.sqrt(xp.maximum(second - first**2, 1e-12))
     stds = xp.where(first - inside > 1e-5, clipped, stds)
-    return Positive.of(form, unit * first - shift, stds, locations + xp.log(unit), scales)
+    return Positive.of(arrays, unit * first - shift, stds, locations + xp.log(unit), scales)
 
 
-def forms(y: np.ndarray) -> list[Form]:
+def candidates(y: np.ndarray) -> list[Candidate]:
     """With zeros, a small shift keeps the skew and a large one makes more zeros."""
     shifts = (
         [0.0] if y.min() > 0 else [zero_shift(y) or 1.0, y.sum() / max(np.sum(y > 0), 1) or 1.0]
     )
-    light = [Form("positive", 0.0, shift=shift) for shift in shifts]
-    return [form for one in light for form in (one, *student.with_tails(one))]
+    light = [Candidate("positive", 0.0, shift=shift) for shift in shifts]
+    return [candidate for one in light for candidate in (one, *student.with_tails(one))]
 
 
-FAMILY = Family("numbers from 0 up", lambda y: y >= 0, forms)
+FAMILY = Family("numbers from 0 up", lambda y: y >= 0, candidates)

@@ -1,21 +1,22 @@
 """Shares between 0 and 1: the normal distribution function of a normal value.
 
-That never gives exactly 0 or 1. Where those occur, clipped forms of other families serve.
+That never gives exactly 0 or 1. Where those occur, clipped distributions of other families serve.
 """
 
 import numpy as np
 
-from pacjax.auto import settings
 from pacjax.auto.families import positive, student
-from pacjax.auto.families.interface import Family, Form
+from pacjax.auto.families.interface import Candidate, Family
 from pacjax.auto.families.transformed import Transformed, within
-from pacjax.auto.member.frame import Arrays
 from pacjax.core.arrays import namespace, repeat, special
 from pacjax.core.predictions import Regression
 from pacjax.data.task import AnyArray
+from pacjax.mixed.priors import Arrays
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 _LARGEST_ANGLE = 1.35
+# Numbers from 0 to 1 that all lie below this are amounts.
+_LEAST_LARGEST = 0.3
 
 
 class Share(Transformed):
@@ -32,9 +33,9 @@ class Share(Transformed):
         return latent, (latent**2 + np.log(2 * np.pi)) / 2
 
 
-def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
+def build(arrays: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
     """As wide as `stds`, unless no share with that mean can be."""
-    xp, mean = namespace(form, mean, stds), within(form, mean, stds)
+    xp, mean = namespace(arrays, mean, stds), within(arrays, mean, stds)
     mean = xp.clip(mean, 1e-12, 1 - 1e-6)
     probit = special(xp).ndtri(mean)
 
@@ -56,20 +57,20 @@ def build(form: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
 
     angle = repeat(5, newton, 0.1 + 0 * stds)
     scales = xp.sqrt(xp.sin(angle) / (1 - xp.sin(angle)))
-    return Share.of(form, mean, xp.sqrt(variance(angle)), probit * xp.sqrt(1 + scales**2), scales)
+    return Share.of(arrays, mean, xp.sqrt(variance(angle)), probit * xp.sqrt(1 + scales**2), scales)
 
 
 def looks_like(y: np.ndarray) -> bool:
     """Whether these training targets are best taken for shares."""
-    return 0 <= y.min() < y.max() <= 1 and y.max() > settings.LEAST_LARGEST_SHARE
+    return 0 <= y.min() < y.max() <= 1 and y.max() > _LEAST_LARGEST
 
 
-def forms(y: np.ndarray) -> list[Form]:
+def candidates(y: np.ndarray) -> list[Candidate]:
     """Those that can give every training value."""
     has_ends = y.min() == 0 or y.max() == 1
-    light = Form("clipped" if has_ends else "share", 0.0, 1.0)
-    skewed = [form._replace(high=1.0) for form in positive.forms(y)]
+    light = Candidate("clipped" if has_ends else "share", 0.0, 1.0)
+    skewed = [candidate._replace(high=1.0) for candidate in positive.candidates(y)]
     return [light, *student.with_tails(light), *skewed]
 
 
-FAMILY = Family("numbers from 0 to 1", lambda y: (y >= 0) & (y <= 1), forms)
+FAMILY = Family("numbers from 0 to 1", lambda y: (y >= 0) & (y <= 1), candidates)

@@ -6,8 +6,9 @@ An equal mixture of a dozen stands in for it. The other families get heavy tails
 import numpy as np
 import scipy.special
 
-from pacjax.auto import settings
-from pacjax.auto.families.interface import Family, Form
+from pacjax.auto.families.interface import Candidate, Family
+
+DEGREES = 8.0, 4.0, 2.5
 
 
 def widths(degrees: float, count: int) -> np.ndarray:
@@ -21,11 +22,9 @@ def widths(degrees: float, count: int) -> np.ndarray:
     return np.sqrt(count * np.diff(scipy.special.gammainc(degrees / 2 - 1, edges)))
 
 
-def with_tails(form: Form, count: int = settings.NUM_COMPONENTS) -> list[Form]:
-    """The form with each weight of heavy tails."""
-    return [
-        form._replace(degrees=degrees, num_components=count) for degrees in settings.TAIL_DEGREES
-    ]
+def with_tails(candidate: Candidate, count: int = 12) -> list[Candidate]:
+    """The candidate with each weight of heavy tails."""
+    return [candidate._replace(degrees=degrees, num_components=count) for degrees in DEGREES]
 
 
-FAMILY = Family("any number", np.isfinite, lambda y: with_tails(Form("normal")))
+FAMILY = Family("any number", np.isfinite, lambda y: with_tails(Candidate("normal")))

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
 from pacjax.auto.families.interface import Shaped
-from pacjax.auto.member.frame import Arrays
 from pacjax.core.arrays import namespace, repeat
 from pacjax.core.predictions import Regression
 from pacjax.data.task import AnyArray
+from pacjax.mixed.priors import Arrays
 
 _NEWTON_STEPS = 7
 
@@ -29,16 +30,26 @@ class Transformed(_Fields, Shaped):  # type: ignore[misc]
 
     Attributes:
         locations, scales: Of the normals.
-        lows, highs, shifts: See `Form`. They are the same for all components.
+        lows, highs, shifts: See `Candidate`. They are the same for all components.
     """
 
     __slots__ = ()
 
     @classmethod
-    def of(cls, form: Arrays, *components: AnyArray) -> "Transformed":
+    def of(cls, arrays: Arrays, *components: AnyArray) -> "Transformed":
         """From the first four fields."""
-        limits = form["low"], form["high"], form["shift"]
-        return cls(*namespace(form, components).broadcast_arrays(*components, *limits))
+        limits = arrays["low"], arrays["high"], arrays["shift"]
+        return cls(*namespace(arrays, components).broadcast_arrays(*components, *limits))
+
+    @property
+    def support(self) -> tuple[AnyArray, AnyArray]:
+        """The limits."""
+        return self.lows[..., 0], self.highs[..., 0]
+
+    def unclipped(self) -> "Transformed":
+        """Without the limits."""
+        limitless = namespace(self.lows).full_like(self.lows, np.inf)
+        return self._replace(lows=-limitless, highs=limitless)
 
     def log_prob(self, y: AnyArray) -> AnyArray:
         """The log density of each target value. At a limit, the log of the mass there."""
@@ -117,8 +128,8 @@ def standard(limit: AnyArray, location: AnyArray, scale: AnyArray) -> AnyArray:
     return namespace(location).clip(limit - location, -13 * scale, 13 * scale) / scale
 
 
-def within(form: Arrays, mean: AnyArray, stds: AnyArray) -> AnyArray:
+def within(arrays: Arrays, mean: AnyArray, stds: AnyArray) -> AnyArray:
     """The mean, moved a little inside the limits. At one, a distribution could have no width."""
-    xp = namespace(form, mean, stds)
-    margin = xp.minimum(stds.mean(axis=-1, keepdims=True), form["high"] - form["low"]) / 100
-    return xp.clip(mean, form["low"] + margin, form["high"] - margin)
+    xp = namespace(arrays, mean, stds)
+    margin = xp.minimum(stds.mean(axis=-1, keepdims=True), arrays["high"] - arrays["low"]) / 100
+    return xp.clip(mean, arrays["low"] + margin, arrays["high"] - margin)

@@ -1,1 +1,1 @@
-"""Combining the members, with weights that their predictions of training tasks decide."""
+"""Combining the members' predictions into one, by small regressions on named terms."""

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pacjax.auto.roles import Roles
 from pacjax.auto.settings import MAX_INPUTS
 from pacjax.data.wording import printable
 from pacjax.tables.columns.column import Column, missing_cells, require_one_spelling
@@ -121,11 +122,25 @@ class Schema:
         return np.cumsum([0, *(column.width for column in self.features)])[:-1].tolist()
 
     @property
-    def offset(self) -> np.ndarray:
-        """What is subtracted from each input."""
-        offset = np.zeros(sum(column.width for column in self.features))
-        offset[self.starts] = [column.centre for column in self.features]
-        return offset
+    def roles(self) -> Roles:
+        """Of the inputs. The mark of a gap is a column apart from its feature."""
+        groups = np.arange(sum(column.width for column in self.features))
+        origins, time = np.zeros(len(groups)), None
+        for start, column in zip(self.starts, self.features, strict=True):
+            groups[start : start + column.width - column.has_gaps] = start
+            origins[start], time = column.centre, start if self.is_time(column) else time
+        return Roles(np.unique(groups, return_inverse=True)[1], origins, time)
+
+    def for_default(self, table: Table, family: str) -> "Schema":
+        """With what the default needs to know of a training table."""
+        if self.num_classes:
+            return self
+        return dataclasses.replace(self, range=TargetRange.learn(table, self.target, family))
+
+    def with_family(self, family: str) -> "Schema":
+        """With the family that the default chose."""
+        chosen = self.range and dataclasses.replace(self.range, family=family)
+        return dataclasses.replace(self, range=chosen)
 
     def gaps(self, table: Table) -> dict[str, np.ndarray]:
         """The rows without a target, and of the others those without a time, by column name."""

@@ -149,7 +149,7 @@ def _effect(probe: _Probe, column: Column) -> tuple[pd.DataFrame, tuple[float, f
         x = probe.held.grouped.x
         x = variants(x[probe.generator.permutation(len(x))[:count]])
         with one_blas_thread(), np.errstate(all="ignore"):
-            means, errors = default.shared_contrasts(probe.learner, probe.shared, x, contrasts)
+            means, errors = default.shared_contrasts(probe.shared, x, contrasts)
     else:
         context, query = probe.sample(count)
         sums = np.tensordot(contrasts, probe.outputs(context, query, variants(query.x)), 1)

@@ -1,35 +1,31 @@
 """Meta-training on a table."""
 
-import dataclasses
 import logging
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Unpack, cast
+from typing import Any, Unpack, cast
 
 import jax
 from pandas.api.types import is_list_like
 
-from pacjax.auto.fitting import fit_default, require_family
+from pacjax.auto.problem import require_family
 from pacjax.core.learner import MetaLearner
-from pacjax.data import TaskSet
 from pacjax.data.checks import require_count, require_positive
 from pacjax.data.forks import require_own_jax
 from pacjax.storage.model_file import row_layout
 from pacjax.tables.columns.inferring import infer_schema
-from pacjax.tables.columns.schema import Grouped, Schema
+from pacjax.tables.columns.schema import Schema
 from pacjax.tables.columns.suspects import without_totals
-from pacjax.tables.columns.target_range import TargetRange
 from pacjax.tables.files.dialect import Dialect, Reading
 from pacjax.tables.files.keywords import dialect_of
 from pacjax.tables.files.reading import Source, file_of, read_table
 from pacjax.tables.files.table import suggestion
 from pacjax.tables.model import pooled, searching
-from pacjax.tables.model.episodes import rows_of
-from pacjax.tables.model.methods import KINDS, METHODS
+from pacjax.tables.model.methods import KINDS
 from pacjax.tables.model.seen import Seen
 from pacjax.tables.model.table_model import TableModel
-from pacjax.tables.model.tuning import fit_method
-from pacjax.training import DivergenceError, History, State
+from pacjax.tables.model.trainers import Trained, Training, trainers
+from pacjax.training import DivergenceError
 
 log = logging.getLogger(__name__)
 
@@ -46,45 +42,6 @@ class TableDivergenceError(FloatingPointError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.step, self.model)
-
-
-class Training(NamedTuple):
-    """A training table as arrays, and how to fit them.
-
-    Attributes:
-        source: What messages call the table.
-        settings: Those of the method that the user gave.
-    """
-
-    source: str
-    schema: Schema
-    grouped: Grouped
-    method: str
-    family: str
-    settings: dict[str, Any]
-
-    @property
-    def tasks(self) -> TaskSet:
-        """The rows as learners take them."""
-        return TaskSet(rows_of(self.grouped), None, self.schema.num_classes)
-
-    @property
-    def default_settings(self) -> dict[str, Any]:
-        """The keywords of `fit_default`."""
-        schema = self.schema
-        pairs = zip(schema.starts, schema.features, strict=True)
-        return self.settings | {
-            "kind": schema.kind,
-            "ordered": schema.order_by is not None,
-            "family": self.family,
-            "time": next((i for i, column in pairs if schema.is_time(column)), None),
-            "offset": schema.offset,
-        }
-
-    def fit_named(self, key: jax.Array, tasks: TaskSet) -> tuple[MetaLearner, State, History]:
-        """Train the named method on some of the tasks."""
-        kind, ordered = self.schema.kind, self.schema.order_by is not None
-        return fit_method(key, tasks, kind, ordered, METHODS[self.method], **self.settings)
 
 
 def fit(
@@ -125,8 +82,7 @@ def fit(
             "positive", "count" or "share". By default the data decide.
         goal: "minimize" or "maximize", if each task is a finished search. The model can then
             `suggest` trials. That part is the same for every `method`, and changes no prediction.
-        num_steps, learning_rate: Adam's, in place of the method's own. The method "auto" takes at
-            most 40 steps, and has no learning rate.
+        num_steps, learning_rate: In place of the method's own. The method "auto" has no rate.
         seed: Decides every random draw.
         reading: `encoding`, `separator`, `decimal` and `date_format`, where the table leaves them
             open.
@@ -143,22 +99,19 @@ def fit(
     schema, tasks, key = training.schema, training.tasks, jax.random.key(seed)
     prior = None if goal is None else searching.fit(schema, training.grouped, goal, seed)
 
-    def model(learner: MetaLearner, state: State, history: History | None = None) -> TableModel:
+    def model(trained: Trained) -> TableModel:
+        learner, state, history, outlook = trained
         rows, seen = row_layout(state.summary), Seen.to_keep(training.grouped)
         file = (name := file_of(table)) and os.path.abspath(name)
         weights = pooled.fit(tasks.data.x, tasks.data.y, schema.num_classes)
-        fields = learner, state.shared._replace(seen=None), rows, schema, seen, history, file
-        return TableModel(*fields, _pooled=weights, _search=prior)
+        chosen = schema.with_family(outlook.family) if outlook else schema
+        fields = learner, state.shared._replace(seen=None), rows, chosen, seen, history, file
+        return TableModel(*fields, outlook=outlook, _pooled=weights, _search=prior)
 
-    if method == "auto":
-        learner, state, outlook = fit_default(key, tasks, **training.default_settings)
-        chosen_range = schema.range and dataclasses.replace(schema.range, family=outlook.family)
-        schema = dataclasses.replace(schema, range=chosen_range)
-        return dataclasses.replace(model(learner, state), outlook=outlook)
     try:
-        return model(*training.fit_named(key, tasks))
+        return model(training.trainer.fit(key, training))
     except DivergenceError as error:
-        last = model(cast(MetaLearner, error.learner), error.state, error.history)
+        last = model(Trained(cast(MetaLearner, error.learner), error.state, error.history))
         raise TableDivergenceError(error.step, last) from None
 
 
@@ -179,16 +132,19 @@ def read_training(
 ) -> Training:
     """Check `fit`'s arguments, and read and encode its table."""
     require_own_jax()
-    if method != "auto" and method not in METHODS:
-        raise ValueError(f"There is no method {method!r}. {suggestion(method, ['auto', *METHODS])}")
+    if (trainer := trainers().get(method)) is None:
+        raise ValueError(f"There is no method {method!r}. {suggestion(method, [*trainers()])}")
     if kind not in (None, *KINDS):
         raise ValueError(f"kind={kind!r}; choose from {', '.join(KINDS)}.")
     require_count(0, num_steps=num_steps)
     require_positive(**({} if learning_rate is None else {"learning_rate": learning_rate}))
     given = {"num_steps": num_steps, "learning_rate": learning_rate}
+    given |= {} if family == "auto" else {"family": family}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if method == "auto" and settings.pop("learning_rate", None):
-        log.warning("The default's steps find their own length, so `learning_rate` is not used.")
+    if unused := [name for name in settings if name not in trainer.keywords]:
+        raise ValueError(
+            f"`{unused[0]}` is not for `{method=}`, which has no use for it. Leave one out."
+        )
     features = None if features is None else _names(features)
     cells = without_totals(read_table(table, [task, target, *(features or ())], dialect), task)
     schema = infer_schema(
@@ -201,9 +157,9 @@ def read_training(
         order_by=order_by,
         kind=kind,
     )
-    _require_suited(method, family, schema)
-    if method == "auto" and not schema.num_classes:
-        schema = dataclasses.replace(schema, range=TargetRange.learn(cells, schema.target, family))
+    require_family(family, schema.kind)
+    _require_classifier(method, schema)
+    schema = trainer.completed(schema, cells, settings)
     grouped = schema.group(cells)
     if len(grouped.names) < 2:
         raise ValueError(
@@ -211,7 +167,7 @@ def read_training(
             "Check `task`."
         )
     log.info(f"{cells.source}: {len(grouped.y):,} rows in {len(grouped.names):,} tasks.\n{schema}")
-    return Training(cells.source, schema, grouped, method, family, settings)
+    return Training(cells.source, schema, grouped, trainer, settings)
 
 
 def _names(names: Sequence[str] | None) -> list[str]:
@@ -219,13 +175,10 @@ def _names(names: Sequence[str] | None) -> list[str]:
     return [] if names is None else [*names] if is_list_like(names) else [str(names)]
 
 
-def _require_suited(method: str, family: str, schema: Schema) -> None:
-    require_family(family, schema.kind)
-    if family != "auto" and method != "auto":
-        raise ValueError(f"`family` is for the default, and not for `{method=}`. Leave one out.")
-    if schema.num_classes and method != "auto" and not METHODS[method].classifies:
-        able = ", ".join(name for name, other in METHODS.items() if other.classifies)
+def _require_classifier(method: str, schema: Schema) -> None:
+    if schema.num_classes and not trainers()[method].classifies:
+        able = ", ".join(name for name, other in trainers().items() if other.classifies)
         raise ValueError(
             f"`{method=}` predicts numbers only, and the target {schema.target.name!r} has "
-            f"{schema.num_classes} classes. Choose one that classifies: auto, {able}."
+            f"{schema.num_classes} classes. Choose one that classifies: {able}."
         )

@@ -1,20 +1,19 @@
 """Cross-validation by task, from one table."""
 
+import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import jax
 import numpy as np
 
-from pacjax.auto.cross_validation import Episodes, cross_predict
+from pacjax.auto import episodes, samples
 from pacjax.auto.settings import CONTEXT_SIZES
 from pacjax.core.predictions import outlyingness, ranks
-from pacjax.data import TaskSet
 from pacjax.data.checks import require_count
 from pacjax.data.thinning import MAX_CONTEXT_ROWS
 from pacjax.data.wording import counted
-from pacjax.evaluation import predict_tasks
 from pacjax.evaluation.baselines import from_context
 from pacjax.inference.threads import one_blas_thread
 from pacjax.storage.atomic import Path
@@ -23,9 +22,13 @@ from pacjax.tables.files.dialect import Reading
 from pacjax.tables.files.keywords import dialect_of
 from pacjax.tables.files.reading import Source, file_of
 from pacjax.tables.model import pooled
-from pacjax.tables.model.fitting import Training, read_training
+from pacjax.tables.model.fitting import read_training
 from pacjax.tables.model.predictions import LEVEL
+from pacjax.tables.model.trainers import Training
 from pacjax.tables.model.validation import Outcomes, Validation
+
+# Of the tasks, and of the rows that are predicted, for each size of context.
+_MOST_TASKS, _MOST_ROWS = 1_000, 3_000
 
 log = logging.getLogger(__name__)
 
@@ -76,14 +79,15 @@ def validate(
     folds = min(folds, len(sizes))
     _require_enough(sizes, wanted[-1], folds)
     generator = np.random.default_rng(seed)
-    fold_of = generator.permutation(len(sizes)) % folds
-    episodes = Episodes.draw(generator, tasks.data, sorted({0, *wanted}), bool(schema.order_by))
-    key = jax.random.key(seed)
-    if method == "auto":
-        found = cross_predict(key, tasks, fold_of, episodes, **training.default_settings)
-    else:
-        found = _refitted(key, training, fold_of, episodes)
-    outcomes = [_outcomes(training, fold_of, *pair) for pair in found]
+    order, rows = generator.permutation(len(sizes)), tasks.data
+    fold_of, chosen = np.argsort(order) % folds, _scored_tasks(sizes[order], wanted)
+    most = max(samples.most_scored(len(chosen)), 2 * wanted[-1])
+    groups = samples.grouped(generator, rows, order[chosen], chosen, most)
+    ordered, tried = schema.order_by is not None, sorted({0, *wanted})
+    batches = episodes.draw(generator, groups, folds, tried, ordered, _MOST_ROWS)
+    found = training.trainer.cross_predict(jax.random.key(seed), training, fold_of, batches)
+    by_fold = ([*own] for _, own in itertools.groupby(batches, lambda batch: batch.fold))
+    outcomes = [_outcomes(training, fold_of, *pair) for pair in zip(by_fold, found, strict=True)]
     result = Validation._of(training, folds, wanted, Outcomes.joined(outcomes))
     if report is not None:
         parts.report.write_report(report, result)
@@ -103,40 +107,36 @@ def _require_enough(sizes: np.ndarray, shots: int, folds: int) -> None:
         )
 
 
-def _refitted(
-    key: jax.Array, training: Training, fold_of: np.ndarray, episodes: Episodes
-) -> Iterator[tuple[Episodes, Any]]:
-    """Each fold's episodes, and their prediction by a named method."""
-    tasks = training.tasks
-    for fold in np.unique(fold_of[episodes.tasks]):
-        learner, state, _ = training.fit_named(key, tasks[fold_of != fold])
-        own = episodes.of(fold_of[episodes.tasks] == fold)
-        filled = TaskSet(*own.filled(np.asarray(tasks.data.x)), tasks.num_classes)
-        yield own, predict_tasks(key, learner, state.shared, filled)
+def _scored_tasks(sizes: np.ndarray, wanted: list[int]) -> np.ndarray:
+    """For each size of context, the first `_MOST_TASKS` tasks that are longer."""
+    return np.unique(np.hstack([np.flatnonzero(sizes > size)[:_MOST_TASKS] for size in wanted]))
 
 
 def _outcomes(
-    training: Training, fold_of: np.ndarray, episodes: Episodes, prediction: Any
+    training: Training, fold_of: np.ndarray, batches: list[episodes.Batch], prediction: Any
 ) -> Outcomes:
     """Of one fold, for the model and for baselines that have seen the same tasks."""
-    schema, rows, query = training.schema, training.tasks.data, episodes.query
-    known = fold_of[rows.owners] != fold_of[episodes.tasks[0]]
-    y, num_classes, shots = np.asarray(query.y), schema.num_classes, episodes.context.sizes
+    schema, rows = training.schema, training.tasks.data
+    (context, query), known = (
+        episodes.as_rows(rows, batches),
+        fold_of[rows.owners] != batches[0].fold,
+    )
+    y, num_classes, shots = query.y, schema.num_classes, context.sizes[query.owners]
     with one_blas_thread():
         weights = pooled.fit(rows.x[known], rows.y[known], num_classes)
     if num_classes:
         own, covered = np.exp(np.asarray(prediction.log_probs, float)), np.zeros(len(y), bool)
-        usual = (np.bincount(rows.y[known], minlength=num_classes) + 1) / (
-            known.sum() + num_classes
-        )
+        counts = np.bincount(rows.y[known], minlength=num_classes) + 1
+        usual = counts / counts.sum()
     else:
         own, usual = np.asarray(prediction.mean, float), rows.y[known].mean()
         covered = outlyingness(*ranks(prediction, y)) <= LEVEL / 2
-    guesses, some = {"model": own}, episodes.of(shots > 0)
-    found = from_context(some.context, some.query.owners, num_classes, bool(schema.order_by))
-    for name in ("context_mean", "last_value")[: 1 + bool(schema.order_by)]:
+    guesses, some = {"model": own}, np.flatnonzero(context.sizes)
+    ordered = schema.order_by is not None
+    found = from_context(context.take(some), query.take(some).owners, num_classes, ordered)
+    for name in ("context_mean", "last_value")[: 1 + ordered]:
         # Without a context, both fall back on the other tasks' average.
         guesses[name] = np.broadcast_to(usual, own.shape).copy()
-        guesses[name][shots[query.owners] > 0] = found.get(name, usual)
-    guesses["pooled_model"] = pooled.predict(weights, rows.x[query.x])
-    return Outcomes(episodes.tasks[query.owners], shots[query.owners], y, covered, guesses)
+        guesses[name][shots > 0] = found.get(name, usual)
+    guesses["pooled_model"] = pooled.predict(weights, query.x)
+    return Outcomes(episodes.scored_rows(rows, batches).task, shots, y, covered, guesses)

@@ -16,7 +16,7 @@ from pacjax.evaluation.pooling import pooled_auc, pooled_mean, root
 from pacjax.tables.columns.schema import Schema
 
 if TYPE_CHECKING:
-    from pacjax.tables.model.fitting import Training
+    from pacjax.tables.model.trainers import Training
 
 METHODS = {"model": "the model", **DESCRIPTIONS}
 METRICS = {

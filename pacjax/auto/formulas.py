@@ -1,0 +1,169 @@
+"""Which members a problem gets: their effects, likelihoods and links."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pacjax.auto.families import count, share
+from pacjax.auto.problem import Problem
+from pacjax.auto.roles import Roles
+from pacjax.mixed.likelihoods import poisson, probit, student
+from pacjax.mixed.likelihoods.interface import Size
+from pacjax.mixed.model import Term
+from pacjax.mixed.priors import Arrays
+
+# Of the largest target to the least, below which a link is nearly a line.
+_LEAST_RATIO_FOR_LINKS = 3
+_MOST_CLASSES_FOR_LINEAR_TEAM = 8
+# Columns with a curve of their own; columns in the kernels; levels of a category in those.
+_MOST_CURVES, _MOST_KERNEL_COLUMNS, _MOST_KERNEL_LEVELS = 16, 32, 12
+_NUM_CENTRES, _NUM_HARMONICS, _NUM_TIME_HARMONICS = 96, 8, 24
+# A label says little about its noise, so that may vary less from row to row.
+_NOISE_FREEDOM_OF_LABELS = 0.2
+
+
+class Formula(NamedTuple):
+    """A member to be fitted.
+
+    Attributes:
+        team: Its name for users. Members that each see one class share a name.
+        likelihood: That part of the model.
+        flexible: Whether it has curves and kernels, besides lines and curves in time.
+        logarithms: Whether skewed inputs enter as their logarithms.
+        robust: Whether its likelihood may learn heavy tails.
+    """
+
+    team: str
+    likelihood: Arrays
+    flexible: bool
+    logarithms: bool = True
+    robust: bool = False
+
+
+class Columns(NamedTuple):
+    """The places of all inputs, of the time, of those with a curve, and of those in the kernels."""
+
+    inputs: np.ndarray
+    time: np.ndarray
+    curved: np.ndarray
+    near: np.ndarray
+    num_centres: int
+
+    @classmethod
+    def of(cls, roles: Roles, x: np.ndarray, y: np.ndarray) -> "Columns":
+        """Where they are too many for the flexible effects, those go in that tell most of `y`."""
+        distinct, levels = np.array([len(np.unique(column)) for column in x.T]), roles.num_levels
+        by_strength, inputs = np.argsort(-_strengths(x, y), kind="stable"), np.arange(x.shape[1])
+
+        def strongest(allowed: np.ndarray, most: int) -> np.ndarray:
+            return np.sort(by_strength[allowed[by_strength]][:most])
+
+        is_time = inputs == roles.time
+        curved = strongest((distinct > 2) & (levels == 1) & ~is_time, _MOST_CURVES)
+        near = strongest((distinct > 1) & (levels <= _MOST_KERNEL_LEVELS), _MOST_KERNEL_COLUMNS)
+        num_centres = min(len(np.unique(x[:, near], axis=0)), _NUM_CENTRES)
+        return cls(inputs, inputs[is_time], curved, near, num_centres)
+
+
+def terms(formula: Formula, columns: Columns) -> list[Term]:
+    """The effects of a member. One that would have no columns is left out."""
+    inputs, time, curved, near, num_centres = columns
+    curved, near = (curved, near) if formula.flexible else (curved[:0], near[:0])
+    in_time, time_first = {"is_time": True}, {"num_times": len(time)}
+    freedom = {"freedom": _NOISE_FREEDOM_OF_LABELS} if "probit" in formula.likelihood else {}
+    with_columns = [
+        Term("linear", inputs),
+        Term("cosine", time, _NUM_TIME_HARMONICS, in_time),
+        Term("cosine", curved, _NUM_HARMONICS),
+        Term("radial", near, num_centres),
+        Term("random_slopes", time, options=in_time),
+        Term("random_slopes", inputs),
+        Term("smooth", near),
+        Term("smooth", time, options=in_time),
+        Term("rough", time),
+    ]
+    return [
+        Term("intercept"),
+        Term("random_intercept"),
+        Term("gain"),
+        Term("correlated", np.r_[time, near], options=time_first),
+        *(term for term in with_columns if len(term.columns)),
+        Term("noise", np.r_[time, near], options=time_first | freedom),
+    ]
+
+
+def of(problem: Problem, places: np.ndarray) -> list[Formula]:
+    """The members. `places` are those of a sample of the rows."""
+    rows = problem.rows
+    if not problem.num_classes:
+        return _for_numbers(rows.y.astype(float), Size())
+    x, y = rows.x[places].astype(float), rows.y[places]
+    return _for_labels(x, y, rows.owners[places], problem.num_classes)
+
+
+def _for_numbers(y: np.ndarray, size: Size) -> list[Formula]:
+    """A linear and a flexible member for each likelihood and link that the values allow.
+
+    Heavy tails resist outliers, but move the mean of a skewed target towards its median. So only
+    some members have them.
+    """
+    links = ["identity"]
+    if y.max() > _LEAST_RATIO_FOR_LINKS * y.min() >= 0:
+        links += ["square root", "logit" if share.looks_like(y) else "logarithm"]
+    likelihoods = {link: {"student": student.measure(link, y, size)} for link in links}
+    if count.looks_like(y):
+        likelihoods["Poisson"] = {"poisson": poisson.measure(y, size)}
+    found = [
+        Formula(_named(name, flexible), part, flexible, name != "identity", robust=not flexible)
+        for name, part in likelihoods.items()
+        for flexible in (False, True)
+    ]
+    robust = {"team": "robust flexible raw", "logarithms": len(likelihoods) == 1, "robust": True}
+    found.insert(2, found[1]._replace(**robust))  # type: ignore[arg-type]
+    return found
+
+
+def _for_labels(x: np.ndarray, y: np.ndarray, tasks: np.ndarray, count: int) -> list[Formula]:
+    """Members that see the classes in an order, and teams that see each against the rest."""
+    given = np.arange(count)
+    orders = [("ordinal" if count > 2 else "probit", given)]
+    if count > 2:
+        found = _likely_order(x, y, tasks, count)
+        orders += [("reordered ordinal", found)] if abs(np.diff(found)).max() > 1 else []
+        orders += [("one against the rest", (given == k).astype(int)) for k in given]
+    return [
+        Formula(_named(name, flexible), {"probit": probit.measure(steps, y)}, flexible)
+        for name, steps in orders
+        for flexible in (False, True)
+        if flexible or "ordinal" in name or count <= _MOST_CLASSES_FOR_LINEAR_TEAM
+    ]
+
+
+def _named(name: str, flexible: bool) -> str:
+    return f"{'flexible' if flexible else 'linear'} {name.replace('identity', 'raw')}"
+
+
+def _strengths(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """How much of the variance of the targets' ranks a parabola in each column explains."""
+    ranks = np.searchsorted(np.sort(y), y).astype(float)
+    line = x - x.mean(axis=0)
+    curves = line, line**2 - np.mean(line**2, axis=0)
+    return np.sum([(ranks @ c) ** 2 / np.maximum(np.sum(c**2, axis=0), 1e-300) for c in curves], 0)
+
+
+def _likely_order(x: np.ndarray, y: np.ndarray, tasks: np.ndarray, num_classes: int) -> np.ndarray:
+    """Each class's place along the axis on which their rows differ most.
+
+    Words come in the alphabet's order, such as high, low, mid. This is correspondence analysis of
+    the classes against the tasks, the columns and their squares.
+    """
+    members = (y[:, None] == np.arange(num_classes)).astype(float)
+    totals = np.zeros((tasks.max() + 1, num_classes))
+    np.add.at(totals, tasks, members - members.mean(axis=0))
+    profiles = [totals / np.sqrt(np.maximum(np.bincount(tasks), 1))[:, None]]
+    for columns in (x, (x - x.mean(axis=0)) ** 2):
+        columns = columns - columns.mean(axis=0)
+        profiles.append((columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300)).T @ members)
+    sizes = np.sqrt(members.sum(axis=0) + 1)
+    axis = np.linalg.svd(np.concatenate(profiles) / sizes, full_matrices=False).Vh[0]
+    return np.argsort(np.argsort(axis / sizes))

@@ -1,0 +1,48 @@
+"""A summary of a task's context."""
+
+from typing import NamedTuple
+
+from pacjax.core.arrays import namespace
+from pacjax.data.task import AnyArray
+
+# A change counts this much of the next one.
+_MEMORY = 0.7
+# Contexts of more rows are combined like those of this many.
+_LONGEST = 64
+
+
+class Context(NamedTuple):
+    """What the stack knows of a task's context, besides the members' predictions.
+
+    Attributes:
+        size: Its number of rows.
+        last, average: Its latest and its mean target.
+        volatility: The mean change from row to row, with most weight on the latest.
+        lowest, highest: Of its targets.
+    """
+
+    size: AnyArray
+    last: AnyArray
+    average: AnyArray
+    volatility: AnyArray
+    lowest: AnyArray
+    highest: AnyArray
+
+    @classmethod
+    def of(cls, y: AnyArray, mask: AnyArray) -> "Context":
+        """Of `[..., rows]` targets. Each field keeps a last axis of length one."""
+        xp = namespace(y, mask)
+        order = xp.argsort(mask, axis=-1, stable=True)
+        y, mask = (xp.take_along_axis(a, order, axis=-1)[..., ::-1] for a in (y * mask, mask))
+        size = mask.sum(axis=-1, keepdims=True)
+        weights = mask[..., 1:] * _MEMORY ** xp.arange(y.shape[-1] - 1)
+        volatility = (weights * xp.abs(xp.diff(y))).sum(axis=-1, keepdims=True)
+        volatility /= xp.maximum(weights.sum(axis=-1, keepdims=True), 1)
+        average = y.sum(axis=-1, keepdims=True) / xp.maximum(size, 1)
+        ends = (end(xp.where(mask, y, average), axis=-1, keepdims=True) for end in (xp.min, xp.max))
+        return cls(size, y[..., :1], average, volatility, *ends)
+
+    @property
+    def log_size(self) -> AnyArray:
+        """About zero for a few rows."""
+        return namespace(self).log1p(self.size.clip(max=_LONGEST)) - 1.5

@@ -1,0 +1,68 @@
+"""How far a numeric target may lie from its mean: a log-linear regression of the errors' size."""
+
+import numpy as np
+
+from pacjax.auto.stack import terms
+from pacjax.auto.stack.facts import Facts
+from pacjax.auto.stack.scored import Scored
+from pacjax.auto.stack.terms import Term
+from pacjax.core.arrays import namespace
+from pacjax.data.task import AnyArray
+from pacjax.mixed.priors import Arrays
+
+
+def _average(values: AnyArray) -> AnyArray:
+    return values.mean(axis=1, keepdims=True)
+
+
+def _disagreement(facts: Facts) -> AnyArray:
+    gaps = (facts.means - _average(facts.means)) / facts.std
+    return namespace(gaps).log1p(_average(gaps**2)) / 2
+
+
+def _log_std(facts: Facts) -> AnyArray:
+    xp = namespace(facts.std)
+    return xp.clip(xp.log(facts.std) - facts.reference["log_std"], -2, 2)
+
+
+def _volatility(facts: Facts) -> AnyArray:
+    ratio = facts.context.volatility / facts.std
+    return (facts.context.size > 1) * (namespace(ratio).log(0.5 + ratio) - 0.4)
+
+
+TERMS = {
+    "average_member": Term(lambda f: _average(f.log_ratios), 0.0, 1.0),
+    "intercept": Term(lambda f: f.ones, 1.0),
+    "no_context": Term(lambda f: f.context.size == 0, 0.3),
+    "size": Term(lambda f: f.context.log_size, 0.1),
+    "log_std": Term(_log_std, 0.15),
+    "disagreement": Term(_disagreement, 0.5, 0.5),
+    "volatility": Term(_volatility, 0.2),
+    "member": Term(lambda f: f.log_ratios - _average(f.log_ratios), 0.3, per_member=True),
+}
+
+
+def of(coefficients: Arrays, facts: Facts) -> AnyArray:
+    """`[rows, 1]`, the deviation of each row's target."""
+    xp, logarithm = namespace(facts.std), _total(terms.contributions(TERMS, coefficients, facts))
+    # The coefficients know only tasks like the training ones, and would undo an inflation.
+    return xp.maximum(facts.std * xp.exp(logarithm), facts.least_std)
+
+
+def fit(facts: Facts, scored: Scored, mean: np.ndarray) -> Arrays:
+    """By the likelihood of errors with tails between the normal's and Laplace's."""
+    # An exact target has no least width, and would drive it out of float32's range.
+    errors, power = np.maximum(np.abs(scored.y[:, None] - mean) / facts.std, 0.01), 1.5
+    weights = scored.weights()[:, None]
+    typical = np.sum(weights * np.log(facts.std))
+
+    def loss(parts: list[np.ndarray]) -> tuple[float, np.ndarray]:
+        logs = _total(parts)
+        misfits = (errors * np.exp(-logs)) ** power
+        return np.sum(weights * (misfits / power + logs)) + typical, weights * (1 - misfits)
+
+    return terms.fit(TERMS, facts, facts.means.shape[1], loss, scored.effective_size())
+
+
+def _total(parts: list[AnyArray]) -> AnyArray:
+    return sum(part.sum(axis=1, keepdims=True) for part in parts)

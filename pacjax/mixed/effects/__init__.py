@@ -1,0 +1,33 @@
+"""The effects that a model can have. Each has a file, and a line here.
+
+Saved models know these names, so a name never changes its meaning.
+"""
+
+from pacjax.mixed.effects import (
+    correlated,
+    cosine,
+    gain,
+    intercept,
+    linear,
+    noise,
+    radial,
+    random_intercept,
+    random_slopes,
+    rough,
+    smooth,
+)
+from pacjax.mixed.effects.interface import Effect
+
+EFFECTS: dict[str, Effect] = {
+    "intercept": intercept.EFFECT,
+    "linear": linear.EFFECT,
+    "cosine": cosine.EFFECT,
+    "radial": radial.EFFECT,
+    "correlated": correlated.EFFECT,
+    "gain": gain.EFFECT,
+    "random_intercept": random_intercept.EFFECT,
+    "random_slopes": random_slopes.EFFECT,
+    "smooth": smooth.EFFECT,
+    "rough": rough.EFFECT,
+    "noise": noise.EFFECT,
+}

@@ -1,0 +1,66 @@
+"""A shared function of several columns: a rational quadratic kernel, seen from some centres.
+
+The weights' prior makes it a Gaussian process that is exact at the centres (a subset of
+regressors). That kernel mixes many length scales.
+"""
+
+import numpy as np
+
+from pacjax.core.arrays import namespace
+from pacjax.data.task import AnyArray
+from pacjax.mixed import priors
+from pacjax.mixed.effects import distances
+from pacjax.mixed.effects.interface import Sample, SharedEffect, selected
+from pacjax.mixed.priors import LOG_VARIANCE, Arrays, Priors
+
+_JITTER = 1e-5
+
+
+def _build(sample: Sample, columns: np.ndarray, size: int) -> tuple[Arrays, Priors]:
+    centres = _centres(sample.generator, sample.x[:, columns], size)
+    scales = priors.log_length_scales(sample.groups[columns])
+    found = {"log_length_scales": scales, "log_variance": [LOG_VARIANCE]}
+    return {"columns": columns, "centres": centres}, found
+
+
+def _centres(generator: np.random.Generator, rows: np.ndarray, size: int) -> np.ndarray:
+    """Rows drawn one by one, each in proportion to its squared distance from those before."""
+    chosen, gaps = [0], np.full(len(rows), np.inf)
+    while len(chosen) < size:
+        gaps = np.minimum(gaps, np.sum((rows - rows[chosen[-1]]) ** 2, axis=1))
+        if not gaps.any():
+            break
+        chosen.append(generator.choice(len(rows), p=gaps / gaps.sum()))
+    return rows[chosen]
+
+
+def _kernel(arrays: Arrays, rows: AnyArray) -> AnyArray:
+    a, b = (distances.scaled(arrays, part) for part in (rows, arrays["centres"]))
+    return 1 / (1 + distances.squared(a, b) / 2)
+
+
+def _kernel_gradient(arrays: Arrays, rows: AnyArray, kernel: AnyArray, slope: AnyArray) -> Arrays:
+    a, b = (distances.scaled(arrays, part) for part in (rows, arrays["centres"]))
+    return {"log_length_scales": distances.gradient(-slope * kernel**2 / 2, a, b)}
+
+
+def _precision(arrays: Arrays) -> AnyArray:
+    among = _kernel(arrays, arrays["centres"])
+    return (among + _JITTER * np.eye(len(among))) / namespace(among).exp(arrays["log_variance"])
+
+
+def _gradient(arrays: Arrays, slope: np.ndarray) -> Arrays:
+    centres, slope = arrays["centres"], slope / np.exp(arrays["log_variance"])
+    among = _kernel(arrays, centres)
+    of_variance = -np.sum(slope * among) - _JITTER * np.trace(slope)
+    return _kernel_gradient(arrays, centres, among, slope) | {"log_variance": of_variance}
+
+
+EFFECT = SharedEffect(
+    build=_build,
+    basis=lambda arrays, x: _kernel(arrays, selected(arrays, x)),
+    precision=_precision,
+    gradient=_gradient,
+    basis_parameters=("log_length_scales",),
+    basis_gradient=lambda arrays, x, *rest: _kernel_gradient(arrays, selected(arrays, x), *rest),
+)

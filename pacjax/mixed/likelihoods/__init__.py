@@ -1,0 +1,13 @@
+"""The likelihoods that a model can have. Each has a file, and a line here.
+
+Saved models know these names, so a name never changes its meaning.
+"""
+
+from pacjax.mixed.likelihoods import poisson, probit, student
+from pacjax.mixed.likelihoods.interface import Likelihood
+
+LIKELIHOODS: dict[str, Likelihood] = {
+    "student": student.LIKELIHOOD,
+    "poisson": poisson.LIKELIHOOD,
+    "probit": probit.LIKELIHOOD,
+}

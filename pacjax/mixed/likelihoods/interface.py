@@ -1,0 +1,129 @@
+"""What a likelihood provides.
+
+A model is a Gaussian process over one latent value for each row, noise included. Its likelihood
+says what a target reveals about that value. A normal *site* stands in for it, as in expectation
+propagation, so that conditioning stays linear algebra. Sites and posterior are refined in turns.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pacjax.core.arrays import namespace
+from pacjax.data import Summary
+from pacjax.data.task import AnyArray
+from pacjax.mixed.priors import Arrays
+
+_LARGEST_SITE_VARIANCE, _DAMPING = 1e3, 0.7
+
+
+class Size(NamedTuple):
+    """How large each row is.
+
+    Attributes:
+        offset: The logarithm of its exposure, to which the target is proportional.
+        trials: The target counts successes among these.
+        weight: The target is a mean of this many observations.
+    """
+
+    offset: AnyArray = 0.0
+    trials: AnyArray = 1.0
+    weight: AnyArray = 1.0
+
+    @property
+    def factor(self) -> AnyArray:
+        """The target, over what it would be for one trial and an exposure of one."""
+        return namespace(self.offset).exp(self.offset) * self.trials
+
+
+class Sites(NamedTuple):
+    """Row i counts as `values[i]`, observed with variance `scales[i] * noise[i] + variances[i]`.
+
+    Attributes:
+        task_scale: `[..., 1]`, the factor on the noise variance of the task's further rows.
+    """
+
+    values: AnyArray
+    variances: AnyArray
+    scales: AnyArray
+    task_scale: AnyArray
+
+
+class Residuals(NamedTuple):
+    """How the sites fit. With G their covariance and e their distance from the prior mean:
+
+    Attributes:
+        weighted, precision: `inv(G) e`, and the diagonal of `inv(G)`. Their ratio is each row's
+            residual when that row is left out.
+    """
+
+    weighted: AnyArray
+    precision: AnyArray
+    noise: AnyArray
+    mask: AnyArray
+
+    def studentized(self, sites: Sites) -> AnyArray:
+        """Each row's residual when it is left out, in deviations of an ordinary row's."""
+        ordinary = 1 / self.precision + (sites.task_scale - sites.scales) * self.noise
+        ordinary = namespace(ordinary).maximum(ordinary, self.noise / 1e3)
+        return self.weighted / self.precision / ordinary**0.5
+
+
+class Likelihood(NamedTuple):
+    """A kind of likelihood. Each function but `blank` first takes the arrays of one of that kind.
+
+    Attributes:
+        blank: `(summary) -> arrays`, knowing no more of the targets.
+        start: `(arrays, y, size) -> sites`.
+        refine: `(arrays, y, size, sites, residuals) -> sites`.
+        num_rounds: How often a new task's sites are refined.
+        predict: `(arrays, mean, variance, size) ->` on a last axis, the target's mean and deviation
+            or the log probabilities of its classes, for a normal latent value.
+        learn: `(arrays, [(sites, residuals), ...]) -> arrays`, from all training tasks.
+        admits: `(arrays, y, size) ->` whether some latent value could have given each target.
+        is_numeric: Whether the target is a number.
+    """
+
+    blank: Callable[[Summary], Arrays]
+    start: Callable[[Arrays, AnyArray, Size], Sites]
+    refine: Callable[[Arrays, AnyArray, Size, Sites, Residuals], Sites]
+    num_rounds: int
+    predict: Callable[[Arrays, AnyArray, AnyArray, Size], AnyArray]
+    learn: Callable[[Arrays, list[tuple[Sites, Residuals]]], Arrays] = lambda arrays, fits: arrays
+    admits: Callable[[Arrays, AnyArray, Size], AnyArray] = lambda arrays, y, size: y >= 0
+    is_numeric: bool = True
+
+
+# `(arrays, y, size, mean, variance) ->` the same two of a normal latent value, once y is known.
+Tilt = Callable[[Arrays, AnyArray, Size, AnyArray, AnyArray], tuple[AnyArray, AnyArray]]
+
+
+def propagating(
+    blank: Callable[[Summary], Arrays],
+    tilt: Tilt,
+    predict: Callable[..., AnyArray],
+    num_rounds: int,
+) -> Likelihood:
+    """The likelihood whose sites come from expectation propagation (Minka, 2001), in parallel."""
+
+    def site(
+        arrays: Arrays, y: AnyArray, size: Size, mean: AnyArray, variance: AnyArray
+    ) -> tuple[AnyArray, AnyArray]:
+        moved, narrowed = tilt(arrays, y, size, mean, variance)
+        precision = 1 / narrowed - 1 / variance
+        precision = namespace(precision).maximum(precision, 1 / _LARGEST_SITE_VARIANCE)
+        return precision, precision * moved + (moved - mean) / variance
+
+    def start(arrays: Arrays, y: AnyArray, size: Size) -> Sites:
+        ones = namespace(y).ones(y.shape)
+        precision, shift = site(arrays, y, size, 0 * ones, 2 * ones)
+        return Sites(shift / precision, 1 / precision, ones, ones[..., :1])
+
+    def refine(arrays: Arrays, y: AnyArray, size: Size, sites: Sites, fit: Residuals) -> Sites:
+        # The cavity: what all other rows say about a row's latent value.
+        variance = namespace(fit.noise).maximum(1 / fit.precision - sites.variances, fit.noise)
+        new = site(arrays, y, size, sites.values - fit.weighted / fit.precision, variance)
+        old = 1 / sites.variances, sites.values / sites.variances
+        precision, shift = (a + _DAMPING * (b - a) for a, b in zip(old, new, strict=True))
+        return sites._replace(values=shift / precision, variances=1 / precision)
+
+    return Likelihood(blank, start, refine, num_rounds, predict)

@@ -1,0 +1,43 @@
+"""The target is a Poisson count, and the latent value its log rate. Noise overdisperses it."""
+
+import numpy as np
+
+from pacjax.core.arrays import namespace, repeat
+from pacjax.data.task import AnyArray
+from pacjax.mixed.likelihoods.interface import Size, propagating
+from pacjax.mixed.priors import Arrays
+
+
+def measure(y: np.ndarray, size: Size) -> Arrays:
+    """The likelihood of these training targets."""
+    return {"centre": np.mean(np.log((y + np.minimum(y.mean(), 0.5) + 1e-6) / size.factor))}
+
+
+def _tilt(
+    arrays: Arrays, y: AnyArray, size: Size, mean: AnyArray, variance: AnyArray
+) -> tuple[AnyArray, AnyArray]:
+    """By Laplace's method, with the first correction for skew. A mean of counts is their sum's."""
+    xp = namespace(y, mean)
+    centre = arrays["centre"] + xp.log(size.factor * size.weight)
+    y, mean = xp.maximum(y, 0) * size.weight, mean + centre
+
+    def newton(mode: AnyArray) -> AnyArray:
+        rate = xp.exp(mode)
+        return mode + (y - rate - (mode - mean) / variance) / (rate + 1 / variance)
+
+    # From above the mode, Newton's steps never overshoot.
+    above = xp.minimum(mean + variance * y, xp.log(y + 1 + xp.maximum(mean, 0) / variance))
+    mode = repeat(6, newton, above)
+    rate = xp.exp(mode)
+    narrowed = 1 / (rate + 1 / variance)
+    return mode - rate * narrowed**2 / 2 - centre, narrowed
+
+
+def _predict(arrays: Arrays, mean: AnyArray, variance: AnyArray, size: Size) -> AnyArray:
+    xp = namespace(mean)
+    variance = xp.minimum(variance, 4)
+    rate = xp.exp(xp.clip(arrays["centre"] + xp.log(size.factor) + mean + variance / 2, -30, 40))
+    return xp.stack([rate, rate * xp.sqrt(1 / (rate * size.weight) + xp.expm1(variance))], axis=-1)
+
+
+LIKELIHOOD = propagating(lambda summary: {"centre": 0.0}, _tilt, _predict, 6)

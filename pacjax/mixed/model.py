@@ -1,0 +1,117 @@
+"""A model as arrays, and what it believes of a task before it has seen any of that task's targets.
+
+    latent value = shared effects(x) + the task's effects(x) + noise(x)
+
+A model is a dict. A part that has a kind is a dict with one entry, from that kind's name to its
+arrays, so the arrays' structure says what the model is.
+
+    inputs       See `standardizing`.
+    effects      A list of such parts, from `EFFECTS`.
+    likelihood   One from `LIKELIHOODS`.
+    departures   One from `DEPARTURES`.
+    weights      The posterior mean of the shared effects' weights.
+    root         R, where R R' is their posterior covariance.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from pacjax.core.arrays import namespace
+from pacjax.data.task import AnyArray
+from pacjax.mixed.effects import EFFECTS
+from pacjax.mixed.effects.interface import (
+    Inputs,
+    KernelEffect,
+    NoiseEffect,
+    RandomEffect,
+    Sample,
+    SharedEffect,
+)
+from pacjax.mixed.priors import Arrays, Priors
+from pacjax.mixed.standardizing import standardized
+
+Kind = TypeVar("Kind")
+
+
+class Term(NamedTuple):
+    """An effect that a model is to have.
+
+    Attributes:
+        name: A key of `EFFECTS`.
+        size: Of its basis in each column, where that is a choice.
+        options: Further keywords of its `build`. They change priors, and no stored shape.
+    """
+
+    name: str
+    columns: np.ndarray = np.zeros(0, int)
+    size: int = 0
+    options: Mapping[str, Any] = {}
+
+    def build(self, sample: Sample) -> tuple[Arrays, Priors]:
+        """Its fixed arrays, and the priors of its parameters."""
+        return EFFECTS[self.name].build(sample, self.columns, self.size, **self.options)
+
+
+class Prior(NamedTuple):
+    """The belief about some rows of a new task.
+
+    Attributes:
+        inputs: They hold the prior mean.
+        features: Their inner product is the covariance of all but the kernels. The first, one for
+            each shared weight, carry the uncertainty of the shared mean.
+        noise: Its variance.
+    """
+
+    inputs: Inputs
+    features: AnyArray
+    noise: AnyArray
+
+
+def named(part: Arrays, kinds: Mapping[str, Kind]) -> tuple[Kind, Arrays]:
+    """The kind of a part, and its arrays."""
+    ((name, arrays),) = part.items()
+    return kinds[name], arrays
+
+
+def effects_of(effects: Sequence[Arrays], kind: type[Kind]) -> Iterator[tuple[int, Kind, Arrays]]:
+    """The position, functions and arrays of each effect of one kind."""
+    for position, part in enumerate(effects):
+        effect, arrays = named(part, EFFECTS)
+        if isinstance(effect, kind):
+            yield position, effect, arrays
+
+
+def shared_basis(effects: Sequence[Arrays], x: AnyArray) -> AnyArray:
+    """`[..., rows, weights]`, at standardised rows."""
+    parts = [effect.basis(arrays, x) for _, effect, arrays in effects_of(effects, SharedEffect)]
+    return namespace(x).concatenate(parts, axis=-1)
+
+
+def prior(model: Arrays, x: AnyArray) -> Prior:
+    """At the rows `x`."""
+    x = standardized(model["inputs"], x)
+    basis = shared_basis(model["effects"], x)
+    return prior_about(model["effects"], Inputs(x, basis @ model["weights"]), basis @ model["root"])
+
+
+def prior_about(effects: Sequence[Arrays], inputs: Inputs, uncertainty: AnyArray) -> Prior:
+    """Given the shared mean, and features whose inner product is its covariance."""
+    own = [e.features(arrays, inputs) for _, e, arrays in effects_of(effects, RandomEffect)]
+    noise = sum(e.variance(arrays, inputs) for _, e, arrays in effects_of(effects, NoiseEffect))
+    return Prior(inputs, namespace(inputs.x).concatenate([uncertainty, *own], axis=-1), noise)
+
+
+def covariance(effects: Sequence[Arrays], a: Prior, b: Prior) -> AnyArray:
+    """Without noise, of every row of `a` with every row of `b`."""
+    kernels = effects_of(effects, KernelEffect)
+    parts = (effect.covariance(arrays, a.inputs, b.inputs) for _, effect, arrays in kernels)
+    return sum(parts, a.features @ b.features.mT)
+
+
+def variance(effects: Sequence[Arrays], rows: Prior) -> AnyArray:
+    """The diagonal of `covariance`."""
+    kernels = effects_of(effects, KernelEffect)
+    parts = (effect.variance(arrays, rows.inputs) for _, effect, arrays in kernels)
+    return sum(parts, (rows.features**2).sum(axis=-1))

@@ -1,0 +1,259 @@
+"""One mixed model: its algebra against dense formulas, quadrature and differences."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.stats
+from scipy.special import ndtr
+
+from pacjax.auto import episodes, formulas, roles, samples, settings
+from pacjax.data.task_set import Rows
+from pacjax.mixed import evidence, posterior, standardizing, training
+from pacjax.mixed import model as mixed
+from pacjax.mixed.effects import EFFECTS
+from pacjax.mixed.effects.interface import Inputs, KernelEffect, RandomEffect, Sample, SharedEffect
+from pacjax.mixed.likelihoods import poisson, probit, student
+from pacjax.mixed.likelihoods.interface import Size
+from pacjax.mixed.priors import Coordinates
+
+RNG = np.random.default_rng(0)
+X = np.concatenate([RNG.normal(size=(6, 7, 3)), np.eye(3)[RNG.integers(3, size=(6, 7))]], axis=-1)
+Y, MASK = RNG.normal(size=(6, 7)), np.arange(7) < np.array([[7], [1], [5], [7], [3], [6]])
+ROLES = roles.Roles(np.array([0, 1, 2, 3, 3, 3]), np.zeros(6), time=1)
+FORMULA = formulas.Formula("", {"student": student.measure("identity", Y[MASK], Size())}, True)
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("name", EFFECTS)
+def test_every_effects_gradient_is_that_of_jax(name):
+    effect, rng = EFFECTS[name], np.random.default_rng(0)
+    sample = Sample(X[MASK], ROLES.groups, rng)
+    fixed, priors = mixed.Term(name, np.array([1] if name == "rough" else [1, 3]), 4).build(sample)
+    coordinates = Coordinates.of([priors])
+    (params,) = coordinates.parameters(0.3 * rng.normal(size=coordinates.size))
+    inputs = Inputs(X, Y)
+
+    def check(value, gradient):
+        found = np.asarray(value(fixed | params, inputs))
+        slope = rng.normal(size=found.shape)
+        is_symmetric = isinstance(effect, KernelEffect) or found.shape == (4, 4)
+        slope = slope + slope.mT if is_symmetric else slope
+        traced = jax.device_put(inputs)
+        wanted = jax.jit(jax.grad(lambda p: (slope * value(fixed | p, traced)).sum()))(params)
+        own = gradient(fixed | params, found, slope)
+        for key in params:
+            np.testing.assert_allclose(own.get(key, 0), wanted[key], rtol=1e-7, atol=1e-9)
+        return {key for key in params if np.any(wanted[key])}
+
+    if isinstance(effect, SharedEffect):
+        prior = effect.precision or effect.log_variances
+        moved = check(lambda a, _: prior(a), lambda a, _, slope: effect.gradient(a, slope))
+        of_basis = effect.basis_gradient or (lambda *_: {})
+        in_basis = check(lambda a, i: effect.basis(a, i.x), lambda a, *more: of_basis(a, X, *more))
+        assert in_basis == set(effect.basis_parameters)
+    else:
+        if isinstance(effect, KernelEffect):
+            covariance = effect.covariance(fixed | params, inputs, inputs)
+            variance = effect.variance(fixed | params, inputs)
+            np.testing.assert_allclose(np.diagonal(covariance, 0, 1, 2), variance)
+
+        def value(arrays, inputs):
+            if isinstance(effect, KernelEffect):
+                return effect.covariance(arrays, inputs, inputs)
+            own = effect.features if isinstance(effect, RandomEffect) else effect.variance
+            return own(arrays, inputs)
+
+        moved = check(value, lambda a, *more: effect.gradient(a, inputs, *more))
+    assert moved == params.keys()
+
+
+@functools.cache
+def state():
+    rng = np.random.default_rng(1)
+    inputs = standardizing.measure(X[MASK], ROLES.origins, ROLES.num_levels > 1, np.zeros(6, bool))
+    sample = Sample(standardizing.standardized(inputs, X[MASK]), ROLES.groups, rng)
+    parts = {"inputs": inputs, "likelihood": FORMULA.likelihood, "departures": {"gated": {}}}
+    terms = formulas.terms(FORMULA, formulas.Columns.of(ROLES, X[MASK], Y[MASK]))
+    start = training.start(parts, terms, sample, [training.Tasks(X, Y, Size(), MASK)])
+    (block,) = start.blocks
+    sites = block.sites._replace(scales=rng.uniform(0.5, 2, Y.shape))
+    block = block._replace(sites=sites, inputs=block.inputs._replace(mean=rng.normal(size=Y.shape)))
+    return start._replace(vector=0.3 * rng.normal(size=len(start.vector)), blocks=[block])
+
+
+def dense(effects, x, mean, owners):
+    """The covariance of rows, with the shared weights integrated out, and their noise."""
+    x = standardizing.standardized(state().fixed["inputs"], x)
+    basis, own = (
+        mixed.shared_basis(effects, x),
+        mixed.prior_about(effects, Inputs(x, mean), x[:, :0]),
+    )
+    precision = scipy.linalg.block_diag(*evidence.prior_precisions(effects))
+    common = basis @ np.linalg.solve(precision, basis.T)
+    return common + mixed.covariance(effects, own, own) * (owners[:, None] == owners), own.noise
+
+
+def test_the_gradient_is_that_of_the_evidence_of_all_rows_together():
+    (block,), owners = state().blocks, np.nonzero(MASK)[0]
+
+    def log_evidence(vector):
+        effects = state()._replace(vector=vector).effects
+        covariance, noise = dense(effects, X[MASK], block.inputs.mean[MASK], owners)
+        covariance += np.diag(noise * block.sites.scales[MASK])
+        return scipy.stats.multivariate_normal(cov=covariance).logpdf(block.sites.values[MASK])
+
+    vector, steps = state().vector, 1e-5 * np.eye(len(state().vector))
+    wanted = [(log_evidence(vector + step) - log_evidence(vector - step)) / 2e-5 for step in steps]
+    found = evidence.evaluate(state().effects, [block]).gradients
+    np.testing.assert_allclose(state().coordinates.gradient(found), wanted, rtol=1e-4, atol=1e-5)
+    assert np.count_nonzero(wanted) == len(vector)
+
+
+def test_a_prediction_conditions_on_all_training_rows_and_the_context():
+    (block,), model = state().blocks, state().model(state().blocks)
+    x, y = X[0] + RNG.normal(size=(7, 6)) * (np.arange(6) < 3), RNG.normal(size=4)
+    known, new = mixed.prior(model, x[:4]), mixed.prior(model, x[4:])
+    adapted = posterior.adapt([model], [known], y, Size(), np.ones(4, bool))
+    ((mean, *variances),), sites = (
+        posterior.latents([model], adapted, [new]),
+        adapted[0].solution.sites,
+    )
+
+    means = np.r_[block.inputs.mean[MASK], known.inputs.mean, new.inputs.mean]
+    owners = np.r_[np.nonzero(MASK)[0], [9] * 7]
+    covariance, noise = dense(model["effects"], np.r_[X[MASK], x], means, owners)
+    scales = np.r_[block.sites.scales[MASK], sites.scales, sites.task_scale.repeat(3)]
+    covariance += np.diag(noise * scales)
+    gain = scipy.linalg.solve(covariance[:-3, :-3], covariance[:-3, -3:]).T
+    np.testing.assert_allclose(mean, gain @ np.r_[block.sites.values[MASK], sites.values])
+    wanted = np.diag(covariance[-3:, -3:] - gain @ covariance[:-3, -3:])
+    np.testing.assert_allclose(sum(variances), wanted)
+
+
+@pytest.mark.parametrize("task", [0, 1, 2])
+def test_leaving_a_task_out_equals_pooling_the_others(task):
+    (block,), real = state().blocks, MASK[task]
+    found = training.without_own_task(state().model([block]), block)
+    wanted = mixed.prior(state().model([block.take(np.arange(6) != task)]), X[task, real])
+    features = found.features[task, real]
+    np.testing.assert_allclose(found.inputs.mean[task, real], wanted.inputs.mean, atol=1e-6)
+    np.testing.assert_allclose(
+        features @ features.T, wanted.features @ wanted.features.T, atol=1e-6
+    )
+
+
+def with_an_intercept(likelihood, y, task_std, noise, size=Size()):
+    """A further row's latent mean and variances, and the KL, where rows share only a level."""
+    effects = [{"random_intercept": {"log_variance": np.log(task_std**2)}}]
+    model = {"effects": effects, "likelihood": likelihood, "departures": {"gated": {}}}
+    ones = np.ones(len(y))
+    prior = mixed.Prior(Inputs(ones[:, None], 0 * ones), task_std * ones[:, None], noise**2 * ones)
+    adapted = posterior.adapt([model], [prior], np.array(y, float), size, ones > 0)
+    (latent,) = posterior.latents([model], adapted, [prior])
+    return *(part[0] for part in latent), lambda: posterior.kl(*jax.device_put((effects, *adapted)))
+
+
+LEVELS, NOISES = np.linspace(-9, 9, 1801)[:, None], np.linspace(-2.5, 2.5, 101)
+ORDINAL = probit.measure(np.arange(3), np.arange(3.0))
+
+
+def label_likelihood(y):
+    return ndtr((ORDINAL["upper"][y] - LEVELS) / 0.5) - ndtr((ORDINAL["lower"][y] - LEVELS) / 0.5)
+
+
+def count_likelihood(y):
+    rates = np.exp(LEVELS + NOISES)
+    return (scipy.stats.poisson.pmf(y, rates) @ scipy.stats.norm.pdf(NOISES, 0, 0.5))[:, None]
+
+
+@pytest.mark.parametrize(
+    ("part", "likelihood", "y"),
+    [
+        ({"probit": ORDINAL}, label_likelihood, [0, 1, 2, 1, 1, 0]),
+        ({"probit": ORDINAL}, label_likelihood, [2] * 10),
+        ({"poisson": {"centre": 0.0}}, count_likelihood, [0, 0, 1, 0, 0]),
+        ({"poisson": {"centre": 0.0}}, count_likelihood, [40, 95, 61]),
+    ],
+    ids=["mixed labels", "one class", "rare counts", "large counts"],
+)
+def test_the_posterior_of_labels_and_counts_matches_quadrature(part, likelihood, y):
+    mean, variance, _, kl = with_an_intercept(part, y, 1.5, 0.5)
+    weights = scipy.stats.norm.pdf(LEVELS, 0, 1.5) * np.prod([likelihood(one) for one in y], axis=0)
+    centre = np.average(LEVELS, weights=weights)
+    spread = np.average((LEVELS - centre) ** 2, weights=weights)
+    assert mean == pytest.approx(centre, abs=0.04)
+    # Where all labels are alike the posterior is skewed, and a normal one misses its long tail.
+    assert variance == pytest.approx(spread, rel=0.4 if len(set(y)) == 1 else 0.15)
+    # The posterior is normal, so its KL has a closed form.
+    ratio = variance / 1.5**2
+    wanted = (ratio - 1 - np.log(ratio) + mean**2 / 1.5**2) / 2
+    assert kl() == pytest.approx(wanted, rel=1e-3)
+
+
+def test_a_context_that_the_prior_rules_out_overrules_it_and_the_kl_pays_for_that():
+    mean, variance, _, kl = with_an_intercept({"probit": ORDINAL}, [2] * 30, 0.05, 0.5)
+    assert mean > ORDINAL["lower"][2] + 0.5
+    ratio = variance / 0.05**2
+    wanted = (ratio - 1 - np.log(ratio) + mean**2 / 0.05**2) / 2
+    assert kl() == pytest.approx(wanted, rel=1e-2)
+
+
+def test_an_outlier_loses_its_pull_and_a_noisy_task_gets_wider_intervals():
+    arrays = student.measure("identity", np.array([-1.0, 1.0]), Size())
+
+    def predict(y, **degrees):
+        mean, variance, noise, _ = with_an_intercept({"student": arrays | degrees}, y, 1.0, 0.1)
+        return mean, variance + noise
+
+    wild = [0.1, -0.1] * 4 + [3.0]
+    assert predict(wild)[0] > 0.15 > 0.03 > abs(predict(wild, row_degrees=3.0)[0])
+    assert predict([0.5, -0.5] * 10, task_degrees=3.0)[1] == pytest.approx(0.25, rel=0.15)
+
+
+def test_a_count_with_an_exposure_or_a_weight_tells_what_its_parts_do():
+    part = {"poisson": poisson.measure(np.ones(1), Size())}
+    parts = with_an_intercept(part, [30, 50, 40, 40], 1.5, 1e-3)[:2]
+    for y, size in ((160, Size(offset=np.log(4))), (40, Size(weight=4.0))):
+        assert with_an_intercept(part, [y], 1.5, 1e-3, size)[:2] == pytest.approx(parts, rel=0.02)
+
+
+def test_categories_are_found_and_only_skewed_amounts_are_logged():
+    rng = np.random.default_rng(0)
+    levels, amounts = np.eye(20)[np.arange(200) % 20], np.exp(rng.normal(size=200))
+    # A missing category is filled with the levels' shares.
+    levels[0] = 1 / 20
+    x = np.column_stack(
+        [rng.random(200) < 0.5, levels, amounts - 7, rng.normal(size=200), 0 * amounts]
+    )
+    found = roles.guess(Rows.from_sizes(x, amounts, np.array([200])), ordered=False)
+    assert found.groups.tolist() == [0, *[1] * 20, 2, 3, 4]
+    columns = formulas.Columns.of(found, x, amounts)
+    assert (columns.curved.tolist(), columns.near.tolist()) == ([21, 22], [0, 21, 22])
+    inputs = standardizing.measure(x, 7 * np.eye(24)[21], found.num_levels > 1, np.ones(24, bool))
+    assert np.flatnonzero(inputs["is_logged"]).tolist() == [21]
+    wanted = scipy.stats.zscore(np.log(amounts))
+    np.testing.assert_allclose(standardizing.standardized(inputs, x)[:, 21], wanted)
+
+
+@pytest.mark.parametrize(
+    "sizes", [[5] * 30, [3000] * 12, [30] * 150, [20, 180] * 2000, [100] * 60 + [50_000], [4, 9]]
+)
+def test_no_row_is_pooled_twice_and_no_task_is_scored_by_what_it_fitted(sizes):
+    total = sum(sizes)
+    rows = Rows.from_sizes(np.zeros((total, 1)), np.zeros(total), np.array(sizes))
+    drawn = samples.draw(np.random.default_rng(0), rows, np.arange(len(sizes)))
+    pooled = np.concatenate([group.places[group.mask] for group in drawn.scored + drawn.rest])
+    assert len(np.unique(pooled)) == len(pooled) >= min(total, settings.FITTED_ROWS)
+    fitted, scored = (
+        set(rows.owners[np.concatenate([group.places[:, 0] for group in sample])])
+        for sample in drawn[:2]
+    )
+    assert drawn.num_folds > 1 or not fitted & scored or len(sizes) == 2
+    wanted = drawn.scored, drawn.num_folds, episodes.usual_sizes(drawn.scored)
+    for batch in episodes.draw(np.random.default_rng(0), *wanted, ordered=True):
+        for size, _, context, query, real in batch.episodes:
+            assert (context[:, :size] == np.arange(size)).all()
+            assert (query[real] >= size).all()
