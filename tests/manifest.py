@@ -15,7 +15,6 @@ from pacjax.base import kernels
 from pacjax.core.widths import Widths, with_widths
 from pacjax.data import summarize
 from pacjax.data.naming import named_leaves, stored_name
-from pacjax.mixed.departures import DEPARTURES
 from pacjax.mixed.effects import EFFECTS
 from pacjax.networks import MLP, Bert, Conv4, Vit
 from pacjax.storage.model_file import exported_parts
@@ -100,9 +99,12 @@ STOCK = {
     "gaussian-hyper-posterior": (_around_maml(), NUMBERS),
     "default-stack": (
         stacked_model(
-            members=tuple((name, *DEPARTURES, EVERY_EFFECT) for name in ("student", "poisson")),
+            members=tuple(
+                (name, "heavy_tailed", EVERY_EFFECT) for name in ("student", "poisson", "presence")
+            ),
             stack=tuple((name, tuple(terms)) for name, terms in numbers.TERMS.items()),
-            distribution="count",
+            distribution="negative_binomial",
+            roles=("time",),
             ordered=True,
         ),
         NUMBERS,

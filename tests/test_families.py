@@ -20,19 +20,24 @@ CASES = {
     "positive": ("positive", 0, UNLIMITED, 0, [0.3, 2, 90]),
     "with zeros": ("positive", 0, UNLIMITED, 0.5, [0.1, 2, 90]),
     "share with ends": ("positive", 0, 1, 0.1, [0.1, 0.4, 0.7]),
-    "count": ("count", 0, UNLIMITED, 0, [0.05, 0.4, 30]),
+    "count": ("negative_binomial", 0, UNLIMITED, 0, [0.05, 0.4, 30]),
+    "hurdle": ("hurdle", 0, UNLIMITED, 0, [0.3, 2, 90]),
+    "ordinal": ("ordinal", 1, 5, 0, [1.2, 3, 4.6]),
     "share": ("share", 0, 1, 0, [0.1, 0.5, 0.8]),
 }
 WIDTHS = np.array([0.3, 1.0, 0.6])
 
 
 def distribution(name, params, mean, width):
-    return families.distribution({name: params}, mean[:, None], width[:, None])
+    moments = families.Moments(mean[:, None], width[:, None], *np.full((2, len(mean), 1), 0.6))
+    return families.distribution({name: params}, moments)
 
 
 def arguments(name, count=4):
     _, low, high, shift, means = CASES[name]
     params = {"low": low, "high": high, "shift": shift, "widths": student.widths(8, count)}
+    if name == "ordinal":
+        params |= {"widths": np.ones(1), "cuts": np.array([-1.2, -0.3, 0.2, 1.4]), "unit": 1.0}
     found = params, np.array(means), WIDTHS * (0.15 if high == 1 else 1)
     return jax.tree.map(lambda leaf: np.asarray(leaf, float), found)
 
@@ -85,13 +90,13 @@ def test_a_counts_distribution_function_has_the_slope_of_scipys():
     y = np.array([0.0, 1, 28])
 
     def cdf(width):
-        return distribution("count", params, mean, 20 * width).cdf(y)
+        return distribution("negative_binomial", params, mean, 20 * width).cdf(y)
 
     wanted = (cdf(width + 1e-6) - cdf(width - 1e-6)) / 2e-6
     np.testing.assert_allclose(jax.jit(jax.grad(lambda w: cdf(w).sum()))(width), wanted, atol=5e-3)
 
 
-@pytest.mark.parametrize("name", ["rating", "count"])
+@pytest.mark.parametrize("name", ["rating", "count", "hurdle", "ordinal"])
 def test_distrax_draws_from_the_same_distribution(name):
     prediction = prediction_of(name)
     converted = prediction.to_distrax()
@@ -114,8 +119,9 @@ def test_they_are_scipys_distributions():
             scipy.stats.lognorm(0.8),
             1e-6,
         ),
-        (one("count", 6.0, 24**0.5), scipy.stats.nbinom(2, 0.25), 1e-9),
-        (one("count", 3.0, 0.1), scipy.stats.poisson(3), 1e-3),
+        (one("negative_binomial", 6.0, 24**0.5), scipy.stats.nbinom(2, 0.25), 1e-9),
+        (one("negative_binomial", 3.0, 0.1), scipy.stats.poisson(3), 1e-3),
+        (one("negative_binomial", 1e6, 1e3), scipy.stats.poisson(1e6), 1e-3),
         (one("normal", 0.0, 2**0.5, student.widths(4, 12)), scipy.stats.t(4), 4e-3),
     ):
         for level in (0.025, 0.3, 0.975):
@@ -124,7 +130,7 @@ def test_they_are_scipys_distributions():
             assert found.quantile(level)[0] == pytest.approx(y, rel=10 * tolerance)
 
 
-@pytest.mark.parametrize("name", ["rating", "positive", "count", "share"])
+@pytest.mark.parametrize("name", ["rating", "positive", "count", "share", "hurdle", "ordinal"])
 def test_an_impossible_value_is_very_unlikely_and_outside_every_interval(name):
     prediction, y = prediction_of(name), np.full(3, -1.0)
     assert (prediction.log_prob(y) > -40).all()
@@ -132,7 +138,7 @@ def test_an_impossible_value_is_very_unlikely_and_outside_every_interval(name):
     assert pacjax.losses.interval_miss(0.999)(prediction, y).all()
 
 
-@pytest.mark.parametrize("name", ["rating", "with zeros", "count"])
+@pytest.mark.parametrize("name", ["rating", "with zeros", "count", "hurdle", "ordinal"])
 def test_a_miss_is_a_target_outside_the_interval_also_where_values_have_a_mass(name):
     prediction = prediction_of(name)
     lower, upper = prediction.interval(0.5)
@@ -148,11 +154,12 @@ def test_a_miss_is_a_target_outside_the_interval_also_where_values_have_a_mass(n
         (np.linspace(0.5, 30, 300), "normal positive student", 0, UNLIMITED),
         (np.linspace(0.01, 0.9, 300), "share", 0, 1),
         (np.arange(300.0) // 3, "count normal positive student", 0, UNLIMITED),
-        (np.arange(300.0) % 5 + 1, "normal student", 1, 5),
+        (np.arange(300.0) % 5 - 2, "ordinal", -2, 2),
+        (np.linspace(0, 9, 300).clip(1.5, 5), "normal student", 1.5, 5),
     ],
 )
 def test_auto_considers_only_forms_that_keep_to_the_targets_range(y, families, low, high):
-    found = candidates("auto", y)
+    found = candidates("auto", y, has_presence=False, is_near_one=y.max() < 1)
     assert sorted({name for name, _ in found}) == families.split()
     assert {(form.low, form.high) for _, form in found} == {(low, high)}
 

@@ -11,6 +11,7 @@ from scipy.special import ndtr
 
 from pacjax.auto import episodes, formulas, roles, samples, settings
 from pacjax.data.task_set import Rows
+from pacjax.inference.threads import one_blas_thread
 from pacjax.mixed import evidence, posterior, standardizing, training
 from pacjax.mixed import model as mixed
 from pacjax.mixed.effects import EFFECTS
@@ -19,11 +20,19 @@ from pacjax.mixed.likelihoods import poisson, probit, student
 from pacjax.mixed.likelihoods.interface import Size
 from pacjax.mixed.priors import Coordinates
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 RNG = np.random.default_rng(0)
 X = np.concatenate([RNG.normal(size=(6, 7, 3)), np.eye(3)[RNG.integers(3, size=(6, 7))]], axis=-1)
 Y, MASK = RNG.normal(size=(6, 7)), np.arange(7) < np.array([[7], [1], [5], [7], [3], [6]])
 ROLES = roles.Roles(np.array([0, 1, 2, 3, 3, 3]), np.zeros(6), time=1)
 FORMULA = formulas.Formula("", {"student": student.measure("identity", Y[MASK], Size())}, True)
+
+
+@pytest.fixture
+def one_thread():
+    with one_blas_thread():
+        yield
 
 
 @pytest.mark.usefixtures("float64")
@@ -34,7 +43,9 @@ def test_every_effects_gradient_is_that_of_jax(name):
     fixed, priors = mixed.Term(name, np.array([1] if name == "rough" else [1, 3]), 4).build(sample)
     coordinates = Coordinates.of([priors])
     (params,) = coordinates.parameters(0.3 * rng.normal(size=coordinates.size))
-    inputs = Inputs(X, Y)
+    # Whole numbers serve as marks and codes, and large ones are out of range.
+    x = np.round(3 * X) if name in ("gap_noise", "same_level", "extrapolation") else X
+    inputs = Inputs(x * [1, 1, 1, -1 if name == "gap_noise" else 1, 1, 1], Y)
 
     def check(value, gradient):
         found = np.asarray(value(fixed | params, inputs))
@@ -76,7 +87,7 @@ def state():
     inputs = standardizing.measure(X[MASK], ROLES.origins, ROLES.num_levels > 1, np.zeros(6, bool))
     sample = Sample(standardizing.standardized(inputs, X[MASK]), ROLES.groups, rng)
     parts = {"inputs": inputs, "likelihood": FORMULA.likelihood, "departures": {"gated": {}}}
-    terms = formulas.terms(FORMULA, formulas.Columns.of(ROLES, X[MASK], Y[MASK]))
+    terms = formulas.terms(FORMULA, formulas.Columns.of(ROLES, [], X[MASK], Y[MASK]))
     start = training.start(parts, terms, sample, [training.Tasks(X, Y, Size(), MASK)])
     (block,) = start.blocks
     sites = block.sites._replace(scales=rng.uniform(0.5, 2, Y.shape))
@@ -174,8 +185,8 @@ def count_likelihood(y):
     [
         ({"probit": ORDINAL}, label_likelihood, [0, 1, 2, 1, 1, 0]),
         ({"probit": ORDINAL}, label_likelihood, [2] * 10),
-        ({"poisson": {"centre": 0.0}}, count_likelihood, [0, 0, 1, 0, 0]),
-        ({"poisson": {"centre": 0.0}}, count_likelihood, [40, 95, 61]),
+        ({"poisson": {"centre": 0.0, "contamination": 0.0}}, count_likelihood, [0, 0, 1, 0, 0]),
+        ({"poisson": {"centre": 0.0, "contamination": 0.0}}, count_likelihood, [40, 95, 61]),
     ],
     ids=["mixed labels", "one class", "rare counts", "large counts"],
 )
@@ -230,7 +241,7 @@ def test_categories_are_found_and_only_skewed_amounts_are_logged():
     )
     found = roles.guess(Rows.from_sizes(x, amounts, np.array([200])), ordered=False)
     assert found.groups.tolist() == [0, *[1] * 20, 2, 3, 4]
-    columns = formulas.Columns.of(found, x, amounts)
+    columns = formulas.Columns.of(found, [], x, amounts)
     assert (columns.curved.tolist(), columns.near.tolist()) == ([21, 22], [0, 21, 22])
     inputs = standardizing.measure(x, 7 * np.eye(24)[21], found.num_levels > 1, np.ones(24, bool))
     assert np.flatnonzero(inputs["is_logged"]).tolist() == [21]
@@ -254,6 +265,6 @@ def test_no_row_is_pooled_twice_and_no_task_is_scored_by_what_it_fitted(sizes):
     assert drawn.num_folds > 1 or not fitted & scored or len(sizes) == 2
     wanted = drawn.scored, drawn.num_folds, episodes.usual_sizes(drawn.scored)
     for batch in episodes.draw(np.random.default_rng(0), *wanted, ordered=True):
-        for size, _, context, query, real in batch.episodes:
+        for size, _, context, query, real, _ in batch.episodes:
             assert (context[:, :size] == np.arange(size)).all()
             assert (query[real] >= size).all()

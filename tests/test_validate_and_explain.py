@@ -13,7 +13,7 @@ import pytest
 
 import pacjax
 from benchmarks.docs_tables import ROOT
-from pacjax.tables.model import fitting
+from pacjax.tables.model import trainers
 from tests.support import DATA
 from tests.tables import run, succeed
 
@@ -101,7 +101,7 @@ def test_a_named_method_is_refitted_without_the_tasks_that_it_predicts(monkeypat
     def predict(mean, x):
         return pacjax.Regression(mean + 0 * x, 1 + 0 * x)
 
-    monkeypatch.setattr(fitting, "fit_method", fit_method)
+    monkeypatch.setattr(trainers, "fit_method", fit_method)
     table = pd.DataFrame({"shop": [*"aabbcc"], "x": [0, 1] * 3, "y": [0, 0, 3, 3, 9, 9]})
     found = pacjax.tables.validate(table, task="shop", target="y", method="maml", shots=0)
     assert found.worst_tasks["bias"].to_dict() == {"c": -7.5, "a": 6, "b": 1.5}

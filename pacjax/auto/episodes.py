@@ -24,6 +24,7 @@ class Episodes(NamedTuple):
         tasks: `[episodes, 1]`, places among a batch's tasks.
         context, query: `[episodes, rows]`, places in the task.
         scored: Which of the query's places are real rows.
+        is_extra: See `Scored`.
     """
 
     size: int
@@ -31,6 +32,7 @@ class Episodes(NamedTuple):
     context: np.ndarray
     query: np.ndarray
     scored: np.ndarray
+    is_extra: bool = False
 
     @property
     def mask(self) -> np.ndarray:
@@ -66,11 +68,15 @@ def draw(
     num_folds: int,
     sizes: Sequence[int],
     ordered: bool,
+    likely_times: np.ndarray | None = None,
     num_rows: int = settings.SCORED_ROWS,
 ) -> list[Batch]:
     """Contexts of each size, fold after fold: first rows if `ordered`, and else random ones.
 
     About `num_rows` are predicted for each size. Few tasks each give several random contexts.
+
+    Args:
+        likely_times: Of all rows. They add forecasts from the `usual_size`, as extra episodes.
     """
     batches = [
         Batch(fold, i, tasks, group.places[tasks], [])
@@ -78,32 +84,54 @@ def draw(
         for i, group in enumerate(groups)
         if len(tasks := np.flatnonzero(group.tasks % num_folds == fold))
     ]
-    for size in sizes:
-        count = sum(np.sum(group.mask.sum(axis=1) > size) for group in groups)
-        repeats = 1 if ordered or not size else int(np.clip(100 // count, 1, 5))
+    lengths = np.concatenate([group.mask.sum(axis=1) for group in groups])
+
+    def add(size: int, in_order: bool, times: np.ndarray | None = None) -> None:
+        count = np.sum(lengths > size)
+        repeats = 1 if in_order or not size else int(np.clip(100 // count, 1, 5))
         width = math.ceil(num_rows / (count * repeats))
         for batch in batches:
             mask = groups[batch.group].mask[batch.tasks]
             if len(tasks := np.flatnonzero(mask.sum(axis=1) > size).repeat(repeats)):
                 turns = generator.random(mask[tasks].shape) + 2 * ~mask[tasks]
-                turns[:, : size * ordered] = np.arange(-size * ordered, 0)
+                if in_order:
+                    keys = (batch.places if times is None else times[batch.places])[tasks]
+                    ranks = np.where(mask[tasks], keys, np.inf).argsort(1, stable=True).argsort(1)
+                    turns = np.where(ranks < size, ranks - size, turns)
                 order, tasks = np.argsort(turns, axis=1), tasks[:, None]
                 context, query = order[:, : max(size, 1)], order[:, size : size + width]
-                batch.episodes.append(Episodes(size, tasks, context, query, mask[tasks, query]))
+                parts = tasks, context, query, mask[tasks, query], times is not None
+                batch.episodes.append(Episodes(size, *parts))
+
+    for size in sizes:
+        add(size, ordered)
+    if likely_times is not None and (size := usual_size(sizes, lengths)):
+        add(size, True, likely_times)
     return [batch for batch in batches if batch.episodes]
 
 
-def scored_rows(rows: Rows, batches: list[Batch]) -> Scored:
-    """The predicted rows, batch after batch."""
-    parts, num_episodes, y, owners = [], 0, rows.y.astype(float), rows.owners
+def usual_size(sizes: Sequence[int], lengths: np.ndarray) -> int:
+    """The size of context to speak of: a few rows, which half of the tasks have and to spare."""
+    common = (
+        size for size in sizes if size <= settings.USUAL_SIZE and np.mean(lengths > size) >= 0.5
+    )
+    return max(common, default=min(sizes))
+
+
+def scored_rows(rows: Rows, batches: list[Batch], time: int | None = None) -> Scored:
+    """The predicted rows, batch after batch. `time` is that of `Roles`."""
+    parts, y, owners = [], rows.y.astype(float), rows.owners
+    times = np.arange(len(y)) if time is None else rows.x[:, time].astype(float)
     for batch in batches:
         for one in batch.episodes:
-            known, own = y[batch.places[one.tasks, one.context]], np.nonzero(one.scored)[0]
-            places = batch.places[one.tasks, one.query][one.scored]
-            context = Context(*(field[own, 0] for field in Context.of(known, one.mask)))
-            repeats = np.sum((known[own] == y[places, None]) & one.mask[own], axis=1)
-            parts.append(Scored(y[places], context, repeats, owners[places], num_episodes + own))
-            num_episodes += len(known)
+            known, new = (batch.places[one.tasks, places] for places in (one.context, one.query))
+            context = Context.of(y[known], times[known], one.mask).before(times[new])
+            context = Context(*(field[one.scored] for field in context))
+            own, new = np.nonzero(one.scored)[0], new[one.scored]
+            repeats = np.sum((y[known][own] == y[new, None]) & one.mask[own], axis=1)
+            shares = (rows.sizes[owners[new]] - one.size) / one.scored.sum(axis=1)[own]
+            is_extra = np.full(len(new), one.is_extra)
+            parts.append(Scored(y[new], context, repeats, owners[new], shares, is_extra))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 

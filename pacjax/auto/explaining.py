@@ -1,5 +1,6 @@
 """What the default can say about itself beyond its predictions."""
 
+import functools
 from typing import Any
 
 import jax
@@ -37,6 +38,14 @@ def without_last_value(shared: Shared) -> Shared:
     """A forecaster that no longer leans on a context's last value, and so can fill gaps."""
     stack = {name: part for name, part in shared.frozen["stack"].items() if name != "last_value"}
     return shared._replace(frozen=shared.frozen | {"stack": stack})
+
+
+def noting_outliers(learner: MetaLearner, found: list) -> MetaLearner:
+    """One under which `predict_tasks` adds the `(x, y)` of discounted context rows to a list."""
+    if not is_default(learner) or learner.host_path is None:
+        return learner
+    run = functools.partial(learner.host_path.run, outliers=found)  # type: ignore[call-arg]
+    return learner._replace(host_path=learner.host_path._replace(run=run))
 
 
 def shared_contrasts(

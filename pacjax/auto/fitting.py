@@ -1,6 +1,7 @@
 """Training the default, and cross-validating it. Both fit members, and stack them on episodes."""
 
 import functools
+import itertools
 import logging
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -14,7 +15,8 @@ from pacjax.auto import episodes, formulas, members, packing, samples, settings
 from pacjax.auto.learner import stacked_model
 from pacjax.auto.members import Member
 from pacjax.auto.outlook import Outlook
-from pacjax.auto.problem import Problem
+from pacjax.auto.problem import Problem, is_constant_within_tasks
+from pacjax.auto.roles import likely_times
 from pacjax.auto.stack import labels, numbers, stacked
 from pacjax.auto.stack.scored import Scored
 from pacjax.core.learner import MetaLearner, Shared
@@ -61,8 +63,8 @@ def fit_auto(
             guessed, since whole numbers can be either.
         ordered: State that each task's rows are in time order, and that later rows will be
             predicted from earlier ones. A column that rises within tasks is taken for the time.
-        family: Of a numeric target: "normal", "student", "positive", "count" or "share". By
-            default the data decide.
+        family: Of a numeric target: "normal", "student", "positive", "count", "share", "hurdle"
+            or "ordinal". By default the data decide.
         num_steps: For each of the models, in place of 40.
         progress: See `fit`.
 
@@ -87,21 +89,28 @@ def fit(key: jax.Array, problem: Problem, tasks: TaskSet, progress: bool | None 
     generator, rows = host_generator(key), problem.rows
     with one_blas_thread():
         drawn = samples.draw(generator, rows, np.flatnonzero(rows.sizes))
-        sizes = episodes.usual_sizes(drawn.scored)
-        batches = episodes.draw(generator, drawn.scored, drawn.num_folds, sizes, problem.ordered)
-        wanted, scored = formulas.of(problem, drawn.places), episodes.scored_rows(rows, batches)
+        sizes, times = episodes.usual_sizes(drawn.scored), likely_times(problem.roles, rows)
+        batches = episodes.draw(
+            generator, drawn.scored, drawn.num_folds, sizes, problem.ordered, times
+        )
+        scored = episodes.scored_rows(rows, batches, problem.roles.time)
+        wanted = formulas.of(problem, drawn.places)
         found = members.fit(
             generator, problem, wanted, drawn, batches, are_new=False, progress=progress
         )
-        family, stack = _stack(generator, problem, found, scored, rows.y, settings.JUDGED_ROWS)
-        outlook = Outlook.of(family, stack, found, scored, rows.y)
+        everyone = np.ones(len(rows.sizes), bool)
+        family, stack, kept = _stack(
+            generator, problem, found, scored, everyone, settings.JUDGED_ROWS
+        )
+        found = [*itertools.compress(found, kept)]
+        outlook = Outlook.of(family, stack, found, scored, problem)
     if outlook.warning:
         log.warning(outlook.warning)
     tasks = jax.device_get(tasks)
     summary = summarize(tasks)
-    layout, shared = packing.pack(
-        [(one.terms, one.model) for one in found], stack, problem.ordered, summary
-    )
+    roles = {} if problem.roles.time is None else {"time": problem.roles.time}
+    models = [(one.terms, one.model) for one in found]
+    layout, shared = packing.pack(models, stack, roles, problem.ordered, summary)
     learner, shared = stacked_model(**layout._asdict()), shared._replace(seen=ledger_of(tasks))
     return Fitted(learner, _state(key, learner, shared, summary), outlook)
 
@@ -118,7 +127,7 @@ def cross_predict(
         fold_of: Each task's fold.
     """
     generator, rows = host_generator(key), problem.rows
-    scored = episodes.scored_rows(rows, batches)
+    scored = episodes.scored_rows(rows, batches, problem.roles.time)
     row_folds, step = fold_of[scored.task], len(rows.y) // settings.FITTED_ROWS + 1
     wanted, folds = formulas.of(problem, np.arange(0, len(rows.y), step)), np.unique(row_folds)
     by_formula: dict[int, list[Member]] = {id(formula): [] for formula in wanted}
@@ -138,14 +147,13 @@ def cross_predict(
         for parts in by_formula.values()
         if len(parts) == len(folds)
     ]
-    members.require_some(found)
+    found = members.usable(found)
     for fold in folds:
-        at, known = row_folds != fold, rows.y[fold_of[rows.owners] != fold]
-        judged = [one._replace(predictions=one.predictions[at]) for one in found]
         with one_blas_thread():
             budget = settings.FOLD_JUDGED_ROWS
-            _, stack = _stack(generator, problem, judged, scored.take(at), known, budget)
-        yield stacked.predict(stack, _together(found)[~at], scored.take(~at).context)
+            _, stack, kept = _stack(generator, problem, found, scored, fold_of != fold, budget)
+        own = row_folds == fold
+        yield stacked.predict(stack, _together(found)[own][:, kept], scored.take(own).context)
 
 
 def _stack(
@@ -153,15 +161,19 @@ def _stack(
     problem: Problem,
     found: list[Member],
     scored: Scored,
-    y: np.ndarray,
+    is_known: np.ndarray,
     num_judged: int,
-) -> tuple[str, Arrays]:
-    """The family, and the stack's arrays. `y` are all training targets."""
+) -> tuple[str, Arrays, np.ndarray]:
+    """From the tasks that are known: the family, the stack's arrays, and the members it keeps."""
+    rows, wanted = problem.rows, is_known[scored.task] & ~scored.is_extra
+    predictions, scored = _together(found)[wanted], scored.take(wanted)
     if problem.num_classes:
         teams = np.unique([one.formula.team for one in found], return_inverse=True)[1]
-        return "labels", labels.fit(_together(found), teams, scored)
-    settings = problem.family, problem.ordered, num_judged
-    return numbers.fit(generator, _together(found), scored, y.astype(float), *settings)
+        stack = labels.fit(predictions, teams, scored, apart=is_constant_within_tasks(rows))
+        return "labels", stack, np.ones(len(found), bool)
+    parts, y = np.array([one.formula.part for one in found]), rows.y[is_known[rows.owners]]
+    about = y.astype(float), np.sum(is_known & (rows.sizes > 0)), problem.family, problem.ordered
+    return numbers.fit(generator, numbers.Training(predictions, parts, scored, *about), num_judged)
 
 
 def _together(found: list[Member]) -> np.ndarray:

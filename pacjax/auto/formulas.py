@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacjax.auto.families import count, share
-from pacjax.auto.problem import Problem
+from pacjax.auto.families import count, hurdle, share
+from pacjax.auto.problem import Problem, is_constant_within_tasks
 from pacjax.auto.roles import Roles
-from pacjax.mixed.likelihoods import poisson, probit, student
+from pacjax.mixed.likelihoods import poisson, presence, probit, student
 from pacjax.mixed.likelihoods.interface import Size
 from pacjax.mixed.model import Term
 from pacjax.mixed.priors import Arrays
+from pacjax.mixed.unknowns import Feature
 
 # Of the largest target to the least, below which a link is nearly a line.
 _LEAST_RATIO_FOR_LINKS = 3
@@ -31,6 +32,8 @@ class Formula(NamedTuple):
         flexible: Whether it has curves and kernels, besides lines and curves in time.
         logarithms: Whether skewed inputs enter as their logarithms.
         robust: Whether its likelihood may learn heavy tails.
+        part: What it predicts: the "target", the "amount" above zero, or that one's "presence".
+        pooled: Whether it ignores the tasks.
     """
 
     team: str
@@ -38,20 +41,27 @@ class Formula(NamedTuple):
     flexible: bool
     logarithms: bool = True
     robust: bool = False
+    part: str = "target"
+    pooled: bool = False
 
 
 class Columns(NamedTuple):
-    """The places of all inputs, of the time, of those with a curve, and of those in the kernels."""
+    """The places of all inputs, of the time, of those with a curve, and of those in the kernels.
+
+    `gaps` mark the inputs that are often missing in training.
+    """
 
     inputs: np.ndarray
     time: np.ndarray
     curved: np.ndarray
     near: np.ndarray
+    gaps: np.ndarray
     num_centres: int
 
     @classmethod
-    def of(cls, roles: Roles, x: np.ndarray, y: np.ndarray) -> "Columns":
+    def of(cls, roles: Roles, features: list[Feature], x: np.ndarray, y: np.ndarray) -> "Columns":
         """Where they are too many for the flexible effects, those go in that tell most of `y`."""
+        x, gaps = x[:, : len(roles.groups)], np.array([f.mark for f in features if f.has_gaps], int)
         distinct, levels = np.array([len(np.unique(column)) for column in x.T]), roles.num_levels
         by_strength, inputs = np.argsort(-_strengths(x, y), kind="stable"), np.arange(x.shape[1])
 
@@ -62,33 +72,37 @@ class Columns(NamedTuple):
         curved = strongest((distinct > 2) & (levels == 1) & ~is_time, _MOST_CURVES)
         near = strongest((distinct > 1) & (levels <= _MOST_KERNEL_LEVELS), _MOST_KERNEL_COLUMNS)
         num_centres = min(len(np.unique(x[:, near], axis=0)), _NUM_CENTRES)
-        return cls(inputs, inputs[is_time], curved, near, num_centres)
+        return cls(inputs, inputs[is_time], curved, near, gaps, num_centres)
 
 
 def terms(formula: Formula, columns: Columns) -> list[Term]:
     """The effects of a member. One that would have no columns is left out."""
-    inputs, time, curved, near, num_centres = columns
+    inputs, time, curved, near, gaps, num_centres = columns
     curved, near = (curved, near) if formula.flexible else (curved[:0], near[:0])
     in_time, time_first = {"is_time": True}, {"num_times": len(time)}
-    freedom = {"freedom": _NOISE_FREEDOM_OF_LABELS} if "probit" in formula.likelihood else {}
-    with_columns = [
+    is_binary = {"probit", "presence"} & formula.likelihood.keys()
+    freedom = {"freedom": _NOISE_FREEDOM_OF_LABELS} if is_binary else {}
+    shared = [
         Term("linear", inputs),
         Term("cosine", time, _NUM_TIME_HARMONICS, in_time),
         Term("cosine", curved, _NUM_HARMONICS),
         Term("radial", near, num_centres),
+        Term("gap_noise", gaps),
+    ]
+    of_tasks = [
         Term("random_slopes", time, options=in_time),
         Term("random_slopes", inputs),
         Term("smooth", near),
         Term("smooth", time, options=in_time),
         Term("rough", time),
     ]
+    both = np.r_[time, near]
+    levels = [Term("random_intercept"), Term("gain"), Term("correlated", both, options=time_first)]
     return [
         Term("intercept"),
-        Term("random_intercept"),
-        Term("gain"),
-        Term("correlated", np.r_[time, near], options=time_first),
-        *(term for term in with_columns if len(term.columns)),
-        Term("noise", np.r_[time, near], options=time_first | freedom),
+        *(term for term in shared + ([] if formula.pooled else of_tasks) if len(term.columns)),
+        *([] if formula.pooled else levels),
+        Term("noise", both, options=time_first | freedom),
     ]
 
 
@@ -96,12 +110,17 @@ def of(problem: Problem, places: np.ndarray) -> list[Formula]:
     """The members. `places` are those of a sample of the rows."""
     rows = problem.rows
     if not problem.num_classes:
-        return _for_numbers(rows.y.astype(float), Size())
-    x, y = rows.x[places].astype(float), rows.y[places]
-    return _for_labels(x, y, rows.owners[places], problem.num_classes)
+        return _for_numbers(rows.y.astype(float), Size(), problem.family)
+    x, y = rows.x[places, : len(problem.roles.groups)].astype(float), rows.y[places]
+    found = _for_labels(x, y, rows.owners[places], problem.num_classes)
+    if is_constant_within_tasks(rows):
+        # A task's own level would explain every label, and leave nothing for the inputs.
+        linear = (one for one in found if not one.flexible)
+        found += [one._replace(team=f"pooled {one.team}", pooled=True) for one in linear]
+    return found
 
 
-def _for_numbers(y: np.ndarray, size: Size) -> list[Formula]:
+def _for_numbers(y: np.ndarray, size: Size, family: str) -> list[Formula]:
     """A linear and a flexible member for each likelihood and link that the values allow.
 
     Heavy tails resist outliers, but move the mean of a skewed target towards its median. So only
@@ -110,8 +129,9 @@ def _for_numbers(y: np.ndarray, size: Size) -> list[Formula]:
     links = ["identity"]
     if y.max() > _LEAST_RATIO_FOR_LINKS * y.min() >= 0:
         links += ["square root", "logit" if share.looks_like(y) else "logarithm"]
+    has_hurdle = hurdle.has_both_parts(y) if family == "hurdle" else hurdle.looks_like(y)
     likelihoods = {link: {"student": student.measure(link, y, size)} for link in links}
-    if count.looks_like(y):
+    if family == "count" or count.looks_like(y):
         likelihoods["Poisson"] = {"poisson": poisson.measure(y, size)}
     found = [
         Formula(_named(name, flexible), part, flexible, name != "identity", robust=not flexible)
@@ -120,6 +140,16 @@ def _for_numbers(y: np.ndarray, size: Size) -> list[Formula]:
     ]
     robust = {"team": "robust flexible raw", "logarithms": len(likelihoods) == 1, "robust": True}
     found.insert(2, found[1]._replace(**robust))  # type: ignore[arg-type]
+    if has_hurdle:
+        parts = {
+            "amount": {"student": student.measure("logarithm", y, size, skips_zeros=True)},
+            "presence": {"presence": presence.measure(y)},
+        }
+        found = [one for one in found if "logarithm" not in one.team] + [
+            Formula(_named("hurdle", flexible), likelihood, flexible, part=part)
+            for part, likelihood in parts.items()
+            for flexible in (False, True)
+        ]
     return found
 
 

@@ -8,26 +8,20 @@ import jax
 import jax.numpy as jnp
 
 from pacjax.auto import predicting
-from pacjax.auto.stack import numbers, weights, width
+from pacjax.auto.stack import numbers
 from pacjax.mixed import posterior as mixed
 from pacjax.mixed.likelihoods.interface import Size
 
 
 def moments(posterior: predicting.Posterior, x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The `[rows]` mean, which is the prediction's, and the `[rows, rows]` covariance."""
-    members, stack, adapted = (
-        posterior.model["members"],
-        posterior.model["stack"],
-        posterior.adapted,
-    )
-    new, size = mixed.priors(members, x), Size()
-    found, context = predicting.by_row(
-        posterior, predicting.of_members(members, adapted, new, size), x
-    )
-    prediction, facts = (
-        numbers.predict(stack, found, context),
-        numbers.facts_of(stack, found, context),
-    )
+    stack, adapted, size = posterior.model["stack"], posterior.adapted, Size()
+    members = posterior.model["members"]
+    new = mixed.priors(members, x)
+    found = predicting.of_members(members, adapted, new, size)
+    found, context = predicting.by_row(posterior, found, x)
+    facts, combined = numbers.combined(stack, found, context)
+    prediction, count = numbers.predict(stack, found, context), facts.weights.shape[1]
 
     # In units of the members' typical deviation, from here on.
     latents, unit = mixed.latents(members, adapted, new), facts.std[:, 0]
@@ -42,12 +36,12 @@ def moments(posterior: predicting.Posterior, x: jax.Array) -> tuple[jax.Array, j
 
     slopes = (means_at(1) - means_at(-1)) / (2 * jnp.stack(steps)) / unit
     own = slopes[:, :, None] * jnp.stack(mixed.covariances(members, adapted, new)) * slopes[:, None]
-    shares, gaps = weights.of(stack["weights"], facts).T, (facts.means - facts.mean).T / unit
-    own = predicting.admitted(posterior, [*own]) + gaps[:, :, None] * gaps[:, None]
+    shares, gaps = facts.weights.T, (facts.means - facts.mean).T / unit
+    own = predicting.admitted(posterior, [*own])[:count] + gaps[:, :, None] * gaps[:, None]
     roots = jnp.sqrt(shares + 1e-12)
     covariance = jnp.sum(roots[:, :, None] * own * roots[:, None], axis=0)
-    with_noise = (found[..., 1].T / unit) ** 2 + gaps**2
+    with_noise = (found[:, :count, 1].T / unit) ** 2 + gaps**2
     total = jnp.sum(shares * jnp.maximum(with_noise, jnp.diagonal(own, 0, 1, 2)), axis=0)
     # Heavy tails widen the prediction, but they belong to the noise.
-    scale = jnp.minimum(width.of(stack["width"], facts)[:, 0], prediction.std) / jnp.sqrt(total)
+    scale = jnp.minimum(combined.std[:, 0], prediction.std) / jnp.sqrt(total)
     return prediction.mean, scale[:, None] * covariance * scale

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,13 +48,14 @@ _EFFECTS = (
 @recorded
 def stacked_model(
     *,
-    members: tuple[packing.Member, ...] = (("student", "gated", _EFFECTS),),
+    members: tuple[packing.Member, ...] = (("student", "heavy_tailed", _EFFECTS),),
     stack: tuple[tuple[str, tuple[str, ...]], ...] = (
         ("weights", ("member",)),
         ("width", ("intercept",)),
     ),
     distribution: str = "normal",
-    num_components: int = 1,
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = (("widths", (1,)),),
+    roles: tuple[str, ...] = (),
     ordered: bool = False,
 ) -> MetaLearner:
     """The learner that `fit_auto` returns. The arguments describe its arrays.
@@ -66,10 +67,11 @@ def stacked_model(
         members: Each one's likelihood, departures and effects, by their names in `pacjax.mixed`.
             An effect also has its number of columns, and the size of its basis in each.
         stack: For a numeric target, each regression of the stack with the names of its terms.
-        distribution, num_components: Of the prediction: "labels", or a key of `DISTRIBUTIONS`.
+        distribution, shapes: "labels" or a key of `DISTRIBUTIONS`, and the shapes of its arrays.
+        roles: Those that columns have, such as "time".
         ordered: Whether it forecasts.
     """
-    return _build(packing.Layout(members, stack, distribution, num_components, ordered))
+    return _build(packing.Layout(members, stack, distribution, shapes, roles, ordered))
 
 
 @functools.lru_cache(maxsize=32)
@@ -98,7 +100,8 @@ def _build(layout: packing.Layout) -> MetaLearner:
         return mean[None], covariance[None]
 
     @np.errstate(all="ignore")
-    def on_host(shared: Shared, contexts: Data, x: np.ndarray) -> Prediction:
+    def on_host(shared: Shared, contexts: Data, x: np.ndarray, outliers: Any = None) -> Prediction:
+        """`outliers` is a list, which gets the inputs and targets of discounted rows."""
         params, frozen = as_float64((shared.params, shared.frozen))
         params, scaling = jax.tree.map(lambda leaf: leaf[0], params), frozen["scaling"]
         y_shape = np.shape(scaling.y_mean) if layout.distribution != "labels" else ()
@@ -113,6 +116,8 @@ def _build(layout: packing.Layout) -> MetaLearner:
         posterior = predicting.adapt(
             packing.unpack(Shared(params, frozen)), Data(known, y, contexts.mask)
         )
+        if outliers is not None and (wild := predicting.are_outliers(posterior.adapted)).any():
+            outliers.append((contexts.x[wild], contexts.y[wild]))
         found = predicting.predict(posterior, new)
         shape = *x.shape[:2], *contexts.y.shape[2:], -1
         return jax.tree.map(lambda leaf: leaf.reshape(shape).astype(dtype), found)

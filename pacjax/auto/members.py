@@ -20,11 +20,13 @@ from pacjax.auto.problem import Problem
 from pacjax.auto.samples import Group, Samples
 from pacjax.inference.threads import num_threads
 from pacjax.mixed import model as mixed
-from pacjax.mixed import posterior, standardizing, training
+from pacjax.mixed import posterior, standardizing, training, unknowns
 from pacjax.mixed.effects.interface import Sample
 from pacjax.mixed.priors import Arrays
 
 Item = TypeVar("Item")
+# The probability that a new task's noise is unlike that of training tasks.
+_NOISIER = 0.2
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ class _Work:
     batches: list[Batch]
     are_new: bool
     x: np.ndarray
+    features: list[unknowns.Feature]
     columns: Columns
     stop: threading.Event = dataclasses.field(default_factory=threading.Event)
 
@@ -82,26 +85,29 @@ def fit(
             `samples.scored`, and a member predicts each as if it had not seen it.
     """
     x, y, *_ = problem.at(samples.places, np.ones(()))
-    work = _Work(problem, samples, batches, are_new, x, Columns.of(problem.roles, x, y))
+    features = problem.roles.features(x, problem.rows.owners[samples.places])
+    columns = Columns.of(problem.roles, features, x, y)
+    work = _Work(problem, samples, batches, are_new, x, features, columns)
     with ThreadPoolExecutor(num_threads()) as threads:
         try:
             attempt = functools.partial(_attempt, work)
             results = threads.map(attempt, generator.spawn(len(wanted)), wanted)
             hidden = None if progress is None else not progress
             bar = tqdm.tqdm(results, total=len(wanted), unit="member", leave=False, disable=hidden)
-            found = [member for member in bar if member]
+            return usable([member for member in bar if member])
         finally:
             work.stop.set()
-    require_some(found)
-    return found
 
 
-def require_some(members: list[Member]) -> None:
-    """Refuse to go on without any."""
+def usable(members: list[Member]) -> list[Member]:
+    """Without half a hurdle."""
+    if not {"amount", "presence"} <= {one.formula.part for one in members}:
+        members = [one for one in members if one.formula.part == "target"]
     if not members:
         raise FloatingPointError(
             "Every member of the default failed numerically. Check the rows for extreme values."
         )
+    return members
 
 
 def _attempt(work: _Work, generator: np.random.Generator, formula: Formula) -> Member | None:
@@ -117,19 +123,18 @@ def _attempt(work: _Work, generator: np.random.Generator, formula: Formula) -> M
         return None
 
 
-def _start(work: _Work, generator: np.random.Generator, formula: Formula) -> training.Training:
-    roles = work.problem.roles
-    may_log = formula.logarithms & (work.columns.inputs != roles.time)
-    inputs = standardizing.measure(work.x, roles.origins, roles.num_levels > 1, may_log)
-    sample = Sample(standardizing.standardized(inputs, work.x), roles.groups, generator)
-    parts = {"inputs": inputs, "likelihood": formula.likelihood, "departures": {"gated": {}}}
-    tasks = [*map(work.tasks, work.samples.fitted)]
-    return training.start(parts, formulas.terms(formula, work.columns), sample, tasks)
-
-
 def _fit(work: _Work, generator: np.random.Generator, formula: Formula) -> Member:
     (fitted, scored, rest, num_folds), num_steps = work.samples, work.problem.num_steps
-    state = work.trained(_start(work, generator, formula), num_steps, formula.robust)
+    roles, terms = work.problem.roles, formulas.terms(formula, work.columns)
+    may_log = formula.logarithms & (work.columns.inputs != roles.time)
+    x = work.x[:, work.columns.inputs]
+    inputs = standardizing.measure(x, roles.origins, roles.num_levels > 1, may_log)
+    inputs = standardizing.widened(inputs, work.x.shape[1])
+    sample = Sample(standardizing.standardized(inputs, work.x), _groups(work), generator)
+    parts = {"inputs": inputs, "likelihood": formula.likelihood, "departures": {"heavy_tailed": {}}}
+    state = training.start(parts, terms, sample, [*map(work.tasks, fitted)])
+    state = work.trained(state, num_steps, formula.robust)
+    state = state._replace(fixed=state.fixed | training.departures(state))
     blocks, model = state.blocks, state.model(state.blocks)
     if scored is not fitted:
         settled = functools.partial(training.settled, model)
@@ -137,7 +142,7 @@ def _fit(work: _Work, generator: np.random.Generator, formula: Formula) -> Membe
         further = (settled(work.tasks(group)) for group in work.each(rest))
         model = state.model(itertools.chain(blocks, further))
 
-    found = []
+    found: list[np.ndarray] = []
     for fold, batches in itertools.groupby(work.batches, lambda batch: batch.fold):
         forgetful = model
         if num_folds > 1 and not work.are_new:
@@ -152,7 +157,21 @@ def _fit(work: _Work, generator: np.random.Generator, formula: Formula) -> Membe
             else:
                 prior = training.without_own_task(forgetful, blocks[batch.group].take(batch.tasks))
             found += _predictions(forgetful, prior, tasks, batch)
-    return Member(formula, formulas.terms(formula, work.columns), model, np.concatenate(found))
+    more, model = unknowns.extended(_for_new_tasks(model), work.x, work.features, sample)
+    return Member(formula, terms + more, model, np.concatenate(found))
+
+
+def _groups(work: _Work) -> np.ndarray:
+    """Those of the roles, and one of its own for each further column."""
+    groups = work.problem.roles.groups
+    return np.r_[groups, np.arange(len(groups), work.x.shape[1])]
+
+
+def _for_new_tasks(model: Arrays) -> Arrays:
+    """Episodes cannot show tasks unlike the training ones, so this comes after them."""
+    ((name, arrays),) = model["likelihood"].items()
+    more = {"contamination": _NOISIER} if "contamination" in arrays else {}
+    return model | {"likelihood": {name: arrays | more}}
 
 
 def _predictions(

@@ -1,4 +1,4 @@
-"""What to expect of a fitted default on new tasks, estimated from its held-out predictions."""
+"""What to expect of a fitted default on new tasks, estimated from its predictions of episodes."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any
@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pacjax.auto import settings
+from pacjax.auto.problem import Problem, is_constant_within_tasks
 from pacjax.auto.stack import stacked
 from pacjax.auto.stack.scored import Scored
-from pacjax.core.predictions import Classification, outlyingness, ranks
+from pacjax.core.predictions import Classification, Prediction, outlyingness, ranks
 from pacjax.data.wording import counted
 from pacjax.mixed.priors import Arrays
 
 if TYPE_CHECKING:
     from pacjax.auto.members import Member
-
-_USUAL_SIZE = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +28,10 @@ class Outlook:
             loss of the model and of the context's shares of the classes.
         coverages: Of the 95% intervals, or for labels the accuracy.
         margins: By how many standard errors over tasks the model beats the baseline.
+        biases, total_ratios: For numbers, the mean of prediction less target, and if no target is
+            negative, the predicted total over the actual one.
+        is_forecast: Whether the contexts were each task's first rows, and not random ones.
+        forecast: If not, but the table has a time column, the same for one size of such contexts.
     """
 
     family: str
@@ -39,49 +42,38 @@ class Outlook:
     baselines: list[float]
     coverages: list[float]
     margins: list[float]
+    biases: list[float] | None = None
+    total_ratios: list[float] | None = None
+    is_forecast: bool = False
+    forecast: "Outlook | None" = None
 
     @classmethod
     def of(
-        cls, family: str, stack: Arrays, members: "list[Member]", scored: Scored, y: np.ndarray
+        cls, family: str, stack: Arrays, members: "list[Member]", scored: Scored, problem: Problem
     ) -> "Outlook":
-        """From the members' predictions of episodes. `y` are all training targets."""
-        predictions, context = (
-            np.stack([one.predictions for one in members], axis=1),
-            scored.context,
-        )
-        shares = scored.weights() @ stacked.shares(stack, predictions, context)
-        weights = {one.formula.team: share for one, share in zip(members, shares, strict=True)}
-        weights = {team: float(share / sum(weights.values())) for team, share in weights.items()}
-        prediction = stacked.predict(stack, predictions, context)
-        if isinstance(prediction, Classification):
-            truth = scored.y.astype(int)
-            losses, hits = -prediction.log_prob(truth), prediction.label == truth
-            # The context's counts, plus one row that is shared out as in training.
-            usual = np.bincount(y)[truth] / len(y)
-            baseline_losses = -np.log((scored.repeats + usual) / (context.size + 1))
-        else:
-            losses = np.square(prediction.mean - scored.y)
-            hits = outlyingness(*ranks(prediction, scored.y)) <= 0.95 / 2
-            baseline_losses = (
-                np.where(context.size > 0, context.average, y.mean()) - scored.y
-            ) ** 2
-        power, columns = 1 if family == "labels" else 0.5, []
-        for size in np.unique(scored.context.size):
-            rows = scored.context.size == size
-            _, tasks = np.unique(scored.task[rows], return_inverse=True)
-            own, other = (
-                np.bincount(tasks, a[rows]) / np.bincount(tasks) for a in (losses, baseline_losses)
-            )
-            # As shares, or one task of large targets would decide the standard error alone.
-            gains = (other**power - own**power) / (other**power + own**power + 1e-300)
-            gains = gains if family != "labels" else other - own
-            margin = gains.mean() * np.sqrt(len(gains) - 1) / (gains.std() or np.inf)
-            errors = (float(a[rows].mean() ** power) for a in (losses, baseline_losses))
-            columns.append(
-                (int(size), len(gains), *errors, float(hits[rows].mean()), float(margin))
-            )
-        lists: Any = map(list, zip(*columns, strict=True))
-        return cls(family, weights, *lists)
+        """From the members' predictions of episodes."""
+        predictions = np.stack([one.predictions for one in members], axis=1)
+        # Where a context gives the answer away, the figures that matter are those without one.
+        is_constant = is_constant_within_tasks(problem.rows)
+        usual = ~scored.is_extra & ~((scored.context.size > 0) & is_constant)
+
+        def of_rows(wanted: np.ndarray, **more: Any) -> Outlook:
+            rows, own = scored.take(wanted), predictions[wanted]
+            shares = rows.weights() @ stacked.shares(stack, own, rows.context)
+            teams = dict(zip((one.formula.team for one in members), shares, strict=False))
+            weights = {team: float(share / sum(teams.values())) for team, share in teams.items()}
+            prediction = stacked.predict(stack, own, rows.context)
+            return cls(family, weights, **_figures(prediction, rows, problem.rows.y), **more)
+
+        has_forecast = scored.is_extra.any() and not is_constant
+        forecast = of_rows(scored.is_extra, is_forecast=True) if has_forecast else None
+        return of_rows(usual, is_forecast=problem.ordered, forecast=forecast)
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Outlook":
+        """Undo `dataclasses.asdict`."""
+        forecast = values.get("forecast")
+        return dataclasses.replace(cls(**values), forecast=forecast and cls.from_dict(forecast))
 
     @property
     def names(self) -> tuple[str, str]:
@@ -98,7 +90,7 @@ class Outlook:
         if self.num_tasks[i] < settings.LEAST_TASKS_TO_TELL:
             return (
                 f"Too few tasks to tell how well the model does: {self.num_tasks[i]} could be "
-                "scored. It may be overconfident, so add tasks, or evaluate it on others."
+                "scored. Its intervals allow for that, and more tasks would narrow them."
             )
         if self.errors[i] >= self.baselines[i] or self.margins[i] < 2:
             verdict = "not clearly" if self.errors[i] < self.baselines[i] else "no"
@@ -108,29 +100,82 @@ class Outlook:
             )
         if not any(self.sizes):
             return (
-                "Most tasks have a single row, so predictions from a context could not be checked, "
-                "and may be overconfident. Check the column of tasks, or add tasks with more rows."
+                "Most tasks have a single row, or a single target, so predictions from a context "
+                "could not be checked. Check the column of tasks, if you mean to use contexts."
             )
         return None
 
     def __str__(self) -> str:
-        i, (error, baseline) = self._usual, self.names
-        context = f"{counted(self.sizes[i], 'row')} of context" if self.sizes[i] else "no context"
-        baseline = baseline if self.sizes[i] else "ignoring the features"
-        hits = "labels right" if self.family == "labels" else "targets inside their 95% intervals"
         family = "" if self.family == "labels" else f"Family: {self.family}. "
         heaviest = sorted(self.weights.items(), key=lambda item: -item[1])[:3]
         members = ", ".join(f"{name} {weight:.0%}" for name, weight in heaviest)
-        return (
-            f"{family}Heaviest members: {members}.\n"
-            f"Expect on a new task with {context} (estimates, from predicting "
-            f"{counted(self.num_tasks[i], 'training task')} as new ones):\n"
-            f"  {error} {self.errors[i]:.4g}, against {self.baselines[i]:.4g} for {baseline}\n"
-            f"  {self.coverages[i]:.0%} of {hits}"
-        )
+        size, tasks = self.sizes[self._usual], counted(self.num_tasks[self._usual], "training task")
+        context = f"{counted(size, 'row')} of context" if size else "no context"
+        use = ""
+        if size and (self.is_forecast or self.forecast):
+            use = ", forecasting later rows" if self.is_forecast else ", filling gaps between them"
+        lines = [
+            f"{family}Heaviest members: {members}.",
+            f"Expect on a new task with {context}{use} (estimates, from predicting {tasks} as new "
+            "ones):",
+            *self._lines(),
+        ]
+        if self.forecast:
+            lines += ["Forecasting later rows from the first ones:", *self.forecast._lines()]
+        return "\n".join(lines)
+
+    def _lines(self) -> list[str]:
+        i, (error, baseline) = self._usual, self.names
+        baseline = baseline if self.sizes[i] else "ignoring the features"
+        hits = "labels right" if self.family == "labels" else "targets inside their 95% intervals"
+        lines = [f"  {error} {self.errors[i]:.4g}, against {self.baselines[i]:.4g} for {baseline}"]
+        if self.biases:
+            total = (
+                self.total_ratios
+                and f"; predictions add up to {self.total_ratios[i]:.0%} of the total"
+            )
+            lines.append(f"  bias {self.biases[i]:+.3g}{total or ''}")
+        return [*lines, f"  {self.coverages[i]:.0%} of {hits}"]
 
     @property
     def _usual(self) -> int:
         """The size to speak of: a few rows, which most tasks have with some to spare."""
         enough = [n >= self.num_tasks[0] / 2 for n in self.num_tasks]
-        return max(i for i, size in enumerate(self.sizes) if size <= _USUAL_SIZE and enough[i])
+        return max(i for i, k in enumerate(self.sizes) if k <= settings.USUAL_SIZE and enough[i])
+
+
+def _figures(prediction: Prediction, scored: Scored, y: np.ndarray) -> dict[str, Any]:
+    """The lists of an `Outlook`. `y` are all training targets."""
+    context, truth, figures = scored.context, scored.y, dict[str, list]()
+    if isinstance(prediction, Classification):
+        losses, hits, errors = -prediction.log_prob(truth), prediction.label == truth, None
+        # The context's counts, plus one row that is shared out as in training.
+        usual = np.bincount(y)[truth.astype(int)] / len(y)
+        others, power = -np.log((scored.repeats + usual) / (context.size + 1)), 1.0
+    else:
+        errors, hits = prediction.mean - truth, outlyingness(*ranks(prediction, truth)) <= 0.95 / 2
+        others = (np.where(context.size > 0, context.average, y.mean()) - truth) ** 2
+        losses, power = errors**2, 0.5
+    for size in np.unique(context.size):
+        rows = context.size == size
+        _, tasks = np.unique(scored.task[rows], return_inverse=True)
+        own, other = (
+            (np.bincount(tasks, a[rows]) / np.bincount(tasks)) ** power for a in (losses, others)
+        )
+        # As shares, or one task of large targets would decide the standard error alone.
+        gains = other - own if errors is None else (other - own) / (other + own + 1e-300)
+        found = {
+            "sizes": int(size),
+            "num_tasks": len(gains),
+            "errors": float(losses[rows].mean() ** power),
+            "baselines": float(others[rows].mean() ** power),
+            "coverages": float(hits[rows].mean()),
+            "margins": float(gains.mean() * np.sqrt(len(gains) - 1) / (gains.std() or np.inf)),
+        }
+        if errors is not None:
+            found["biases"] = float(errors[rows].mean())
+            if y.min() >= 0 and y.any():
+                found["total_ratios"] = 1 + found["biases"] / float(truth[rows].mean() or y.mean())
+        for name, value in found.items():
+            figures.setdefault(name, []).append(value)
+    return figures

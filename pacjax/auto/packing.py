@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from pacjax.auto.families import UNLIMITED, student
+from pacjax.auto.families import UNLIMITED
 from pacjax.auto.stack import numbers, terms
 from pacjax.core.arrays import namespace
 from pacjax.core.learner import Shared
@@ -13,6 +13,7 @@ from pacjax.data import Scaling, Summary
 from pacjax.data.task import AnyArray
 from pacjax.mixed import model as mixed
 from pacjax.mixed import standardizing
+from pacjax.mixed.departures import DEPARTURES
 from pacjax.mixed.effects import EFFECTS
 from pacjax.mixed.effects.interface import Sample, SharedEffect
 from pacjax.mixed.likelihoods import LIKELIHOODS
@@ -31,30 +32,38 @@ class Layout(NamedTuple):
     members: tuple[Member, ...]
     stack: tuple[tuple[str, tuple[str, ...]], ...]
     distribution: str
-    num_components: int
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    roles: tuple[str, ...]
     ordered: bool
 
 
 def pack(
-    members: list[tuple[list[mixed.Term], Arrays]], stack: Arrays, ordered: bool, summary: Summary
+    members: list[tuple[list[mixed.Term], Arrays]],
+    stack: Arrays,
+    roles: dict[str, int],
+    ordered: bool,
+    summary: Summary,
 ) -> tuple[Layout, Shared]:
     """Of fitted members and their stack, without what only training needed."""
-    ((name, arrays),) = stack.get("distribution", {"labels": {"widths": [1]}}).items()
-    regressions = tuple((key, tuple(stack[key])) for key in numbers.TERMS if key in stack)
-    described = tuple(_described(*member) for member in members)
-    layout = Layout(described, regressions, name, len(arrays["widths"]), ordered)
+    ((name, arrays),) = stack.get("distribution", {"labels": {}}).items()
+    layout = Layout(
+        tuple(_described(*member) for member in members),
+        tuple((key, tuple(stack[key])) for key in numbers.TERMS if key in stack),
+        name,
+        tuple((key, np.shape(array)) for key, array in arrays.items()),
+        tuple(roles),
+        ordered,
+    )
     template = _blank(layout, summary, np.zeros(summary.x_shape), np.ones(summary.x_shape))
-    model = {"members": [arrays for _, arrays in members], "stack": stack}
+    model = {"members": [arrays for _, arrays in members], "stack": stack, "roles": roles}
     return layout, _shared(layout, summary, *(_picked(model, part) for part in template))
 
 
 def unpack(particle: Shared) -> Arrays:
-    """The `members` and the `stack`."""
+    """The `members`, the `stack`, and the columns that have `roles`."""
     frozen = particle.frozen
-    return {
-        "members": _merged(particle.params["members"], frozen["members"]),
-        "stack": frozen["stack"],
-    }
+    members = _merged(particle.params["members"], frozen["members"])
+    return {"members": members, "stack": frozen["stack"], "roles": frozen["roles"]}
 
 
 def unit_scaling(layout: Layout, summary: Summary) -> Scaling:
@@ -82,20 +91,29 @@ def _shared(layout: Layout, summary: Summary, params: Arrays, frozen: Arrays) ->
 
 def _blank(layout: Layout, summary: Summary, *scale: AnyArray) -> tuple[Arrays, Arrays]:
     """What `pacjax.fit` trains, and what it leaves. `scale` is the inputs' mean and factor."""
-    count = len(layout.members)
-    if layout.distribution == "labels":
-        stack: Arrays = {"powers": np.full(count, 1 / count), "sharpening": 0.0}
-    else:
-        limits = {"normal": (-UNLIMITED, UNLIMITED), "share": (0.0, 1.0)}
-        low, high = limits.get(layout.distribution, (0.0, UNLIMITED))
-        widths = student.widths(student.DEGREES[0], layout.num_components)
-        arrays = {"low": low, "high": high, "shift": 0.0, "widths": widths}
-        stack = {key: terms.blank(numbers.TERMS[key], names, count) for key, names in layout.stack}
-        stack["reference"] = {"centre": 0.0, "unit": 1.0, "log_std": 0.0}
-        stack["distribution"] = {layout.distribution: arrays}
     inputs = {"inputs": standardizing.linear(*scale)}
     params, frozen = zip(*(_blank_member(one, summary) for one in layout.members), strict=True)
-    return {"members": [*params]}, {"members": [inputs | one for one in frozen], "stack": stack}
+    others = {"stack": _blank_stack(layout), "roles": dict.fromkeys(layout.roles, 0.0)}
+    return {"members": [*params]}, {"members": [inputs | one for one in frozen], **others}
+
+
+def _blank_stack(layout: Layout) -> Arrays:
+    count = sum(likelihood != "presence" for likelihood, *_ in layout.members)
+    if layout.distribution == "labels":
+        return {
+            "powers": np.full(count, 1 / count),
+            "sharpening": 0.0,
+            "without_context": np.zeros(count),
+        }
+    stack = {key: terms.blank(numbers.TERMS[key], names, count) for key, names in layout.stack}
+    stack["reference"] = numbers.reference_of(np.array([-1.0, 1.0]))
+    if "presence" in stack:
+        stack["reference"]["is_conditional"] = np.arange(count) == count - 1
+    limits = {"normal": (-UNLIMITED, UNLIMITED), "share": (0.0, 1.0)}
+    low, high = limits.get(layout.distribution, (0.0, UNLIMITED))
+    known = {"low": low, "high": high, "shift": 0.0}
+    arrays = {name: np.full(shape, known.get(name, 1.0)) for name, shape in layout.shapes}
+    return stack | {"distribution": {layout.distribution: arrays}}
 
 
 def _blank_member(member: Member, summary: Summary) -> tuple[Arrays, Arrays]:
@@ -116,14 +134,15 @@ def _blank_member(member: Member, summary: Summary) -> tuple[Arrays, Arrays]:
     return {"effects": trained, "weights": np.zeros(size)}, {
         "effects": fixed,
         "likelihood": {likelihood: LIKELIHOODS[likelihood].blank(summary)},
-        "departures": {departures: {}},
+        "departures": {departures: DEPARTURES[departures].blank},
         "root": 0.01 * np.eye(size),
     }
 
 
 def _described(terms: list[mixed.Term], model: Arrays) -> Member:
     effects = tuple((term.name, len(term.columns), term.size) for term in terms)
-    return *model["likelihood"], *model["departures"], effects
+    (likelihood,), (departures,) = model["likelihood"], model["departures"]
+    return likelihood, departures, effects
 
 
 def _picked(tree: Any, template: Any) -> Any:

@@ -31,10 +31,16 @@ class Posterior(NamedTuple):
 
 
 def adapt(model: Arrays, data: Data) -> Posterior:
-    """To rows with one target each, and a mask. `model` has the `members` and the `stack`."""
+    """To rows with one target each, and a mask. `model` has the `members`, `stack` and `roles`."""
     members = model["members"]
     adapted = mixed.adapt(members, mixed.priors(members, data.x), data.y, Size(), data.mask)
-    return Posterior(model, adapted, Context.of(data.y, data.mask))
+    is_sound = data.mask & ~are_outliers(adapted)
+    return Posterior(model, adapted, Context.of(data.y, _times(model, data.x, 0), is_sound))
+
+
+def are_outliers(adapted: Sequence[mixed.Adapted]) -> AnyArray:
+    """Which rows of a context the members, on average, take for gross errors."""
+    return sum(one.solution.outliers for one in adapted) > len(adapted) / 2
 
 
 def predict(posterior: Posterior, x: AnyArray) -> Prediction:
@@ -66,15 +72,16 @@ def kl(posterior: Posterior) -> jax.Array:
 def of_members(
     members: Sequence[Arrays], adapted: Sequence[mixed.Adapted], new: Sequence[Prior], size: Size
 ) -> list[AnyArray]:
-    """Each member's prediction. A number's mean and deviation are followed by the inflation."""
-    found = mixed.targets(members, mixed.latents(members, adapted, new), size)
+    """Each member's prediction. That of a number has the fields of `Predictions`."""
+    latents = mixed.latents(members, adapted, new)
+    found = mixed.targets(members, latents, size)
     if not named(members[0]["likelihood"], LIKELIHOODS)[0].is_numeric:
         return found
-    xp = namespace(found[0])
-    return [
-        xp.concatenate([a, xp.ones_like(a[..., :1]) * one.solution.inflation[..., None]], axis=-1)
-        for a, one in zip(found, adapted, strict=True)
-    ]
+    xp, whole = namespace(found[0]), []
+    for moments, one, (_, variance, noise) in zip(found, adapted, latents, strict=True):
+        more = one.solution.inflation + 0 * variance, variance / (variance + noise)
+        whole.append(xp.concatenate([moments, xp.stack(more, axis=-1)], axis=-1))
+    return whole
 
 
 def admitted(posterior: Posterior, found: list[AnyArray]) -> AnyArray:
@@ -86,9 +93,15 @@ def admitted(posterior: Posterior, found: list[AnyArray]) -> AnyArray:
 
 def by_row(posterior: Posterior, found: list[AnyArray], x: AnyArray) -> tuple[AnyArray, Context]:
     """What the stack takes, with the rows of all tasks along one axis."""
-    together, xp = admitted(posterior, found), namespace(found[0])
-    context = Context(*(xp.broadcast_to(f, x.shape[:-1]).ravel() for f in posterior.context))
+    together, context = admitted(posterior, found), posterior.context
+    context = Context(*(field.ravel() for field in context.before(_times(posterior.model, x, 1))))
     return together.reshape(len(found), -1, together.shape[-1]).swapaxes(0, 1), context
+
+
+def _times(model: Arrays, x: AnyArray, otherwise: float) -> AnyArray:
+    if "time" not in model["roles"]:
+        return otherwise + 0 * x[..., 0]
+    return x[..., model["roles"]["time"].astype(int)]
 
 
 def _combined(posterior: Posterior, found: list[AnyArray], x: AnyArray) -> Prediction:

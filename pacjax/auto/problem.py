@@ -49,6 +49,7 @@ class Problem(NamedTuple):
         require_family(family, kind)
         require_task_set(tasks)
         rows = _one_target(tasks.all_rows())
+        roles = roles or guess(_narrow(rows), ordered)
         if kind == "classification":
             _require_classes(tasks.num_classes)
         elif ordered and rows.largest < 2:
@@ -56,12 +57,18 @@ class Problem(NamedTuple):
         _require_admitted(rows, family)
         num_classes = tasks.num_classes if kind == "classification" else None
         num_steps = settings.NUM_STEPS if num_steps is None else num_steps
-        return cls(rows, roles or guess(rows, ordered), num_classes, ordered, family, num_steps)
+        return cls(rows, roles, num_classes, ordered, family, num_steps)
 
     def at(self, places: np.ndarray, mask: np.ndarray) -> Tasks:
         """The rows in these places, in float64."""
         x, y = (part[places].astype(float) for part in (self.rows.x, self.rows.y))
         return Tasks(x, y, Size(), mask)
+
+
+def is_constant_within_tasks(rows: Rows) -> bool:
+    """Whether the target is one outcome for each task, so that a context would give it away."""
+    y, is_same_task = rows.y, np.diff(rows.owners) == 0
+    return bool(is_same_task.sum() > 4 and y.min() < y.max() and not np.diff(y)[is_same_task].any())
 
 
 def require_family(family: str, kind: str) -> None:
@@ -87,12 +94,16 @@ def _one_target(rows: Rows) -> Rows:
             "fit_auto takes columns and one target. Call it once for each target, or use "
             "pacjax.fit with a learner such as pacjax.pacoh(pacjax.base.gp())."
         )
-    if x.shape[1] > settings.MAX_INPUTS:
+    return Rows(x, y.ravel(), rows.offsets, rows.largest)
+
+
+def _narrow(rows: Rows) -> Rows:
+    if (width := rows.x.shape[1]) > settings.MAX_INPUTS:
         raise ValueError(
-            f"A row has {x.shape[1]:,} inputs, and fit_auto takes {settings.MAX_INPUTS:,} columns. "
+            f"A row has {width:,} inputs, and fit_auto takes {settings.MAX_INPUTS:,} columns. "
             "Leave some out, or use pacjax.fit with a network."
         )
-    return Rows(x, y.ravel(), rows.offsets, rows.largest)
+    return rows
 
 
 def _require_admitted(rows: Rows, family: str) -> None:
@@ -103,7 +114,7 @@ def _require_admitted(rows: Rows, family: str) -> None:
             f"{rows.positions[wrong[0]]}, but family={family!r} is for {FAMILIES[family].values}. "
             "Correct it, or choose another family."
         )
-    is_tied_to_zero = family in ("positive", "count", "share")
+    is_tied_to_zero = family in ("positive", "count", "share", "hurdle")
     if is_tied_to_zero and 0 < np.std(y, dtype=float) < settings.LEAST_VARIATION * y.max():
         raise ValueError(
             f"The targets lie near {y.max():.3g} and vary by too small a part of that for the "

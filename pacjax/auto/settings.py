@@ -14,6 +14,7 @@ LEAST_SAMPLED_TASKS = 40
 
 NUM_FOLDS, FOLD_STEPS = 4, 8  # in which the parameters forget the tasks to be predicted
 CONTEXT_SIZES = 0, 1, 2, 3, 5, 8, 12, 20, 32, 64, 128
+USUAL_SIZE = 5  # of the context that summaries speak of
 SCORED_ROWS = 1_500  # for each size of context
 JUDGED_ROWS = 2_000  # in all, on which distributions are compared
 LEAST_TASKS_TO_TELL = 10

@@ -81,6 +81,8 @@ def certify(
         checks.require_unseen(tasks, shared, "The model", "Certify on tasks kept out of fit")
         checks.require_unseen_by_loss(tasks, loss, shared)
         checks.require_distinct(tasks, cover)
+    # The claim is about `adapt` and `predict`, so they are scored, and no shortcut for them.
+    learner = learner._replace(host_path=None)
     return certify_trial(key, learner, shared, trial, loss, delta, method, mesh)
 
 

@@ -67,6 +67,7 @@ def parser() -> argparse.ArgumentParser:
     add("--quantiles", type=_list_of(float), default=(), metavar="0.1,0.9", help="add these")
     add("--above", type=float, metavar="T", help="add the probability of a target above T")
     add("--plot", metavar="FILE", help="save a plot of the first tasks' predictions")
+    _add_waiver(add, "names")
 
     add = command("suggest", "choose the settings to try next, with a model that has a --goal")
     add("model", metavar="MODEL")
@@ -120,13 +121,15 @@ def parser() -> argparse.ArgumentParser:
     calibrate("--out", required=True, metavar="MODEL")
     for add in (certify, calibrate):
         add("--group", metavar="COL", help="each task's group, for a claim about new groups")
-        for what in ("names", "rows"):
-            add(
-                f"--{what}-coincide",
-                action="store_true",
-                help=f"state that tasks with the {what} of earlier ones are different tasks",
-            )
+    for add in (evaluate, certify, calibrate):
+        _add_waiver(add, "names")
+        _add_waiver(add, "rows")
     return root
+
+
+def _add_waiver(add: Callable[..., argparse.Action], what: str) -> None:
+    summary = f"state that tasks with the {what} of earlier ones are different tasks"
+    add(f"--{what}-coincide", action="store_true", help=summary)
 
 
 def _add_training_flags(add: Callable[..., argparse.Action]) -> None:

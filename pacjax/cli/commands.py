@@ -73,7 +73,7 @@ def fit(args: Namespace) -> None:
 
 def predict(args: Namespace) -> None:
     """Write the query's rows with their predictions."""
-    keywords = _keywords(args, "context level quantiles above out plot")
+    keywords = _keywords(args, "context level quantiles above out plot names_coincide")
     rows = tables.load(args.model).predict(args.query, **keywords)
     if not is_stream(args.out):
         print(f"Wrote {counted(len(rows), 'prediction')} to {args.out}.")
@@ -93,7 +93,8 @@ def explain(args: Namespace) -> None:
 
 def evaluate(args: Namespace) -> None:
     """Print the scores on new tasks."""
-    metrics = _load(args).evaluate(args.table, **_keywords(args, "shots order_by"))
+    names = "shots order_by names_coincide rows_coincide"
+    metrics = _load(args).evaluate(args.table, **_keywords(args, names))
     _print(args, metrics)
     _plot(args, pacjax.plots.plot_calibration, metrics)
 
@@ -136,8 +137,12 @@ def _load(args: Namespace) -> tables.TableModel:
 
 def _print(args: Namespace, result: Any) -> None:
     # JSON has no infinity, which is the log-likelihood of a label unseen in training.
-    values = {k: None if v == -math.inf else v for k, v in result.to_dict().items()}
-    print(json.dumps(values) if args.json else result)
+    def finite(values: Any) -> Any:
+        if isinstance(values, dict):
+            return {name: finite(value) for name, value in values.items()}
+        return None if values == -math.inf else values
+
+    print(json.dumps(finite(result.to_dict())) if args.json else result)
 
 
 def _plot(args: Namespace, plot: Callable[..., None], result: Any) -> None:

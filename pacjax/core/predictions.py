@@ -168,7 +168,7 @@ def share_below(under: AnyArray, at_most: AnyArray, level: AnyArray) -> AnyArray
 def _bisected(prediction: Regression, level: AnyArray) -> AnyArray:
     xp = namespace(prediction, level)
     # A mixture's quantile lies between those of its components.
-    candidates = prediction.means + prediction.stds * special(xp).ndtri(level)
+    candidates = prediction.means + prediction.stds * special(xp).ndtri(level)[..., None]
     if candidates.shape[-1] == 1:
         return candidates[..., 0]
 

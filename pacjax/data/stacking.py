@@ -1,6 +1,5 @@
 """From users' arrays to a checked `TaskSet`."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 
 import jax
@@ -49,7 +48,7 @@ def stack_tasks(tasks: Iterable[Sequence[AnyArray]]) -> TaskSet:
     parts = [_concatenate(part, like=data[0]) for part in (data, query) if part]
     y = np.concatenate([part.y for part in parts])
     for name, values in (named_inputs(parts[0].x) | {"y": y}).items():
-        _warn_if_rounded_away(values, name)
+        _require_resolved(values, name, parts[0])
     are_labels = y.ndim == 1 and y.dtype.kind in "biu" and y.min() >= 0
     return TaskSet(parts[0], parts[1] if query else None, int(y.max()) + 1 if are_labels else None)
 
@@ -104,16 +103,22 @@ def _concatenate(parts: list[Data], like: Data) -> Rows:
     return Rows.from_sizes(x, y, np.array([len(part.y) for part in parts]))
 
 
-def _warn_if_rounded_away(values: np.ndarray, name: str) -> None:
-    dtype = jax.dtypes.canonicalize_dtype(values.dtype)
-    if values.dtype.kind != "f" or dtype == values.dtype or values.ndim > 2 or not len(values):
+def _require_resolved(values: np.ndarray, name: str, rows: Rows) -> None:
+    """Refuse a column whose changes, over all rows or within most tasks, JAX would round away."""
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    is_id = values.dtype.kind != "f" and name not in ("x", "y")
+    if is_id or values.dtype in (dtype, bool) or values.ndim > 2 or not len(values):
         return
-    spread = np.ptp(values, axis=0)
+    values, starts = values[: len(rows.y)].astype(float), rows.offsets[:-1][rows.sizes > 0]
+    if not len(starts):
+        return
+    within = np.maximum.reduceat(values, starts) - np.minimum.reduceat(values, starts)
     grain = np.abs(values).max(axis=0) * np.finfo(dtype).eps
+    typical = np.median(within, axis=0), np.median(np.abs(values), axis=0) * np.finfo(dtype).eps
     # A spread far below the grain is itself rounding noise, on a constant.
-    if np.any((spread < 16 * grain) & (spread > 1e-6 * grain)):
-        warnings.warn(
-            f"{name} varies so little around its mean that {dtype} loses most of the variation. "
-            "Subtract a typical value first, or enable jax_enable_x64.",
-            stacklevel=3,
-        )
+    for spread, step in ((np.ptp(values, axis=0), grain), typical):
+        if np.any((spread < 16 * step) & (spread > 1e-6 * step)):
+            raise ValueError(
+                f"{name} varies so little around its mean that {dtype} would lose most of the "
+                "variation. Subtract a typical value first, or enable jax_enable_x64."
+            )

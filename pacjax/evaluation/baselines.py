@@ -8,6 +8,8 @@ DESCRIPTIONS = {
     "context_mean": "the context's mean",
     "last_value": "the last value",
     "pooled_model": "a pooled regression",
+    "training_mean": "the other tasks' mean",
+    "random_intercept": "a random intercept",
 }
 
 

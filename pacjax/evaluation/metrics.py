@@ -90,7 +90,10 @@ class Metrics:
         accuracy: The share of correct labels.
         auc: For two classes, the area under the ROC curve of all rows together.
         baselines: The scores of simple predictors on the same rows: "context_mean", "last_value"
-            for a forecast, and "pooled_model" for a model of a table.
+            for a forecast, and for a model of a table "pooled_model", "training_mean" and
+            "random_intercept".
+        forecast: If contexts were random rows of a table with a time column, the `Metrics` of
+            predicting each task's later rows from its first ones.
         outputs: With several outputs, the `Metrics` of each, in its own units. The scores here
             then pool them, which suits only outputs in one unit, and there is no `bias` or
             `total_ratio`.
@@ -113,6 +116,7 @@ class Metrics:
     bias: Estimate | None = None
     total_ratio: Estimate | None = None
     outputs: tuple["Metrics", ...] = ()
+    forecast: "Metrics | None" = None
 
     @property
     def scores(self) -> dict[str, Estimate]:
@@ -135,12 +139,17 @@ class Metrics:
         result |= {f"{name}_standard_error": s.standard_error for name, s in scores.items()}
         if self.outputs:
             result["outputs"] = [output.to_dict() for output in self.outputs]
+        if self.forecast:
+            result["forecast"] = self.forecast.to_dict()
         return result | {k: getattr(self, k) for k in ("level", "num_tasks", "num_left_out")}
 
     def __str__(self) -> str:
         left_out = f" ({self.num_left_out} left out as too small)" if self.num_left_out else ""
         tables = [f"Output {i}:\n{own._table()}" for i, own in enumerate(self.outputs)]
         title = f"Mean +/- standard error over {self.num_tasks} tasks{left_out}:"
+        if self.forecast:
+            tables = [f"Filling gaps, from rows picked at random:\n{self._table()}"]
+            tables += [f"Forecasting later rows from the first ones:\n{self.forecast._table()}"]
         return "\n".join([title, *(tables or [self._table()])])
 
     def _table(self) -> str:

@@ -9,7 +9,7 @@ Only its diagonal blocks are needed, so the work is linear in the number of task
 import collections
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -102,9 +102,11 @@ def whitened(effects: Sequence[Arrays], block: Block) -> Whitened:
     features = {i: e.features(a, inputs) for i, e, a in effects_of(effects, RandomEffect)}
     kernels = {i: e.covariance(a, inputs, inputs) for i, e, a in effects_of(effects, KernelEffect)}
     noises = {i: e.variance(a, inputs) for i, e, a in effects_of(effects, NoiseEffect)}
-    joined, noise = np.concatenate([*features.values()], axis=-1), sum(noises.values())
+    noise: Any = sum(noises[i] for i, e, _ in effects_of(effects, NoiseEffect) if e.is_residual)
+    others = sum(noises[i] for i, e, _ in effects_of(effects, NoiseEffect) if not e.is_residual)
+    joined = np.concatenate([inputs.x[..., :0], *features.values()], axis=-1)
     gram = sum(kernels.values(), joined @ joined.mT)
-    root = whiten(gram, sites.scales * noise + sites.variances, block.mask)
+    root = whiten(gram, sites.scales * noise + others + sites.variances, block.mask)
     basis = np.concatenate([*bases.values()], axis=-1)
     values = (root @ sites.values[..., None])[..., 0]
     return Whitened(root @ basis, values, root, basis, noise, bases | features | kernels | noises)
@@ -112,11 +114,13 @@ def whitened(effects: Sequence[Arrays], block: Block) -> Whitened:
 
 def prior_precisions(effects: Sequence[Arrays]) -> list[np.ndarray]:
     """Of each shared effect's weights."""
-    return [
-        effect.precision(arrays) if effect.precision else np.diag(np.exp(-logarithms(arrays)))
-        for _, effect, arrays in effects_of(effects, SharedEffect)
-        if (logarithms := effect.log_variances) or effect.precision
-    ]
+    found = []
+    for _, effect, arrays in effects_of(effects, SharedEffect):
+        if effect.log_variances:
+            found.append(np.diag(np.exp(-effect.log_variances(arrays))))
+        elif effect.precision:
+            found.append(effect.precision(arrays))
+    return found
 
 
 def pool(precisions: list[np.ndarray], blocks: Iterable[Whitened]) -> tuple[np.ndarray, np.ndarray]:
@@ -159,8 +163,8 @@ def evaluate(effects: Sequence[Arrays], blocks: list[Block]) -> Pass:
             add(i, random.gradient(arrays, inputs, values_of[i], 2 * (slope @ values_of[i])))
         for i, kernel, arrays in effects_of(effects, KernelEffect):
             add(i, kernel.gradient(arrays, inputs, values_of[i], slope))
-        of_noise = (weighted**2 - diagonal) / 2 * block.sites.scales
         for i, noise, arrays in effects_of(effects, NoiseEffect):
+            of_noise = (weighted**2 - diagonal) / 2 * block.sites.scales**noise.is_residual
             add(i, noise.gradient(arrays, inputs, values_of[i], of_noise))
         for (i, effect, arrays), own in shared:
             if effect.basis_gradient:

@@ -99,19 +99,32 @@ def prior(model: Arrays, x: AnyArray) -> Prior:
 def prior_about(effects: Sequence[Arrays], inputs: Inputs, uncertainty: AnyArray) -> Prior:
     """Given the shared mean, and features whose inner product is its covariance."""
     own = [e.features(arrays, inputs) for _, e, arrays in effects_of(effects, RandomEffect)]
-    noise = sum(e.variance(arrays, inputs) for _, e, arrays in effects_of(effects, NoiseEffect))
+    noise = _row_variance(effects, inputs, is_residual=True)
     return Prior(inputs, namespace(inputs.x).concatenate([uncertainty, *own], axis=-1), noise)
 
 
 def covariance(effects: Sequence[Arrays], a: Prior, b: Prior) -> AnyArray:
-    """Without noise, of every row of `a` with every row of `b`."""
+    """Without noise, of every row of `a` with every row of `b`, which are other rows."""
     kernels = effects_of(effects, KernelEffect)
     parts = (effect.covariance(arrays, a.inputs, b.inputs) for _, effect, arrays in kernels)
     return sum(parts, a.features @ b.features.mT)
 
 
+def gram(effects: Sequence[Arrays], rows: Prior) -> AnyArray:
+    """Without noise, of some rows with each other."""
+    own = _row_variance(effects, rows.inputs, is_residual=False)[..., None]
+    return covariance(effects, rows, rows) + own * namespace(own).eye(own.shape[-2])
+
+
 def variance(effects: Sequence[Arrays], rows: Prior) -> AnyArray:
-    """The diagonal of `covariance`."""
+    """The diagonal of `gram`."""
     kernels = effects_of(effects, KernelEffect)
     parts = (effect.variance(arrays, rows.inputs) for _, effect, arrays in kernels)
-    return sum(parts, (rows.features**2).sum(axis=-1))
+    own = _row_variance(effects, rows.inputs, is_residual=False)
+    return sum(parts, own + (rows.features**2).sum(axis=-1))
+
+
+def _row_variance(effects: Sequence[Arrays], inputs: Inputs, *, is_residual: bool) -> AnyArray:
+    noises = [(effect, arrays) for _, effect, arrays in effects_of(effects, NoiseEffect)]
+    parts = (e.variance(arrays, inputs) for e, arrays in noises if e.is_residual == is_residual)
+    return sum(parts, 0 * inputs.mean)

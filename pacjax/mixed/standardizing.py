@@ -39,6 +39,13 @@ def measure(
     }
 
 
+def widened(arrays: Arrays, width: int) -> Arrays:
+    """For rows with further columns, which stay as they are."""
+    count = width - len(arrays["mean"])
+    more = linear(np.zeros(count), np.ones(count))
+    return {name: np.r_[values, more[name]] for name, values in arrays.items()}
+
+
 def linear(mean: AnyArray, factor: AnyArray) -> Arrays:
     """The scale of `(x - mean) * factor`."""
     zeros = np.zeros(len(mean))

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from pacjax.mixed import evidence, posterior
 from pacjax.mixed import model as mixed
+from pacjax.mixed.departures import DEPARTURES
 from pacjax.mixed.effects.interface import Inputs, Sample
 from pacjax.mixed.evidence import Block
 from pacjax.mixed.likelihoods import LIKELIHOODS
@@ -20,6 +22,7 @@ from pacjax.mixed.standardizing import standardized
 _FIRST_STEP, _LONGEST_STEP, _CHANGES = 0.12, 0.4, np.array([0.5, 1, 1.25])
 # After this many steps, the likelihood learns its own arrays.
 _STEPS_PER_ROUND = 8
+_CONTEXT_SIZES, _MOST_CONTEXTS = (1, 2, 5, 12), 8
 
 
 class Tasks(NamedTuple):
@@ -70,7 +73,9 @@ def start(parts: Arrays, terms: Sequence[Term], sample: Sample, tasks: list[Task
             Inputs(standardized(parts["inputs"], x), 0 * y),
             likelihood.start(own, y, size),
         )
-        blocks.append(Block.of(fixed["effects"], inputs, y, size, mask, sites))
+        blocks.append(
+            Block.of(fixed["effects"], inputs, y, size, mask & likelihood.observes(own, y), sites)
+        )
     coordinates = Coordinates.of(priors)
     return Training(fixed, coordinates, np.zeros(coordinates.size), blocks)
 
@@ -107,9 +112,30 @@ def steps(state: Training, *, learns_likelihood: bool) -> Iterator[Training]:
             state = state._replace(fixed=state.fixed | {"likelihood": learned})
 
 
+def departures(state: Training) -> Arrays:
+    """That part of the model, learned from contexts that are cut from its tasks."""
+    model: Arrays = state.fixed | {"effects": state.effects}
+    likelihood, arrays = named(model["likelihood"], LIKELIHOODS)
+    evidences: list[list] = [[] for _ in _CONTEXT_SIZES]
+    for block in state.blocks:
+        for size, found in zip(_CONTEXT_SIZES, evidences, strict=True):
+            # As many contexts as fit into each task, up to a few.
+            count = int(np.clip(block.y.shape[1] // size, 1, _MOST_CONTEXTS))
+            places = np.arange(block.y.shape[1])[: count * size].reshape(count, -1)
+            inputs, y, sizes, mask = jax.tree.map(
+                lambda a, at=places: a[:, at], (block.inputs, block.y, block.size, block.mask)
+            )
+            prior = mixed.prior_about(model["effects"], inputs, inputs.x[..., :0])
+            gram, sites = mixed.gram(model["effects"], prior), likelihood.start(arrays, y, sizes)
+            found.append(posterior.evidence_of(model, gram, inputs.mean, prior.noise, sites, mask))
+    learned = named(model["departures"], DEPARTURES)[0].learn(evidences)
+    return {"departures": dict.fromkeys(model["departures"], learned)}
+
+
 def settled(model: Arrays, tasks: Tasks) -> Block:
     """A block of further tasks, with the sites that a trained model gives them."""
-    x, *observed = tasks
+    (x, y, size, mask), (likelihood, arrays) = tasks, named(model["likelihood"], LIKELIHOODS)
+    observed = y, size, mask & likelihood.observes(arrays, y)
     prior = mixed.prior(model | {"root": model["root"][:, :0]}, x)
     (adapted,) = posterior.adapt([model], [prior], *observed)
     return Block.of(model["effects"], prior.inputs, *observed, adapted.solution.sites)

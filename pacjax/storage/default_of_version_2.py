@@ -44,7 +44,9 @@ def converted(contents: Contents) -> Contents:
         params[f"{own}weights"], frozen[f"{own}root"] = trained["weights"], fixed["root"]
         for name in ("shift", "floor", "is_logged", "mean", "factor"):
             frozen[f"{own}inputs/{name}"] = fixed[f"frame/{name}"]
-        frozen |= _within(f"{own}likelihood/{_LIKELIHOODS[kind]}/", _under("view/", fixed))
+        frozen |= _within(
+            f"{own}likelihood/{_LIKELIHOODS[kind]}/", _likelihood(_under("view/", fixed))
+        )
         for place, (name, _, values, arrays) in enumerate(effects):
             params |= _within(f"{own}effects/{place}/{name}/", values)
             frozen |= _within(f"{own}effects/{place}/{name}/", arrays)
@@ -60,6 +62,7 @@ def converted(contents: Contents) -> Contents:
         new |= {f"posterior/params/{name}": a[None] for name, a in params.items()}
         new |= {f"posterior/adapted/model/{k}": a[None] for k, a in (params | frozen).items()}
         new |= _within("posterior/adapted/context/", _under("posterior/adapted/context/", old))
+        new["posterior/adapted/context/lead"] = 0 * new["posterior/adapted/context/last"]
     regressions = {
         key: [*_under(f"stack/{key}/", frozen)] for key in ("weights", "last_value", "width")
     }
@@ -67,10 +70,20 @@ def converted(contents: Contents) -> Contents:
         "members": members,
         "stack": [[key, names] for key, names in regressions.items() if names],
         "distribution": shape,
-        "num_components": settings["num_components"],
+        "shapes": [
+            [k, [*a.shape]] for k, a in _under(f"stack/distribution/{shape}/", frozen).items()
+        ],
+        "roles": [],
         "ordered": settings["ordered"],
     }
     return Contents(new, header | {"learner": {"call": "mixed_stack", "arguments": arguments}})
+
+
+def _likelihood(old: Named) -> dict[str, Any]:
+    if "warp" not in old:
+        return old | {"contamination": 0} if "centre" in old else old
+    highest = min(old["centre"].item() + 12 * old["unit"].item(), 80)
+    return old | {"contamination": 0, "skips_zeros": 0, "least": old["floor"], "highest": highest}
 
 
 def _effects(params: Named, frame: Named) -> list[tuple[str, int, Any, Any]]:
@@ -112,7 +125,8 @@ def _effects(params: Named, frame: Named) -> list[tuple[str, int, Any, Any]]:
 def _stack(old: Named) -> dict[str, Any]:
     """Format 2 multiplied each term by a constant, which now goes into its coefficient."""
     if "sharpening" in old:
-        return {"powers": old["weights"], "sharpening": old["sharpening"]}
+        powers = old["weights"]
+        return {"powers": powers, "sharpening": old["sharpening"], "without_context": 0 * powers}
     weights, width = old["mean/members"].astype(float), old["width/slopes"].astype(float)
     new = {
         "weights/member": 3 * weights[: len(weights) // 2],
@@ -129,6 +143,11 @@ def _stack(old: Named) -> dict[str, Any]:
         "reference/log_std": old["width/typical"],
         "reference/centre": old.get("mean/centre", 0.0),
         "reference/unit": old.get("mean/unit", 1.0),
+        "reference/low": 0.0,
+        "reference/high": 1e37,
+        "reference/reach": 4.0,
+        "reference/largest_log_ratio": 2.0,
+        "reference/small_sample": 0.0,
     }
     if (last := old.get("mean/last_value")) is not None:
         names = "gap", "distance", "volatility", "rise", "level", "size"
@@ -140,10 +159,17 @@ def _stack(old: Named) -> dict[str, Any]:
 def _adapted(old: Named, trained: Named) -> Named:
     """One member's posterior. It kept no inputs, but its random slopes are multiples of them."""
     own, stds = old["prior/own/effects"], np.exp(trained["params/own_slopes"] / 2)
+    features, zero = np.concatenate([old["prior/doubt"], own], axis=-1), 0 * old["slack"]
     return {
+        "solution/outliers": 0 * old["whitened"],
+        "solution/scale": 1 + zero,
+        "solution/zero": zero,
+        "baseline/direction": 0 * features[:, 0],
+        "baseline/cut": zero,
+        "baseline/shift": zero,
         "context/inputs/x": own[..., -len(stds) :] / stds,
         "context/inputs/mean": old["prior/mean"],
-        "context/features": np.concatenate([old["prior/doubt"], own], axis=-1),
+        "context/features": features,
         "context/noise": old["prior/own/noise"],
         **_within("solution/", {k: a for k, a in old.items() if not k.startswith("prior/")}),
     }

@@ -1,13 +1,13 @@
 """The families of predictive distributions. Each turns a mean and a width into a distribution."""
 
-from pacjax.auto.families import count, normal, positive, share, student
-from pacjax.auto.families.interface import UNLIMITED, Build, Family
+from pacjax.auto.families import count, hurdle, limits, normal, ordinal, positive, share, student
+from pacjax.auto.families.interface import UNLIMITED, Build, Family, Moments
+from pacjax.auto.stack.context import Context
 from pacjax.core.predictions import Regression
-from pacjax.data.task import AnyArray
 from pacjax.mixed.model import named
 from pacjax.mixed.priors import Arrays
 
-__all__ = ["DISTRIBUTIONS", "FAMILIES", "UNLIMITED", "distribution"]
+__all__ = ["DISTRIBUTIONS", "FAMILIES", "UNLIMITED", "Moments", "distribution"]
 
 FAMILIES: dict[str, Family] = {
     "normal": normal.FAMILY,
@@ -15,18 +15,32 @@ FAMILIES: dict[str, Family] = {
     "positive": positive.FAMILY,
     "count": count.FAMILY,
     "share": share.FAMILY,
+    "hurdle": hurdle.FAMILY,
+    "ordinal": ordinal.FAMILY,
 }
 # Saved models know these names.
 DISTRIBUTIONS: dict[str, Build] = {
     "normal": normal.build,
     "clipped": normal.build_clipped,
     "positive": positive.build,
-    "count": count.build,
+    "count": count.build_with_floor,
+    "negative_binomial": count.build,
     "share": share.build,
+    "hurdle": hurdle.build,
+    "ordinal": ordinal.build,
 }
 
 
-def distribution(part: Arrays, mean: AnyArray, std: AnyArray) -> Regression:
-    """For rows with these `[rows, 1]` means and widths. `part` has one entry; see `mixed.model`."""
+def distribution(part: Arrays, moments: Moments, context: Context | None = None) -> Regression:
+    """`part` has one entry; see `mixed.model`. Its limits yield to a `context` that breaks them."""
     build, arrays = named(part, DISTRIBUTIONS)
-    return build(arrays, mean, std * arrays["widths"])
+    if context is None or "normal" in part:
+        return build(arrays, moments)
+    loosened, is_broken = limits.standing(arrays, context, moments.mean)
+    if "clipped" in part:
+        return build(loosened, moments)
+    if "firm" not in arrays:
+        return build(arrays, moments)
+    return limits.Either.of(
+        is_broken, build(arrays, moments), normal.build_clipped(loosened, moments)
+    )

@@ -1,84 +1,105 @@
 """Choosing the predictive distribution, and a last factor on its width, by the log score."""
 
+import operator
+
+import jax
 import numpy as np
 import scipy  # It loads `scipy.optimize` on first use, which predictions never make.
 
-from pacjax.auto.families import FAMILIES, UNLIMITED, count, distribution, share, student
-from pacjax.auto.families.interface import Candidate
-from pacjax.auto.stack.context import Context
-from pacjax.core.arrays import namespace
+from pacjax.auto.families import FAMILIES, UNLIMITED, count, distribution, ordinal, share, student
+from pacjax.auto.families.interface import Candidate, Moments
 from pacjax.mixed.priors import Arrays
 
 # What a distribution must lose by, in log score a row, before a less natural one is chosen.
 _SIMPLICITY_BONUS, _COUNT_BONUS, _SMALL_COUNT_BONUS = 0.005, 0.02, 0.25
-# Whole numbers that reach down to this are very likely counts.
-_SMALL_COUNT = 2
 # The share and number of rows at an end that make it a limit.
 _LEAST_PILE = 0.02, 5
+# A limit is firm if, without it, this many training targets would be expected beyond it.
+_EXPECTED_BEYOND = 3
 
 
-def without_broken_limits(part: Arrays, context: Context) -> Arrays:
-    """A limit that training suggested is none for a task whose context lies beyond it."""
-    if not (arrays := part.get("clipped")):
-        return part
-    where, seen = namespace(arrays, context).where, context.size > 0
-    low = where(seen & (context.lowest < arrays["low"]), -UNLIMITED, arrays["low"])
-    high = where(seen & (context.highest > arrays["high"]), UNLIMITED, arrays["high"])
-    return {"clipped": arrays | {"low": low, "high": high}}
-
-
-def candidates(family: str, y: np.ndarray) -> list[tuple[str, Candidate]]:
+def candidates(
+    family: str, y: np.ndarray, *, has_presence: bool, is_near_one: bool
+) -> list[tuple[str, Candidate]]:
     """Those of a family, or for "auto" those that keep to the training targets' range."""
+
+    def of(*families: str) -> list[tuple[str, Candidate]]:
+        return [(name, one) for name in families for one in FAMILIES[name].candidates(y)]
+
     if family != "auto":
-        return [(family, one) for one in FAMILIES[family].candidates(y)]
-    if share.looks_like(y):
-        return candidates("share", y)
-    low, high = _limits(y)
+        return of("positive" if family == "hurdle" and not has_presence else family)
+    (low, high), is_whole = _limits(y), (y == np.round(y)).all()
+    if ordinal.looks_like(y) and high < UNLIMITED:
+        return of("ordinal", *["count"] * count.looks_like(y))
+    if share.looks_like(y) and is_near_one:
+        return of("share")
     name = "normal" if (low, high) == (-UNLIMITED, UNLIMITED) else "clipped"
-    found = [
-        (family, one._replace(name=name, low=low, high=high))
-        for family, one in candidates("normal", y) + candidates("student", y)
-    ]
+    found = [(k, one._replace(name=name, low=low, high=high)) for k, one in of("normal", "student")]
     if low == 0 and high == UNLIMITED:
-        found += candidates("positive", y)
-    if count.looks_like(y) and high == UNLIMITED:
-        found += candidates("count", y)
-    return found
+        found += of("positive", *["hurdle"] * has_presence)
+    if is_whole and high == UNLIMITED:
+        found += of(*["count"] * count.looks_like(y), *["ordinal"] * ordinal.looks_like(y))
+    return found + of(*["share"] * share.looks_like(y))
 
 
-def choose(
-    family: str, y: np.ndarray, truth: np.ndarray, mean: np.ndarray, std: np.ndarray
-) -> tuple[str, Arrays]:
+def choose(family: str, y: np.ndarray, truth: np.ndarray, moments: Moments) -> tuple[str, Arrays]:
     """The family and distribution under which `truth` is likeliest. `y` are training's targets."""
-    offered = candidates(family, y)
-    has_counts = any(family == "count" for family, _ in offered)
+    mean, std = moments.mean[:, 0], moments.std[:, 0]
 
-    def judged(family: str, one: Candidate) -> tuple[float, str, Arrays]:
-        def part(log_factor: float) -> Arrays:
-            widths = np.exp(log_factor) * student.widths(one.degrees, one.num_components)
-            return {
-                one.name: {"low": one.low, "high": one.high, "shift": one.shift, "widths": widths}
-            }
+    def is_firm(limit: float, sign: int) -> bool:
+        beyond = scipy.special.ndtr(sign * (mean - limit) / std).mean() * len(y)
+        return bool(beyond >= _EXPECTED_BEYOND or limit in y)
 
+    has_presence = moments.presence is not None
+    offered = candidates(family, y, has_presence=has_presence, is_near_one=is_firm(1, 1))
+    score = operator.itemgetter(0)
+    has_steps = any(name in ("count", "ordinal") for name, _ in offered)
+
+    def judged(name: str, one: Candidate) -> tuple[float, str, Candidate, float]:
         def loss(log_factor: float) -> float:
-            found = distribution(part(log_factor), mean, std)
-            if has_counts and not found.is_discrete:
+            found = distribution({one.name: arrays_of(one, log_factor)}, moments)
+            if has_steps and not found.is_discrete:
                 # A density is rounded, to be comparable with a count's probabilities.
                 masses = found.cdf(truth + 0.5) - found.cdf(truth - 0.5)
                 return -float(np.mean(np.log(masses + 1e-12)))
-            return -float(np.mean(np.maximum(found.log_prob(truth), -np.log(std[:, 0]) - 25)))
+            return -float(np.mean(np.maximum(found.log_prob(truth), -np.log(std) - 25)))
 
         best = scipy.optimize.minimize_scalar(loss, bounds=(-1, 1.5), options={"xatol": 0.02})
-        return best.fun - _bonus(family, one, y), family, part(best.x)
+        return best.fun - _bonus(name, one, y), name, one, best.x
 
-    return min((judged(*pair) for pair in offered), key=lambda found: found[0])[1:]
+    # Heavy tails take long to judge, so only the two best distributions are tried with them.
+    light = sorted((judged(*pair) for pair in offered if pair[1].num_components == 1), key=score)
+    best = [(one.name, one.shift) for _, _, one, _ in light[:2]]
+    heavy = [
+        judged(name, one)
+        for name, one in offered
+        if one.num_components > 1 and ((one.name, one.shift) in best or not light)
+    ]
+    _, chosen, one, log_factor = min(light + heavy, key=score)
+    is_stated = family != "auto"
+    firm = [is_stated or is_firm(one.low, -1), is_stated or is_firm(one.high, 1)]
+    # These two distributions reach their limits only if they are shifted.
+    is_open = one.name in ("positive", "share") and not one.shift
+    limits = {
+        "firm": np.array(firm, float),
+        "open": np.array([is_open, one.name == "share"], float),
+    }
+    return chosen, {one.name: jax.tree.map(np.float64, arrays_of(one, log_factor)) | limits}
+
+
+def arrays_of(one: Candidate, log_factor: float = 0.0) -> Arrays:
+    """Of a distribution."""
+    widths = np.exp(log_factor) * student.widths(one.degrees, one.num_components)
+    return {"low": one.low, "high": one.high, "shift": one.shift, "widths": widths, **one.more}
 
 
 def _bonus(family: str, one: Candidate, y: np.ndarray) -> float:
     bonus = _SIMPLICITY_BONUS * ((one.num_components == 1) + (family == "normal"))
-    if family == "count":
-        bonus += _SMALL_COUNT_BONUS if y.min() <= _SMALL_COUNT else _COUNT_BONUS
-    return bonus
+    if family in ("count", "ordinal"):
+        # Whole numbers that include ones and twos are very likely counts or steps.
+        bonus += _SMALL_COUNT_BONUS if np.isin(y, (1, 2)).mean() > 0.005 else _COUNT_BONUS
+    # The top of a scale is a limit, which the data must show.
+    return bonus - _COUNT_BONUS * (family == "ordinal")
 
 
 def _limits(y: np.ndarray) -> tuple[float, float]:

@@ -6,13 +6,14 @@ import jax
 import numpy as np
 
 from pacjax.auto.families import student
-from pacjax.auto.families.interface import Candidate, Family, Shaped
+from pacjax.auto.families.interface import Candidate, Family, Moments, Shaped
 from pacjax.core.arrays import namespace, repeat, special
 from pacjax.core.predictions import Regression
 from pacjax.data.task import AnyArray
 from pacjax.mixed.priors import Arrays
 
-# The most successes, at which it is all but Poisson's. More would be lost in float32's rounding.
+# From this many successes on it is all but Poisson's, and float32 would lose more in rounding. A
+# count that is also this large is all but normal.
 _MOST_SUCCESSES = 1e4
 # Whole numbers that are all above this are amounts.
 _LARGEST_LEAST = 100
@@ -37,6 +38,7 @@ class Count(Shaped):
         count = xp.maximum(y, 0)[..., None]
         ways = -special(xp).betaln(successes, count + 1) - xp.log(successes + count)
         found = ways - successes * xp.log1p(odds) - count * xp.log1p(1 / odds)
+        found = xp.where(self._is_normal, self._normal(count, of_density=True), found)
         found = special(xp).logsumexp(found, axis=-1) - math.log(odds.shape[-1])
         return xp.where(y == xp.round(xp.abs(y)), found, self._stray(y))
 
@@ -46,6 +48,7 @@ class Count(Shaped):
         y = xp.floor(xp.asarray(y, odds.dtype))
         betainc = special(np).betainc if xp is np else _betainc
         found = betainc(successes, xp.maximum(y, 0)[..., None] + 1, 1 / (1 + odds))
+        found = xp.where(self._is_normal, self._normal(y[..., None] + 0.5), found)
         return xp.where(y < 0, 0, found.mean(axis=-1))
 
     def below(self, y: AnyArray) -> AnyArray:
@@ -67,6 +70,19 @@ class Count(Shaped):
         num_steps = int(np.log2(high.max(initial=0) + 1)) + 2 if xp is np else 32
         return xp.abs(repeat(num_steps, halve, (0 * high - 1, high))[1])
 
+    @property
+    def _is_normal(self) -> AnyArray:
+        """Of each component, whether it is too narrow for `_parameters` to hold it."""
+        least = 0.99 * (1 / self.means + 1 / _MOST_SUCCESSES)
+        return (self.means > _MOST_SUCCESSES / 10) & ((self.stds / self.means) ** 2 < least)
+
+    def _normal(self, y: AnyArray, *, of_density: bool = False) -> AnyArray:
+        """Each component's distribution function or log density, were it normal."""
+        xp, z = namespace(self, y), (y - self.means) / self.stds
+        if of_density:
+            return -(z**2 + math.log(2 * math.pi)) / 2 - xp.log(self.stds)
+        return special(xp).ndtr(z)
+
     def _parameters(self, other: AnyArray) -> tuple:
         xp = namespace(self, other)
         mean, std = (xp.asarray(leaf, float) for leaf in self)
@@ -74,8 +90,12 @@ class Count(Shaped):
         return xp, mean / odds, odds
 
     def _sample(self, key: jax.Array, count: int) -> jax.Array:
-        (_, successes, odds), keys = self._parameters(key), jax.random.split(key, 3)
+        (_, successes, odds), keys = self._parameters(key), jax.random.split(key, 4)
         rates = odds * jax.random.gamma(keys[0], successes, (count, *odds.shape))
+        # Poisson's own variance comes on top.
+        excess = jax.numpy.sqrt(jax.numpy.maximum(self.stds**2 - self.means, 0))
+        narrow = self.means + excess * jax.random.normal(keys[3], rates.shape)
+        rates = jax.numpy.where(self._is_normal, narrow, rates)
         chosen = jax.random.randint(keys[1], (*rates.shape[:-1], 1), 0, rates.shape[-1])
         rates = jax.numpy.take_along_axis(rates, chosen, axis=-1)[..., 0]
         return jax.random.poisson(keys[2], rates).astype(odds.dtype)
@@ -97,19 +117,26 @@ def _betainc_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]
     )
 
 
-def build(arrays: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
+def build(arrays: Arrays, moments: Moments) -> Regression:
     """No narrower than Poisson's distribution."""
-    xp = namespace(arrays, mean, stds)
-    mean = xp.maximum(mean, xp.maximum(stds.mean(axis=-1, keepdims=True) / 100, 1e-4))
-    return Count(mean + 0 * stds, xp.maximum(stds, mean * xp.sqrt(1 / mean + 1 / _MOST_SUCCESSES)))
+    xp, stds = namespace(moments), moments.std * arrays["widths"]
+    mean = xp.maximum(moments.mean, xp.maximum(stds.mean(axis=-1, keepdims=True) / 100, 1e-4))
+    return Count(mean + 0 * stds, xp.maximum(stds, xp.sqrt(mean)))
+
+
+def build_with_floor(arrays: Arrays, moments: Moments) -> Regression:
+    """As format 2 had it: the deviation is also at least 1% of the mean."""
+    means, stds = build(arrays, moments)
+    floor = means * namespace(means).sqrt(1 / means + 1 / _MOST_SUCCESSES)
+    return Count(means, namespace(means).maximum(stds, floor))
 
 
 def looks_like(y: np.ndarray) -> bool:
     """Whether these training targets may well be counts."""
-    return bool(FAMILY.admits(y).all()) and y.min() <= _LARGEST_LEAST and np.ptp(y) > 0
+    return bool(FAMILY.admits(y).all() and y.min() <= _LARGEST_LEAST and np.ptp(y) > 0)
 
 
-_LIGHT = Candidate("count", 0.0)
+_LIGHT = Candidate("negative_binomial", 0.0)
 FAMILY = Family(
     "whole numbers from 0 up",
     lambda y: (y >= 0) & (y == np.round(y)),

@@ -1,6 +1,6 @@
 """What a family of predictive distributions provides, and what their predictions share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -40,6 +40,7 @@ class Candidate(NamedTuple):
         low, high: Limits, at which the mass beyond them piles up.
         shift: What a logarithm adds to its argument.
         degrees, num_components: Of the tails; see `student`.
+        more: Further arrays.
     """
 
     name: str
@@ -48,10 +49,25 @@ class Candidate(NamedTuple):
     shift: float = 0.0
     degrees: float = np.inf
     num_components: int = 1
+    more: Mapping[str, Any] = {}
 
 
-# `(arrays, mean, stds) ->` a prediction, from `[rows, 1]` means and `[rows, components]` widths.
-Build = Callable[[Arrays, AnyArray, AnyArray], Regression]
+class Moments(NamedTuple):
+    """What the stack says of some rows, each `[rows, 1]`.
+
+    Attributes:
+        presence, variation: If zeros are modelled apart, the probability of a value above zero,
+            and such a value's deviation over its mean.
+    """
+
+    mean: AnyArray
+    std: AnyArray
+    presence: AnyArray = None
+    variation: AnyArray = None
+
+
+# `(arrays, moments) ->` a prediction with that mean, and a component for each of the `widths`.
+Build = Callable[[Arrays, Moments], Regression]
 
 
 class Shaped(Regression):
@@ -79,5 +95,5 @@ class Shaped(Regression):
 
     def unscaled(self, scaling: Scaling) -> "Shaped":
         """In the targets' shape. These are built in the user's units, where their limits lie."""
-        shape = (self.means.shape[0], *scaling.y_mean.shape, self.means.shape[-1])
-        return jax.tree.map(lambda leaf: leaf.reshape(shape), self)
+        shape = self.means.shape[0], *scaling.y_mean.shape
+        return jax.tree.map(lambda leaf: leaf.reshape(*shape, leaf.shape[-1]), self)

@@ -7,7 +7,7 @@ zero.
 import numpy as np
 
 from pacjax.auto.families import student
-from pacjax.auto.families.interface import Candidate, Family
+from pacjax.auto.families.interface import Candidate, Family, Moments
 from pacjax.auto.families.transformed import Transformed, locate, standard, within
 from pacjax.core.arrays import namespace, special
 from pacjax.core.predictions import Regression
@@ -32,8 +32,9 @@ class Positive(Transformed):
         return latent, -latent
 
 
-def build(arrays: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
-    """`stds` are the widths before clipping."""
+def build(arrays: Arrays, moments: Moments) -> Regression:
+    """The widths are those before clipping."""
+    mean, stds = moments.mean, moments.std * arrays["widths"]
     xp, shift = namespace(arrays, mean, stds), arrays["shift"]
     ndtr, unit = special(xp).ndtr, within(arrays, mean, stds) + shift
     scales = xp.sqrt(xp.log1p((stds / unit) ** 2))

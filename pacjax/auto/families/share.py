@@ -6,7 +6,7 @@ That never gives exactly 0 or 1. Where those occur, clipped distributions of oth
 import numpy as np
 
 from pacjax.auto.families import positive, student
-from pacjax.auto.families.interface import Candidate, Family
+from pacjax.auto.families.interface import Candidate, Family, Moments
 from pacjax.auto.families.transformed import Transformed, within
 from pacjax.core.arrays import namespace, repeat, special
 from pacjax.core.predictions import Regression
@@ -33,8 +33,9 @@ class Share(Transformed):
         return latent, (latent**2 + np.log(2 * np.pi)) / 2
 
 
-def build(arrays: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
-    """As wide as `stds`, unless no share with that mean can be."""
+def build(arrays: Arrays, moments: Moments) -> Regression:
+    """As wide as asked, unless no share with that mean can be."""
+    mean, stds = moments.mean, moments.std * arrays["widths"]
     xp, mean = namespace(arrays, mean, stds), within(arrays, mean, stds)
     mean = xp.clip(mean, 1e-12, 1 - 1e-6)
     probit = special(xp).ndtri(mean)
@@ -62,7 +63,7 @@ def build(arrays: Arrays, mean: AnyArray, stds: AnyArray) -> Regression:
 
 def looks_like(y: np.ndarray) -> bool:
     """Whether these training targets are best taken for shares."""
-    return 0 <= y.min() < y.max() <= 1 and y.max() > _LEAST_LARGEST
+    return bool(0 <= y.min() < y.max() <= 1 and y.max() > _LEAST_LARGEST)
 
 
 def candidates(y: np.ndarray) -> list[Candidate]:

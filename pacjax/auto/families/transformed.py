@@ -49,7 +49,7 @@ class Transformed(_Fields, Shaped):  # type: ignore[misc]
     def unclipped(self) -> "Transformed":
         """Without the limits."""
         limitless = namespace(self.lows).full_like(self.lows, np.inf)
-        return self._replace(lows=-limitless, highs=limitless)
+        return self._replace(lows=-limitless, highs=limitless)  # type: ignore[misc]
 
     def log_prob(self, y: AnyArray) -> AnyArray:
         """The log density of each target value. At a limit, the log of the mass there."""

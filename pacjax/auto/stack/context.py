@@ -9,6 +9,7 @@ from pacjax.data.task import AnyArray
 _MEMORY = 0.7
 # Contexts of more rows are combined like those of this many.
 _LONGEST = 64
+_NEVER = 1e30
 
 
 class Context(NamedTuple):
@@ -19,6 +20,7 @@ class Context(NamedTuple):
         last, average: Its latest and its mean target.
         volatility: The mean change from row to row, with most weight on the latest.
         lowest, highest: Of its targets.
+        lead: How far a row's time lies after its latest; see `before`.
     """
 
     size: AnyArray
@@ -27,11 +29,13 @@ class Context(NamedTuple):
     volatility: AnyArray
     lowest: AnyArray
     highest: AnyArray
+    lead: AnyArray
 
     @classmethod
-    def of(cls, y: AnyArray, mask: AnyArray) -> "Context":
-        """Of `[..., rows]` targets. Each field keeps a last axis of length one."""
+    def of(cls, y: AnyArray, time: AnyArray, mask: AnyArray) -> "Context":
+        """Of `[..., rows]` targets and times. Each field keeps a last axis of length one."""
         xp = namespace(y, mask)
+        latest = xp.where(mask, time, -_NEVER).max(axis=-1, keepdims=True)
         order = xp.argsort(mask, axis=-1, stable=True)
         y, mask = (xp.take_along_axis(a, order, axis=-1)[..., ::-1] for a in (y * mask, mask))
         size = mask.sum(axis=-1, keepdims=True)
@@ -40,7 +44,13 @@ class Context(NamedTuple):
         volatility /= xp.maximum(weights.sum(axis=-1, keepdims=True), 1)
         average = y.sum(axis=-1, keepdims=True) / xp.maximum(size, 1)
         ends = (end(xp.where(mask, y, average), axis=-1, keepdims=True) for end in (xp.min, xp.max))
-        return cls(size, y[..., :1], average, volatility, *ends)
+        low, high = ends
+        return cls(size, y[..., :1], average, volatility, low, high, -latest)
+
+    def before(self, time: AnyArray) -> "Context":
+        """With an entry for each of the `[..., rows]` rows at these times."""
+        fields = self._replace(lead=self.lead + time)
+        return Context(*(namespace(time).broadcast_to(field, time.shape) for field in fields))
 
     @property
     def log_size(self) -> AnyArray:

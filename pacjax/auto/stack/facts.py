@@ -7,44 +7,71 @@ from pacjax.core.arrays import namespace
 from pacjax.data.task import AnyArray
 from pacjax.mixed.priors import Arrays
 
-# From the members' median, in their typical deviation. The mean of a logarithmic link can explode.
-_FARTHEST_MEAN = 4
+# A mean may be this many times the largest target seen, or the first member's, which is linear.
+_OVER_SEEN, _OVER_LINEAR = 1.5, 3
+
+
+class Predictions(NamedTuple):
+    """What members say of some rows, each `[rows, members]`.
+
+    Attributes:
+        inflations: See `Departures`.
+        task_shares: Of the latent variance, the share that is not noise.
+    """
+
+    means: AnyArray
+    stds: AnyArray
+    inflations: AnyArray
+    task_shares: AnyArray
+
+    @classmethod
+    def of(cls, stacked: AnyArray) -> "Predictions":
+        """From `[rows, members, fields]`."""
+        return cls(*(stacked[..., i] for i in range(len(cls._fields))))
 
 
 class Facts(NamedTuple):
     """About some rows. Each field, and each of the context's, is `[rows, members]` or `[rows, 1]`.
 
     Attributes:
-        means: The members', of which a wild one is moved in.
+        means: The members'.
         std: The median of their deviations.
         log_ratios: The logarithm of each one's deviation over that.
         least_std: A floor on the stack's deviation. It is zero unless a member inflates its own.
-        reference: Typical values in training: the target's `centre` and `unit`, and `log_std`.
-        mean: The members' weighted mean, once that is known.
+        reference: From training: the target's `centre`, `unit`, `low` limit and `high` end, the
+            typical `log_std`, and the `small_sample` factor. A member counts up to a `reach` of
+            `std`s from the median, and up to the `largest_log_ratio`.
+        weights, mean: The members' weights and their weighted mean, once those are known.
     """
 
     means: AnyArray
     std: AnyArray
     log_ratios: AnyArray
     least_std: AnyArray
+    task_shares: AnyArray
     context: Context
     reference: Arrays
+    weights: AnyArray = None
     mean: AnyArray = None
 
     @classmethod
-    def of(cls, predictions: AnyArray, context: Context, reference: Arrays) -> "Facts":
-        """From the members' `[rows, members, 3]` means, deviations and inflations."""
-        xp = namespace(predictions)
-        means, stds, inflations = (predictions[..., i] for i in range(3))
-        logs = xp.log(stds)
+    def of(cls, predictions: Predictions, context: Context, reference: Arrays) -> "Facts":
+        """The context's fields are `[rows]`."""
+        (means, stds, inflations, task_shares), xp = predictions, namespace(predictions)
+        logs, largest = xp.log(stds), reference["largest_log_ratio"]
         middle, typical = (xp.median(a, axis=1, keepdims=True) for a in (means, logs))
-        reach = _FARTHEST_MEAN * xp.exp(typical)
+        reach = reference["reach"] * xp.exp(typical)
+        # Going back from a logarithm, a far row's mean can explode.
+        seen = xp.maximum(abs(context.highest[:, None]), reference["high"])
+        ceiling = xp.maximum(_OVER_SEEN * seen, _OVER_LINEAR * abs(means[:, :1]))
+        means = xp.minimum(xp.clip(means, middle - reach, middle + reach), ceiling)
         inflated = xp.median(stds * xp.sqrt(inflations), axis=1, keepdims=True)
         return cls(
-            xp.clip(means, middle - reach, middle + reach),
+            means,
             xp.exp(typical),
-            xp.clip(logs - typical, -2, 2),
+            xp.clip(logs - typical, -largest, largest),
             inflated * (1 - 1 / xp.sort(inflations)[:, -1:]),
+            task_shares,
             Context(*(field[:, None] for field in context)),
             reference,
         )
@@ -53,3 +80,7 @@ class Facts(NamedTuple):
     def ones(self) -> AnyArray:
         """The covariate of an intercept."""
         return namespace(self.std).ones_like(self.std)
+
+    def weighted(self, values: AnyArray) -> AnyArray:
+        """The mean of `[rows, members]` values under the members' weights."""
+        return (self.weights * values).sum(axis=1, keepdims=True)

@@ -21,18 +21,41 @@ _LEAST_PROBABILITY = 1e-4
 def log_probs(stack: Arrays, predictions: AnyArray, context: Context) -> AnyArray:
     """`[rows, classes]`, from the members' `[rows, members, classes]` log probabilities."""
     xp = namespace(stack, predictions)
-    pooled = (stack["powers"][:, None] * _tempered(predictions)).sum(axis=1)
-    sharpness = xp.exp(stack["sharpening"] * context.log_size)
-    return special(xp).log_softmax(sharpness[:, None] * pooled, axis=1)
+    pooled = (powers(stack, context)[..., None] * _tempered(predictions)).sum(axis=1)
+    return special(xp).log_softmax(pooled, axis=1)
 
 
-def fit(predictions: np.ndarray, teams: np.ndarray, scored: Scored) -> Arrays:
-    """By log loss. `teams` numbers each member's team."""
-    count, log_size = teams.max() + 1, scored.context.log_size
+def powers(stack: Arrays, context: Context) -> AnyArray:
+    """`[rows, members]`, their exponents."""
+    change = stack["sharpening"] * context.log_size[:, None]
+    change = change + stack["without_context"] * (context.size == 0)[:, None]
+    return stack["powers"] * namespace(change).exp(change)
+
+
+def fit(predictions: np.ndarray, teams: np.ndarray, scored: Scored, *, apart: bool) -> Arrays:
+    """By log loss. `teams` numbers each member's team.
+
+    Args:
+        apart: Whether predictions without a context get powers of their own.
+    """
+    if not apart or scored.context.size.max() == 0:
+        return _fit(predictions, teams, scored, _SHARPNESS_STD)
+    is_empty = scored.context.size == 0
+    empty = _fit(predictions[is_empty], teams, scored.take(is_empty), 1.0)
+    others = _fit(predictions, teams, scored, 1.0, ~is_empty)
+    ratios = powers(empty, scored.take(is_empty).context) / powers(
+        others, scored.take(is_empty).context
+    )
+    return others | {"without_context": np.log(ratios[0])}
+
+
+def _fit(
+    predictions: np.ndarray, teams: np.ndarray, scored: Scored, std: float, counted: AnyArray = 1
+) -> Arrays:
+    count, log_size, weights = teams.max() + 1, scored.context.log_size, scored.weights() * counted
     totals = np.einsum("rmc,mt->rtc", _tempered(predictions), np.eye(count)[teams])
-    weights = scored.weights()
     is_label = scored.y[:, None] == np.arange(predictions.shape[-1])
-    deviations = np.r_[np.full(count, _TEAM_STD), _SHARPNESS_STD / np.array([1, 3])]
+    deviations = np.r_[np.full(count, _TEAM_STD), std, _SHARPNESS_STD / 3]
 
     def unpacked(vector: np.ndarray) -> tuple[np.ndarray, float, float]:
         *shares, sharpness, sharpening = deviations * vector
@@ -42,15 +65,15 @@ def fit(predictions: np.ndarray, teams: np.ndarray, scored: Scored) -> Arrays:
         shares, sharpness, sharpening = unpacked(vector)
         factors = (sharpness * np.exp(sharpening * log_size))[:, None]
         found = special(np).log_softmax(factors * (shares @ totals), axis=1)
-        slopes = np.einsum(
-            "rc,rtc->rt", weights[:, None] * factors * (np.exp(found) - is_label), totals
-        )
+        errors = weights[:, None] * factors * (np.exp(found) - is_label)
+        slopes = np.einsum("rc,rtc->rt", errors, totals)
         along = slopes @ shares
         gradient = np.r_[shares * (slopes.sum(axis=0) - along.sum()), along.sum(), along @ log_size]
         return -weights @ found[is_label], deviations * gradient
 
     shares, sharpness, sharpening = unpacked(mode(loss, count + 2, scored.effective_size()))
-    return {"powers": sharpness * shares[teams], "sharpening": sharpening}
+    found = {"powers": sharpness * shares[teams], "sharpening": sharpening}
+    return found | {"without_context": np.zeros(len(teams))}
 
 
 def _tempered(predictions: AnyArray) -> AnyArray:

@@ -1,64 +1,133 @@
 """The stack of a numeric target: first the mean, then the width about it, then the distribution.
 
-Its arrays are the coefficients of `weights`, `width` and for a forecast `last_value`, the
-`reference` of `Facts`, and the `distribution`.
+Its arrays are the coefficients of the regressions in `TERMS` that it has, the `reference` of
+`Facts`, and the `distribution`.
 """
 
+from typing import NamedTuple
+
+import jax
 import numpy as np
+import scipy.special
 
 from pacjax.auto import families
-from pacjax.auto.families import choosing
-from pacjax.auto.stack import last_value, weights, width
+from pacjax.auto.families import UNLIMITED, Moments, choosing
+from pacjax.auto.stack import bias, last_value, presence, weights, width
 from pacjax.auto.stack.context import Context
-from pacjax.auto.stack.facts import Facts
+from pacjax.auto.stack.facts import Facts, Predictions
 from pacjax.auto.stack.scored import Scored
 from pacjax.core.predictions import Regression
 from pacjax.data.task import AnyArray
 from pacjax.mixed.priors import Arrays
 
-# By regression, the terms that a stack may have.
-TERMS = {"weights": weights.TERMS, "last_value": last_value.TERMS, "width": width.TERMS}
+# By regression, in the order in which they apply, the terms that a stack may have.
+TERMS = {
+    "presence": presence.TERMS,
+    "bias": bias.TERMS,
+    "weights": weights.TERMS,
+    "last_value": last_value.TERMS,
+    "width": width.TERMS,
+}
+# A member with less of the weight than this is dropped.
+_LEAST_WEIGHT = 0.04
+
+
+class Training(NamedTuple):
+    """What a stack is fitted to.
+
+    Attributes:
+        predictions: The members', `[rows, members, fields]`.
+        parts: What each member predicts: the "target", the "amount" above zero, or its "presence".
+        y: All training targets.
+    """
+
+    predictions: np.ndarray
+    parts: np.ndarray
+    scored: Scored
+    y: np.ndarray
+    num_tasks: int
+    family: str
+    ordered: bool
 
 
 def predict(stack: Arrays, predictions: AnyArray, context: Context) -> Regression:
-    """From the members' `[rows, members, 3]` predictions."""
-    facts = facts_of(stack, predictions, context)
-    mean = last_value.mean(stack["last_value"], facts) if "last_value" in stack else facts.mean
-    part = choosing.without_broken_limits(stack["distribution"], facts.context)
-    return families.distribution(part, mean, width.of(stack["width"], facts))
+    """From the members' `[rows, members, fields]` predictions."""
+    facts, moments = combined(stack, predictions, context)
+    return families.distribution(stack["distribution"], moments, facts.context)
+
+
+def combined(stack: Arrays, predictions: AnyArray, context: Context) -> tuple[Facts, Moments]:
+    """All but the distribution. A stack in the making gets as far as it can."""
+    found, *hurdle = _of_target(stack, predictions, context)
+    if "bias" in stack:
+        found = bias.removed(stack, found, context)
+    facts, mean, std = Facts.of(found, context, stack["reference"]), None, None
+    if "weights" in stack:
+        facts = weights.applied(stack["weights"], facts)
+        mean = last_value.mean(stack["last_value"], facts) if "last_value" in stack else facts.mean
+    if "width" in stack:
+        std = width.of(stack["width"], facts)
+    return facts, Moments(mean, std, *hurdle)
 
 
 def fit(
-    generator: np.random.Generator,
-    predictions: np.ndarray,
-    scored: Scored,
-    y: np.ndarray,
-    family: str,
-    ordered: bool,
-    num_judged: int,
-) -> tuple[str, Arrays]:
-    """The family that it chose, and the stack. `y` are all training targets."""
-    reference = {"centre": scored.y.mean(), "unit": scored.y.std() or 1.0}
-    facts = Facts.of(predictions, scored.context, reference)
-    reference["log_std"] = np.mean(np.log(facts.std))
-    stack = {"reference": reference, "weights": weights.fit(facts, scored)}
-    facts = _with_mean(stack, facts)
-    stack |= {"last_value": last_value.fit(facts, scored)} if ordered else {}
-    mean = last_value.mean(stack["last_value"], facts) if ordered else facts.mean
-    stack["width"] = width.fit(facts, scored, mean)
+    generator: np.random.Generator, training: Training, num_judged: int
+) -> tuple[str, Arrays, np.ndarray]:
+    """The family that it chose, the stack, and the members that it keeps."""
+    scored, parts = training.scored, training.parts
+    stack = _fit_weights(training)
+    shares = scored.weights() @ combined(stack, training.predictions, scored.context)[0].weights
+    kept = np.r_[shares >= _LEAST_WEIGHT, np.ones(len(parts) - len(shares), bool)]
+    # The first stands in for others, and a hurdle needs both of its parts.
+    kept[0] = kept[np.argmax((parts[: len(shares)] == "amount") * (1 + shares))] = True
+    if not kept.all():
+        training = training._replace(predictions=training.predictions[:, kept], parts=parts[kept])
+        stack = _fit_weights(training)
+
+    def so_far() -> tuple[Facts, Moments]:
+        return combined(stack, training.predictions, scored.context)
+
+    if training.ordered and (found := last_value.fit(so_far()[0], scored)):
+        stack["last_value"] = found
+    facts, moments = so_far()
+    stack["width"] = width.fit(facts, scored, moments.mean)
     # Evenly spaced draws repeat the weights with less noise than independent ones.
     levels = (np.arange(num_judged) + generator.random()) / num_judged
     rows = np.searchsorted(np.cumsum(scored.weights())[:-1], levels)
-    std = width.of(stack["width"], facts)
-    family, part = choosing.choose(family, y, scored.y[rows], mean[rows], std[rows])
-    return family, stack | {"distribution": part}
+    moments = jax.tree.map(lambda leaf: leaf[rows], so_far()[1])
+    family, part = choosing.choose(training.family, training.y, scored.y[rows], moments)
+    # Episodes cannot show how little a few tasks say of the variance between tasks.
+    quantile = scipy.special.stdtrit(max(training.num_tasks - 1, 2), 0.975)
+    stack["reference"]["small_sample"] = (quantile / scipy.special.ndtri(0.975)) ** 2 - 1
+    return family, stack | {"distribution": part}, kept
 
 
-def facts_of(stack: Arrays, predictions: AnyArray, context: Context) -> Facts:
-    """With the members' weighted mean."""
-    return _with_mean(stack, Facts.of(predictions, context, stack["reference"]))
+def reference_of(y: np.ndarray) -> Arrays:
+    """That of `Facts`, as far as the training targets tell."""
+    reference = {"centre": y.mean(), "unit": y.std() or 1.0, "low": -UNLIMITED * (y.min() < 0)}
+    return reference | {
+        "log_std": 0.0,
+        "reach": 1e4,
+        "high": abs(y).max(),
+        "largest_log_ratio": 10.0,
+        "small_sample": 0.0,
+    }
 
 
-def _with_mean(stack: Arrays, facts: Facts) -> Facts:
-    shares = weights.of(stack["weights"], facts)
-    return facts._replace(mean=(shares * facts.means).sum(axis=1, keepdims=True))
+def _fit_weights(training: Training) -> Arrays:
+    """The stack as far as the members' weights."""
+    predictions, parts, scored, y, *_ = training
+    reference = reference_of(y)
+    stack: Arrays = {"reference": reference}
+    if "amount" in parts and "presence" in parts:
+        reference["is_conditional"] = parts[parts != "presence"] == "amount"
+        stack["presence"] = presence.fit(predictions[:, parts == "presence", 0], scored)
+    stack["bias"] = bias.fit(_of_target(stack, predictions, scored.context)[0], reference, scored)
+    facts = combined(stack, predictions, scored.context)[0]
+    reference["log_std"] = np.log(facts.std).mean()
+    return stack | {"weights": weights.fit(facts, scored)}
+
+
+def _of_target(stack: Arrays, predictions: AnyArray, context: Context) -> tuple:
+    found = Predictions.of(predictions)
+    return presence.combined(stack, found, context) if "presence" in stack else (found,)

@@ -16,14 +16,17 @@ class Scored(NamedTuple):
 
     Attributes:
         repeats: How many of the context's targets equal this one.
-        task, episode: Their numbers. An episode is one context of one task.
+        task: Its number.
+        shares: How many of its task's rows it stands for.
+        is_extra: Whether it is only reported, and nothing is fitted to it.
     """
 
     y: np.ndarray
     context: Context
     repeats: np.ndarray
     task: np.ndarray
-    episode: np.ndarray
+    shares: np.ndarray
+    is_extra: np.ndarray
 
     def take(self, wanted: np.ndarray) -> "Scored":
         """The rows where `wanted` is true."""

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from pacjax.auto.stack import labels, numbers, weights
+from pacjax.auto.stack import labels, numbers
 from pacjax.auto.stack.context import Context
-from pacjax.auto.stack.facts import Facts
 from pacjax.core.predictions import Classification, Prediction
 from pacjax.data.task import AnyArray
 from pacjax.mixed.priors import Arrays
@@ -18,7 +17,7 @@ def predict(stack: Arrays, predictions: AnyArray, context: Context) -> Predictio
 
 
 def shares(stack: Arrays, predictions: np.ndarray, context: Context) -> np.ndarray:
-    """`[rows, members]`: how much each member counts."""
+    """`[rows, members]`: how much each member counts, apart from those of a presence."""
     if "distribution" in stack:
-        return weights.of(stack["weights"], Facts.of(predictions, context, stack["reference"]))
-    return np.broadcast_to(stack["powers"], predictions.shape[:2])
+        return numbers.combined(stack, predictions, context)[0].weights
+    return labels.powers(stack, context)

@@ -18,12 +18,13 @@ class Term(NamedTuple):
 
     Attributes:
         covariate: `(facts) -> [rows, members]` or `[rows, 1]`.
+        std: None for a term that only older models have.
         per_member: Whether each member has a coefficient of its own.
     """
 
     covariate: Callable[[Any], AnyArray]
-    std: float
-    mean: float = 0.0
+    std: float | None = None
+    mean: AnyArray = 0.0
     per_member: bool = False
 
     def shape(self, num_members: int) -> tuple[int, ...]:
@@ -34,6 +35,11 @@ class Term(NamedTuple):
 def contributions(known: Mapping[str, Term], coefficients: Arrays, facts: Any) -> list[AnyArray]:
     """Each term's covariate times its coefficient."""
     return [known[name].covariate(facts) * value for name, value in coefficients.items()]
+
+
+def fitted(known: Mapping[str, Term]) -> dict[str, Term]:
+    """Those that a new model gets."""
+    return {name: term for name, term in known.items() if term.std is not None}
 
 
 def blank(known: Mapping[str, Term], names: Sequence[str], num_members: int) -> Arrays:

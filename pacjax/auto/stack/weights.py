@@ -9,27 +9,30 @@ from pacjax.auto.stack.facts import Facts
 from pacjax.auto.stack.scored import Scored
 from pacjax.auto.stack.terms import Term
 from pacjax.core.arrays import namespace, special
-from pacjax.data.task import AnyArray
 from pacjax.mixed.priors import Arrays
 
 TERMS = {
-    "member": Term(lambda facts: facts.ones, 3.0, per_member=True),
-    "member_by_size": Term(lambda facts: facts.context.log_size, 0.3, per_member=True),
-    "relative_std": Term(lambda facts: facts.log_ratios, 0.5, -0.5),
+    "member": Term(lambda facts: facts.ones, 1.0, per_member=True),
+    "relative_std": Term(lambda facts: facts.log_ratios, 0.0, -1.0),
+    "member_by_size": Term(lambda facts: facts.context.log_size, per_member=True),
 }
-# Errors that fewer than this share of the tasks make up count less against equal weights.
-_EVEN, _LEAST_TRUST = 0.76, 0.015
+# The prior of the weights counts as this many rows of the members' log scores.
+_PRIOR_ROWS = 15
 
 
-def of(coefficients: Arrays, facts: Facts) -> AnyArray:
-    """`[rows, members]`."""
+def applied(coefficients: Arrays, facts: Facts) -> Facts:
+    """With the `weights` and the `mean`."""
     logits = sum(terms.contributions(TERMS, coefficients, facts))
-    return special(namespace(logits)).softmax(logits, axis=1)
+    facts = facts._replace(weights=special(namespace(logits)).softmax(logits, axis=1))
+    return facts._replace(mean=facts.weighted(facts.means))
 
 
 def fit(facts: Facts, scored: Scored) -> Arrays:
-    """By the episodes' RMSE."""
-    loss, count = error_loss(facts.means[:, 0], scored, 0.5), facts.means.shape[1]
+    """By `squared_error`, from a prior that follows how well each member knows its own errors.
+
+    A few large errors decide a squared error, and by itself it would follow their luck.
+    """
+    loss = squared_error(facts.std, scored)
 
     def in_logits(parts: list[np.ndarray]) -> tuple[float, np.ndarray]:
         weights = special(np).softmax(sum(parts), axis=1)
@@ -37,33 +40,35 @@ def fit(facts: Facts, scored: Scored) -> Arrays:
         value, slope = loss(mean)
         return value, slope * weights * (facts.means - mean)
 
-    start = np.sum(of(terms.blank(TERMS, [*TERMS], count), facts) * facts.means, axis=1)
-    trust = np.clip((_evenness(start, scored) / _EVEN) ** 4, _LEAST_TRUST, 1)
-    return terms.fit(TERMS, facts, count, in_logits, trust * scored.effective_size())
+    member = TERMS["member"]._replace(mean=_PRIOR_ROWS * _log_scores(facts, scored))
+    chosen = terms.fitted(TERMS | {"member": member})
+    return terms.fit(chosen, facts, facts.means.shape[1], in_logits, scored.effective_size())
 
 
-def _evenness(mean: np.ndarray, scored: Scored) -> float:
-    squares = scored.weights() * (mean - scored.y) ** 2
-    totals = np.sort(np.bincount(scored.task, squares * (scored.context.size > 0)))
-    if len(totals := totals[totals > 0]) < 2:
-        return 1.0
-    totals = np.minimum(totals / totals[-2 - len(totals) // 50], 1)
-    return float(totals.mean() ** 2 / np.mean(totals**2))
+def _log_scores(facts: Facts, scored: Scored) -> np.ndarray:
+    """Of each member, as a Laplace distribution of the best width. The highest is zero."""
+    weights = scored.weights() * (scored.context.size > 0) + 1e-12
+    errors = np.abs(facts.means - scored.y[:, None]) / (facts.std * np.exp(facts.log_ratios))
+    scores = -np.log(np.average(errors, 0, weights) + 1e-3) - np.average(
+        facts.log_ratios, 0, weights
+    )
+    return scores - scores.max()
 
 
-def error_loss(first: np.ndarray, scored: Scored, power: float) -> Callable:
-    """The log of a power mean of the episodes' squared errors, by size of context."""
-    episode = np.unique(scored.episode, return_inverse=True)[1]
-    counts = np.bincount(episode)
-    _, groups = np.unique(np.bincount(episode, scored.context.size) / counts, return_inverse=True)
-    shares = np.bincount(groups[episode], scored.weights())
-    least = 1e-4 * np.median((first - scored.y) ** 2) + 1e-100
+def squared_error(std: np.ndarray, scored: Scored) -> Callable:
+    """Of `[rows, 1]` means: the log of the weighted RMSE, by size of context, and its slopes.
+
+    A row's weight falls with `std`, which its own target has no part in. So the loss is least at
+    the true mean.
+    """
+    sizes, shares = np.unique(scored.context.size, return_inverse=True)[1], scored.weights()
+    weights, shares = shares / (std[:, 0] / np.median(std)) ** 2, np.bincount(sizes, shares)
+    least = 1e-8 * np.bincount(sizes, weights * std[:, 0] ** 2)
 
     def loss(mean: np.ndarray) -> tuple[float, np.ndarray]:
         errors = mean[:, 0] - scored.y
-        squares = np.bincount(episode, errors**2) / counts + least
-        totals = np.bincount(groups, squares**power)
-        slopes = ((shares / totals)[groups] * squares ** (power - 1) / counts)[episode] * errors
-        return float(shares @ np.log(totals)) / (2 * power), slopes[:, None]
+        totals = np.bincount(sizes, weights * errors**2) + least
+        slopes = (shares / totals)[sizes] * weights * errors
+        return float(shares @ np.log(totals / least)) / 2, slopes[:, None]
 
     return loss

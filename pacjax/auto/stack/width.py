@@ -20,6 +20,18 @@ def _disagreement(facts: Facts) -> AnyArray:
     return namespace(gaps).log1p(_average(gaps**2)) / 2
 
 
+def _weighted_disagreement(facts: Facts) -> AnyArray:
+    xp = namespace(facts.std)
+    std = facts.std * xp.exp(facts.weighted(facts.log_ratios))
+    return xp.log1p(facts.weighted(((facts.means - facts.mean) / std) ** 2)) / 2
+
+
+def _small_sample(facts: Facts) -> AnyArray:
+    """The variance that is not noise grows as Student's quantile does for this number of tasks."""
+    share = facts.weighted(facts.task_shares)
+    return namespace(share).log1p(share * facts.reference["small_sample"]) / 2
+
+
 def _log_std(facts: Facts) -> AnyArray:
     xp = namespace(facts.std)
     return xp.clip(xp.log(facts.std) - facts.reference["log_std"], -2, 2)
@@ -31,14 +43,17 @@ def _volatility(facts: Facts) -> AnyArray:
 
 
 TERMS = {
-    "average_member": Term(lambda f: _average(f.log_ratios), 0.0, 1.0),
     "intercept": Term(lambda f: f.ones, 1.0),
-    "no_context": Term(lambda f: f.context.size == 0, 0.3),
-    "size": Term(lambda f: f.context.log_size, 0.1),
-    "log_std": Term(_log_std, 0.15),
-    "disagreement": Term(_disagreement, 0.5, 0.5),
-    "volatility": Term(_volatility, 0.2),
+    "weighted_member": Term(lambda f: f.weighted(f.log_ratios), 0.0, 1.0),
     "member": Term(lambda f: f.log_ratios - _average(f.log_ratios), 0.3, per_member=True),
+    "weighted_disagreement": Term(_weighted_disagreement, 0.5, 0.5),
+    "size": Term(lambda f: f.context.log_size, 0.1),
+    "small_sample": Term(_small_sample, 0.0, 1.0),
+    "average_member": Term(lambda f: _average(f.log_ratios)),
+    "no_context": Term(lambda f: f.context.size == 0),
+    "log_std": Term(_log_std),
+    "disagreement": Term(_disagreement),
+    "volatility": Term(_volatility),
 }
 
 
@@ -54,14 +69,15 @@ def fit(facts: Facts, scored: Scored, mean: np.ndarray) -> Arrays:
     # An exact target has no least width, and would drive it out of float32's range.
     errors, power = np.maximum(np.abs(scored.y[:, None] - mean) / facts.std, 0.01), 1.5
     weights = scored.weights()[:, None]
-    typical = np.sum(weights * np.log(facts.std))
 
     def loss(parts: list[np.ndarray]) -> tuple[float, np.ndarray]:
         logs = _total(parts)
         misfits = (errors * np.exp(-logs)) ** power
-        return np.sum(weights * (misfits / power + logs)) + typical, weights * (1 - misfits)
+        return np.sum(weights * (misfits / power + logs)), weights * (1 - misfits)
 
-    return terms.fit(TERMS, facts, facts.means.shape[1], loss, scored.effective_size())
+    return terms.fit(
+        terms.fitted(TERMS), facts, facts.means.shape[1], loss, scored.effective_size()
+    )
 
 
 def _total(parts: list[AnyArray]) -> AnyArray:

@@ -1,24 +1,25 @@
-"""A context that lies over four standard deviations from the prior widens it. No other does."""
+"""The rule of format 2: a context over four standard deviations from the prior widens it."""
 
 import math
 
 from pacjax.core.arrays import namespace
 from pacjax.data.task import AnyArray
-from pacjax.mixed.departures.interface import Departures
+from pacjax.mixed.departures.interface import Departure, Departures, Evidence
 from pacjax.mixed.likelihoods.interface import Residuals, Sites
+from pacjax.mixed.priors import Arrays
 
 _GATE = 4.0
 
 
-def _level_variance(whitened: AnyArray, ones: AnyArray, size: AnyArray) -> AnyArray:
-    """A further variance for the task's intercept. From whitened residuals, and whitened ones."""
-    xp = namespace(whitened, ones)
+def _find(arrays: Arrays, evidence: Evidence) -> Departure:
+    xp, size = namespace(evidence.root), evidence.mask.sum(axis=-1, keepdims=True)
+    whitened, ones = evidence.whitened(evidence.values - evidence.mean), evidence.root.sum(axis=-1)
     precision = (ones**2).sum(axis=-1, keepdims=True) + (size == 0)
     shift = (ones * whitened).sum(axis=-1, keepdims=True) ** 2 / precision
     # Scatter about the shift makes it less surprising, so that one wild row does not pass for it.
     scatter = ((whitened**2).sum(axis=-1, keepdims=True) - shift) / xp.maximum(size - 1, 1)
     surprising = _GATE**2 * xp.maximum(scatter, 1)
-    return xp.maximum(shift - surprising, 0) / precision
+    return Departure(xp.maximum(shift - surprising, 0) / precision, 1 + 0 * shift, *[0 * ones] * 2)
 
 
 def _inflation(sites: Sites, fit: Residuals) -> AnyArray:
@@ -35,4 +36,4 @@ def _inflation(sites: Sites, fit: Residuals) -> AnyArray:
     return 1 + xp.clip(2 * (excess - 1), 0, 1) * (whole**2 - 1)
 
 
-DEPARTURES = Departures(_level_variance, _inflation)
+DEPARTURES = Departures(_find, {}, inflation=_inflation)

@@ -6,7 +6,9 @@ Saved models know these names, so a name never changes its meaning.
 from pacjax.mixed.effects import (
     correlated,
     cosine,
+    extrapolation,
     gain,
+    gap_noise,
     intercept,
     linear,
     noise,
@@ -14,6 +16,7 @@ from pacjax.mixed.effects import (
     random_intercept,
     random_slopes,
     rough,
+    same_level,
     smooth,
 )
 from pacjax.mixed.effects.interface import Effect
@@ -29,5 +32,8 @@ EFFECTS: dict[str, Effect] = {
     "random_slopes": random_slopes.EFFECT,
     "smooth": smooth.EFFECT,
     "rough": rough.EFFECT,
+    "same_level": same_level.EFFECT,
     "noise": noise.EFFECT,
+    "gap_noise": gap_noise.EFFECT,
+    "extrapolation": extrapolation.EFFECT,
 }

@@ -93,11 +93,14 @@ class NoiseEffect(NamedTuple):
     Attributes:
         variance: `(arrays, inputs) -> [..., rows]`.
         gradient: `(arrays, inputs, variance, slope)`.
+        is_residual: Whether it is the noise proper, which a likelihood may scale for a task or a
+            row. If not, it is uncertainty about the function at that row.
     """
 
     build: Build
     variance: Callable[[Arrays, Inputs], AnyArray]
     gradient: Callable[[Arrays, Inputs, np.ndarray, np.ndarray], Arrays]
+    is_residual: bool = False
 
 
 Effect: TypeAlias = SharedEffect | RandomEffect | KernelEffect | NoiseEffect

@@ -10,7 +10,7 @@ from pacjax.data.task import AnyArray
 from pacjax.mixed.effects.interface import Inputs, NoiseEffect, Sample, column_sums, selected
 from pacjax.mixed.priors import Arrays, Normal, Priors
 
-_FLOOR = 1e-7
+_FLOOR = 1e-11
 # Of the prior on the slopes of the noise's log deviation.
 _ALONG_MEAN_OR_TIME, _ALONG_COLUMN = 0.5, 0.15
 
@@ -43,4 +43,4 @@ def _gradient(arrays: Arrays, inputs: Inputs, variance: np.ndarray, slope: np.nd
     return {"log_variance": slope.sum(), "slopes": of_slopes}
 
 
-EFFECT = NoiseEffect(_build, _variance, _gradient)
+EFFECT = NoiseEffect(_build, _variance, _gradient, is_residual=True)

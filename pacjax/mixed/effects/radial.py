@@ -5,6 +5,7 @@ regressors). That kernel mixes many length scales.
 """
 
 import numpy as np
+import scipy.special
 
 from pacjax.core.arrays import namespace
 from pacjax.data.task import AnyArray
@@ -14,6 +15,7 @@ from pacjax.mixed.effects.interface import Sample, SharedEffect, selected
 from pacjax.mixed.priors import LOG_VARIANCE, Arrays, Priors
 
 _JITTER = 1e-5
+_NUM_MADE_UP, _BLUR = 1_000, 0.05
 
 
 def _build(sample: Sample, columns: np.ndarray, size: int) -> tuple[Arrays, Priors]:
@@ -24,14 +26,29 @@ def _build(sample: Sample, columns: np.ndarray, size: int) -> tuple[Arrays, Prio
 
 
 def _centres(generator: np.random.Generator, rows: np.ndarray, size: int) -> np.ndarray:
-    """Rows drawn one by one, each in proportion to its squared distance from those before."""
+    """Made-up rows, so that a saved model holds no real one.
+
+    They have the columns' distributions and rank correlations (a Gaussian copula). Each is chosen
+    in proportion to its squared distance from those before.
+    """
+    scores = scipy.special.ndtri((rows.argsort(axis=0).argsort(axis=0) + 0.5) / len(rows))
+    scores = np.column_stack([_tied(*pair) for pair in zip(rows.T, scores.T, strict=True)])
+    covariance = scores.T @ scores / len(rows) + _BLUR**2 * np.eye(rows.shape[1])
+    drawn = generator.multivariate_normal(np.zeros(len(covariance)), covariance, _NUM_MADE_UP)
+    places = drawn.argsort(axis=0).argsort(axis=0) * len(rows) // _NUM_MADE_UP
+    rows = np.take_along_axis(np.sort(rows, axis=0), places, axis=0)
+    rows = rows + _BLUR * generator.normal(size=rows.shape)
     chosen, gaps = [0], np.full(len(rows), np.inf)
     while len(chosen) < size:
         gaps = np.minimum(gaps, np.sum((rows - rows[chosen[-1]]) ** 2, axis=1))
-        if not gaps.any():
-            break
         chosen.append(generator.choice(len(rows), p=gaps / gaps.sum()))
     return rows[chosen]
+
+
+def _tied(values: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The scores, with their mean for equal values."""
+    groups = np.unique(values, return_inverse=True)[1]
+    return (np.bincount(groups, scores) / np.bincount(groups))[groups]
 
 
 def _kernel(arrays: Arrays, rows: AnyArray) -> AnyArray:

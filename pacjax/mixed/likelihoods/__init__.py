@@ -3,11 +3,12 @@
 Saved models know these names, so a name never changes its meaning.
 """
 
-from pacjax.mixed.likelihoods import poisson, probit, student
+from pacjax.mixed.likelihoods import poisson, presence, probit, student
 from pacjax.mixed.likelihoods.interface import Likelihood
 
 LIKELIHOODS: dict[str, Likelihood] = {
     "student": student.LIKELIHOOD,
     "poisson": poisson.LIKELIHOOD,
     "probit": probit.LIKELIHOOD,
+    "presence": presence.LIKELIHOOD,
 }

@@ -80,7 +80,11 @@ class Likelihood(NamedTuple):
             or the log probabilities of its classes, for a normal latent value.
         learn: `(arrays, [(sites, residuals), ...]) -> arrays`, from all training tasks.
         admits: `(arrays, y, size) ->` whether some latent value could have given each target.
-        is_numeric: Whether the target is a number.
+        observes: `(arrays, y) ->` whether each target says anything of the latent value.
+        zero: `(arrays) ->` the latent value of a target of zero, and whether a factor about that
+            is a change of the target's unit.
+        is_numeric: Whether it predicts a mean and a deviation.
+        has_outliers: Whether a target can be far from the others.
     """
 
     blank: Callable[[Summary], Arrays]
@@ -90,7 +94,10 @@ class Likelihood(NamedTuple):
     predict: Callable[[Arrays, AnyArray, AnyArray, Size], AnyArray]
     learn: Callable[[Arrays, list[tuple[Sites, Residuals]]], Arrays] = lambda arrays, fits: arrays
     admits: Callable[[Arrays, AnyArray, Size], AnyArray] = lambda arrays, y, size: y >= 0
+    observes: Callable[[Arrays, AnyArray], AnyArray] = lambda arrays, y: True
+    zero: Callable[[Arrays], tuple[AnyArray, AnyArray]] = lambda arrays: (0.0, False)
     is_numeric: bool = True
+    has_outliers: bool = True
 
 
 # `(arrays, y, size, mean, variance) ->` the same two of a normal latent value, once y is known.

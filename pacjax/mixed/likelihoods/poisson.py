@@ -4,13 +4,15 @@ import numpy as np
 
 from pacjax.core.arrays import namespace, repeat
 from pacjax.data.task import AnyArray
-from pacjax.mixed.likelihoods.interface import Size, propagating
+from pacjax.mixed.likelihoods import task_noise
+from pacjax.mixed.likelihoods.interface import Residuals, Sites, Size, propagating
 from pacjax.mixed.priors import Arrays
 
 
 def measure(y: np.ndarray, size: Size) -> Arrays:
     """The likelihood of these training targets."""
-    return {"centre": np.mean(np.log((y + np.minimum(y.mean(), 0.5) + 1e-6) / size.factor))}
+    rates = (y + np.minimum(y.mean(), 0.5) + 1e-6) / size.factor
+    return {"centre": np.log(rates).mean(), "contamination": 0.0}
 
 
 def _tilt(
@@ -40,4 +42,11 @@ def _predict(arrays: Arrays, mean: AnyArray, variance: AnyArray, size: Size) -> 
     return xp.stack([rate, rate * xp.sqrt(1 / (rate * size.weight) + xp.expm1(variance))], axis=-1)
 
 
-LIKELIHOOD = propagating(lambda summary: {"centre": 0.0}, _tilt, _predict, 6)
+def _refine(arrays: Arrays, y: AnyArray, size: Size, sites: Sites, fit: Residuals) -> Sites:
+    factor = task_noise.factor(sites, fit, None, arrays["contamination"])
+    sites = _PLAIN.refine(arrays, y, size, sites, fit)
+    return sites._replace(scales=factor + 0 * sites.scales, task_scale=factor)
+
+
+_PLAIN = propagating(lambda summary: measure(np.ones(1), Size()), _tilt, _predict, 6)
+LIKELIHOOD = _PLAIN._replace(refine=_refine)

@@ -35,7 +35,7 @@ def _log_mass(lower: AnyArray, upper: AnyArray) -> AnyArray:
     return high + xp.log(-xp.expm1(xp.minimum(low - high, -1e-6)))
 
 
-def _tilt(
+def tilt(
     arrays: Arrays, y: AnyArray, size: Size, mean: AnyArray, variance: AnyArray
 ) -> tuple[AnyArray, ...]:
     """The moments of a truncated normal."""
@@ -57,4 +57,4 @@ def _predict(arrays: Arrays, mean: AnyArray, variance: AnyArray, size: Size) -> 
     return _log_mass((arrays["lower"] - mean) / deviation, (arrays["upper"] - mean) / deviation)
 
 
-LIKELIHOOD = propagating(_blank, _tilt, _predict, 8)._replace(is_numeric=False)
+LIKELIHOOD = propagating(_blank, tilt, _predict, 8)._replace(is_numeric=False, has_outliers=False)

@@ -13,32 +13,37 @@ import scipy.special
 from pacjax.core.arrays import namespace, special
 from pacjax.data import Summary
 from pacjax.data.task import AnyArray
+from pacjax.mixed.likelihoods import task_noise
 from pacjax.mixed.likelihoods.interface import Likelihood, Residuals, Sites, Size
 from pacjax.mixed.priors import Arrays
 from pacjax.mixed.standardizing import zero_shift
 
 LINKS = "identity", "square root", "logarithm", "logit"
 _DEGREES = np.array([3.0, 4, 6, 10, 20, 50, 1000])
-# Tied targets, as at the top of a scale, would otherwise drive a task's noise to zero.
-_LEAST_TASK_SCALE = 0.05
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 
 
-def measure(link: str, y: np.ndarray, size: Size) -> Arrays:
-    """The likelihood of these training targets."""
-    y = y / size.factor
+def measure(link: str, y: np.ndarray, size: Size, *, skips_zeros: bool = False) -> Arrays:
+    """The likelihood of these training targets, or of those above zero."""
+    y = (y / size.factor)[(y > 0) | (not skips_zeros)]
     distances = np.minimum(y, 1 - y) if link == "logit" else y
     shift = zero_shift(distances) if link in ("logarithm", "logit") else 0.0
     arrays = {
         "link": float(LINKS.index(link)),
         "shift": shift,
+        # What is at most `least` counts as `floor`.
+        "least": 1e-30,
         "floor": max(distances.min() + shift, 1e-30) / 2,
         "task_degrees": _DEGREES[-1],
         "row_degrees": _DEGREES[-1],
+        "contamination": 0.0,
+        "skips_zeros": float(skips_zeros),
     }
     linked = _link(arrays, y)
     unit = linked.std() if np.ptp(linked) else abs(linked[0]) or 1.0
-    return arrays | {"centre": linked.mean(), "unit": unit}
+    # No exponential exceeds a thousand times the training targets' reach, or float32's range.
+    highest = min(linked.max() + np.log(1e3), 80)
+    return arrays | {"centre": linked.mean(), "unit": unit, "highest": highest}
 
 
 def _blank(summary: Summary) -> Arrays:
@@ -57,7 +62,8 @@ def _link(arrays: Arrays, y: AnyArray) -> AnyArray:
     xp = namespace(y)
 
     def log(values: AnyArray) -> AnyArray:
-        return xp.log(xp.maximum(values + arrays["shift"], arrays["floor"]))
+        shifted = values + arrays["shift"]
+        return xp.log(xp.where(shifted > arrays["least"], shifted, arrays["floor"]))
 
     return _by_link(
         arrays,
@@ -70,12 +76,11 @@ def _link(arrays: Arrays, y: AnyArray) -> AnyArray:
 
 def _inverse_link(arrays: Arrays, linked: AnyArray) -> AnyArray:
     xp, shift = namespace(linked), arrays["shift"]
-    highest = xp.minimum(arrays["centre"] + 12 * arrays["unit"], 80)
     return _by_link(
         arrays,
         lambda: linked,
         lambda: xp.maximum(linked, 0) ** 2,
-        lambda: xp.exp(xp.minimum(linked, highest)) - shift,
+        lambda: xp.exp(xp.minimum(linked, arrays["highest"])) - shift,
         lambda: (1 + 2 * shift) * special(xp).expit(linked) - shift,
     )
 
@@ -91,18 +96,9 @@ def _start(arrays: Arrays, y: AnyArray, size: Size) -> Sites:
     return Sites(values, 0 * ones, ones, ones[..., :1])
 
 
-def _squares(sites: Sites, fit: Residuals) -> tuple[AnyArray, AnyArray]:
-    """Each row's squared fitted noise over its variance, and what that is expected to be."""
-    variances = sites.scales * fit.noise * fit.mask
-    return variances * fit.weighted**2, variances * fit.precision
-
-
 def _refine(arrays: Arrays, y: AnyArray, size: Size, sites: Sites, fit: Residuals) -> Sites:
-    squares, expected = _squares(sites, fit)
-    task, row = arrays["task_degrees"], arrays["row_degrees"]
-    total, count = (part.sum(axis=-1, keepdims=True) for part in (squares, expected))
-    task_scale = (task + sites.task_scale * total) / (task + count)
-    task_scale = namespace(task_scale).maximum(task_scale, _LEAST_TASK_SCALE)
+    task_scale = task_noise.factor(sites, fit, arrays["task_degrees"], arrays["contamination"])
+    (squares, expected), row = task_noise.squares(sites, fit), arrays["row_degrees"]
     scales = (row * task_scale + sites.scales * squares) / (row + expected)
     return sites._replace(scales=scales, task_scale=task_scale)
 
@@ -111,7 +107,7 @@ def _learn(arrays: Arrays, fits: list[tuple[Sites, Residuals]]) -> Arrays:
     """The degrees of freedom under which the tasks' and the rows' residuals are likeliest."""
     tasks, rows = [], []
     for sites, fit in fits:
-        squares, expected = _squares(sites, fit)
+        squares, expected = task_noise.squares(sites, fit)
         tasks.append([sites.task_scale[:, 0] * squares.sum(axis=1), expected.sum(axis=1)])
         rows.append(fit.studentized(sites)[fit.mask] ** 2)
     totals, counts = np.concatenate(tasks, axis=1)
@@ -148,4 +144,13 @@ def _predict(arrays: Arrays, mean: AnyArray, variance: AnyArray, size: Size) -> 
     return xp.stack([centre * size.factor, std * size.factor], axis=-1)
 
 
-LIKELIHOOD = Likelihood(_blank, _start, _refine, 3, _predict, _learn, _admits)
+def _observes(arrays: Arrays, y: AnyArray) -> AnyArray:
+    return (y != 0) | (arrays["skips_zeros"] == 0)
+
+
+def _zero(arrays: Arrays) -> tuple[AnyArray, AnyArray]:
+    is_power = arrays["link"] <= LINKS.index("square root")
+    return -arrays["centre"] / arrays["unit"] * is_power, is_power
+
+
+LIKELIHOOD = Likelihood(_blank, _start, _refine, 3, _predict, _learn, _admits, _observes, _zero)

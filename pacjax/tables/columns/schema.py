@@ -3,19 +3,24 @@
 import dataclasses
 import itertools
 import logging
+import re
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from pacjax.auto.roles import Roles
 from pacjax.auto.settings import MAX_INPUTS
-from pacjax.data.wording import printable
+from pacjax.data.wording import counted, listed, printable
 from pacjax.tables.columns.column import Column, missing_cells, require_one_spelling
 from pacjax.tables.columns.kinds import guess_kind
+from pacjax.tables.columns.marks import marks
+from pacjax.tables.columns.repeats import repeated
 from pacjax.tables.columns.target_range import TargetRange
+from pacjax.tables.files.cells import fold
 from pacjax.tables.files.table import Table
 
 MAX_VALUES = 250_000_000
+TIME_NAME = re.compile(r"\b(date|datetime|time|timestamp|year|month|week|day|hour|visit|wave)s?\b")
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +43,14 @@ class Grouped(NamedTuple):
     rows_left_out: int = 0
     tasks_left_out: int = 0
 
+    def of_tasks(self, wanted: np.ndarray) -> "Grouped":
+        """Those where `wanted` is true."""
+        rows = np.repeat(wanted, self.sizes)
+        x, y, places = self.x[rows], self.y[rows], self.places[rows]
+        return self._replace(
+            names=self.names[wanted], x=x, y=y, sizes=self.sizes[wanted], places=places
+        )
+
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
@@ -46,6 +59,7 @@ class Schema:
     Attributes:
         order_by: The time column, if there is one.
         range: Of a numeric target, for the default alone.
+        has_marks: Whether the features' inputs are followed by `marks`, which the default reads.
     """
 
     task: str
@@ -53,6 +67,7 @@ class Schema:
     features: tuple[Column, ...]
     order_by: Column | None = None
     range: TargetRange | None = None
+    has_marks: bool = False
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Schema":
@@ -60,7 +75,8 @@ class Schema:
         features = tuple(Column(**column) for column in values["features"])
         order_by = values["order_by"] and Column(**values["order_by"])
         known = TargetRange(**values["range"]) if values["range"] else None
-        return cls(values["task"], Column(**values["target"]), features, order_by, known)
+        target, has_marks = Column(**values["target"]), values.get("has_marks", False)
+        return cls(values["task"], target, features, order_by, known, has_marks)
 
     def ordered_by(self, table: Table, name: str) -> "Schema":
         """With this time column, read as in training if it was there, and else as in the table."""
@@ -122,20 +138,35 @@ class Schema:
         return np.cumsum([0, *(column.width for column in self.features)])[:-1].tolist()
 
     @property
+    def width(self) -> int:
+        """The number of inputs that the features become."""
+        return sum(column.width for column in self.features)
+
+    @property
+    def likely_time(self) -> Column | None:
+        """If there is no `order_by`, a feature of dates or else one that is named like a time."""
+        others = [] if self.order_by else [c for c in self.features if c.spread]
+        named = (c for c in others if TIME_NAME.search(re.sub("[_.]", " ", fold(c.name))))
+        return next(itertools.chain((c for c in others if c.kind == "date"), named), None)
+
+    @property
     def roles(self) -> Roles:
-        """Of the inputs. The mark of a gap is a column apart from its feature."""
-        groups = np.arange(sum(column.width for column in self.features))
-        origins, time = np.zeros(len(groups)), None
+        """Of the inputs."""
+        groups, origins = np.arange(self.width), np.zeros(self.width)
+        starts = dict(zip((column.name for column in self.features), self.starts, strict=True))
         for start, column in zip(self.starts, self.features, strict=True):
             groups[start : start + column.width - column.has_gaps] = start
-            origins[start], time = column.centre, start if self.is_time(column) else time
-        return Roles(np.unique(groups, return_inverse=True)[1], origins, time)
+            origins[start] = column.centre
+        marked = {start: self.width + i for i, start in enumerate(self.starts) if self.has_marks}
+        time, likely = (
+            starts.get(c.name) if c else None for c in (self.order_by, self.likely_time)
+        )
+        return Roles(groups, origins, time, marked, likely)
 
     def for_default(self, table: Table, family: str) -> "Schema":
         """With what the default needs to know of a training table."""
-        if self.num_classes:
-            return self
-        return dataclasses.replace(self, range=TargetRange.learn(table, self.target, family))
+        known = None if self.num_classes else TargetRange.learn(table, self.target, family)
+        return dataclasses.replace(self, range=known, has_marks=True)
 
     def with_family(self, family: str) -> "Schema":
         """With the family that the default chose."""
@@ -160,7 +191,7 @@ class Schema:
         kept = table.keep(~np.any(list(gaps.values()), axis=0))
         y = self.target.codes(kept) if self.num_classes else self._numbers(kept)
         times = self.order_by.values(kept) if self.order_by else np.zeros(len(kept))
-        grouped = self._group(kept, y, times)
+        grouped = _without_copies(self._group(kept, y, times), times, table.source)
         num_tasks = sum(map(bool, table.levels(self.task).texts))
         return grouped._replace(
             rows_left_out=len(table) - len(kept), tasks_left_out=num_tasks - len(grouped.names)
@@ -196,9 +227,13 @@ class Schema:
         order = np.array(sorted(range(len(names)), key=names.__getitem__), int)
         codes = order.argsort()[codes]
         places = np.lexsort((times, codes))
-        x = np.empty((len(table), ends[-1]), np.float32)
-        for column, end in zip(self.features, ends, strict=True):
+        x = np.zeros((len(table), ends[-1] + self.has_marks * len(ends)), np.float32)
+        for i, (column, end) in enumerate(zip(self.features, ends, strict=True)):
             x[:, end - column.width : end] = column.encode(table)[places]
+            if self.has_marks and not column.is_constant:
+                x[:, ends[-1] + i] = found = marks(column, table)[places]
+                if column.kind != "text":
+                    x[found < 0, end - column.width : end] = np.arange(column.width)
         return Grouped(np.array(names, object)[order], x, y[places], np.bincount(codes), places)
 
     def __str__(self) -> str:
@@ -206,3 +241,16 @@ class Schema:
         lines += [f"ordered by {self.order_by.name}"] if self.order_by else []
         lines += [f"feature {column}" for column in self.features]
         return printable("\n".join(f"  {line}" for line in lines))
+
+
+def _without_copies(grouped: Grouped, times: np.ndarray, source: str) -> Grouped:
+    names, x, y, sizes, places, *_ = grouped
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    if not (copies := repeated(owners, x, y, times[places])).any():
+        return grouped
+    log.warning(
+        f"{source}: {counted(copies.sum(), 'row')} left out as exact copies of others, in "
+        f"{listed(names[np.unique(owners[copies])])}. If they are real, add a column that tells "
+        "them apart."
+    )
+    return Grouped(names, x[~copies], y[~copies], np.bincount(owners[~copies]), places[~copies])

@@ -45,6 +45,7 @@ class TargetRange:
             "auto",
             "normal",
             "student",
+            "ordinal",
         )
         return cls(
             family, float(np.nanmin(values)), float(np.nanmax(values)), target.centre * is_far
@@ -52,7 +53,7 @@ class TargetRange:
 
     def note_strays(self, table: Table, target: Column) -> None:
         """Warn of targets that no prediction can reach."""
-        if self.family == "auto":
+        if self.family == "auto" or not len(table):
             return
         family, values = FAMILIES[self.family], target.values(table)
         strays, unless = ~family.admits(values), ""
@@ -64,8 +65,7 @@ class TargetRange:
                 f"{table.source}: {counted(strays.sum(), 'row')} with a {target.name!r} that the "
                 f"model takes for impossible, first {values[strays][0]:g} at "
                 f"{table.first(strays)}. Its family, {self.family}, is for {family.values}"
-                f"{unless}. No interval reaches such a value: if it is right, fit again with "
-                "`family='student'`."
+                f"{unless}. Check such values: as a context, they lift that limit for their task."
             )
 
     def exact(self, ends: np.ndarray) -> np.ndarray:

@@ -29,9 +29,12 @@ def with_context(
     query: Grouped,
     context: Table | None,
     calibrated_shots: int | None,
-    trained: Seen,
+    trained: Seen | None,
 ) -> TaskSet:
-    """The query's tasks, each with its rows in the context to adapt on."""
+    """The query's tasks, each with its rows in the context to adapt on.
+
+    One that has none is refused if it is among the `trained`.
+    """
     sizes = np.zeros(len(query.names), int)
     known = Rows.from_sizes(query.x[:0], query.y[:0], sizes)
     if context is not None:
@@ -42,17 +45,19 @@ def with_context(
         known = _with_known_labels(schema, Rows.from_sizes(grouped.x, grouped.y, sizes))
         known = _capped(seed, known, query.names, latest=schema.order_by is not None)
     if (unknown := known.sizes == 0).any():
+        names = query.names[unknown]
+        if trained is not None and len(forgotten := names[trained.has_names(names)]):
+            raise ValueError(
+                f"The model was trained on {counted(len(forgotten), 'task')} of these names "
+                f"({listed(forgotten)}), but keeps no task's rows, and would predict them as new. "
+                "Pass their rows, such as the training table, as `context`. If they are other "
+                "tasks of the same names, pass `names_coincide=True`."
+            )
         log.log(
             logging.INFO if context is None else logging.WARNING,
             f"{unknown.sum():,} of {len(unknown):,} tasks have no context rows, and get the "
-            f"prior's prediction: {listed(query.names[unknown])}.",
+            f"prior's prediction: {listed(names)}.",
         )
-        if len(forgotten := query.names[unknown][trained.has_names(query.names[unknown])]):
-            log.warning(
-                f"The model was trained on {counted(len(forgotten), 'task')} of these names "
-                f"({listed(forgotten)}), but keeps no task's rows, so it treats them as strangers. "
-                "To predict them as known, pass the training table as `context`."
-            )
     if calibrated_shots is not None and (other := sizes != calibrated_shots).any():
         log.warning(
             f"The model was calibrated for contexts of {counted(calibrated_shots, 'row')}, and "
@@ -61,6 +66,23 @@ def with_context(
             "that many rows, or calibrate for their number."
         )
     return TaskSet(known, rows_of(query), schema.num_classes)
+
+
+def name_outliers(schema: Schema, names: np.ndarray, context: Rows, found: list) -> None:
+    """Warn of the context's rows with these inputs and targets."""
+    if not found:
+        return
+    wild = {(x.tobytes(), y) for rows in found for x, y in zip(*rows, strict=True)}
+    likely = np.flatnonzero(np.isin(context.y, [y for _, y in wild]))
+    rows, owners = (
+        [i for i in likely if (context.x[i].tobytes(), context.y[i]) in wild],
+        context.owners,
+    )
+    shown = (f"{context.y[i] + schema.origin:.6g} in {names[owners[i]]!r}" for i in rows[:5])
+    log.warning(
+        f"The context has {counted(len(rows), 'row')} whose {schema.target.name!r} is far from its "
+        f"task's others, discounted as likely errors: {', '.join(shown)}."
+    )
 
 
 def task_ids(names: np.ndarray) -> np.ndarray:

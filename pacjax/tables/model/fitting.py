@@ -20,9 +20,10 @@ from pacjax.tables.files.dialect import Dialect, Reading
 from pacjax.tables.files.keywords import dialect_of
 from pacjax.tables.files.reading import Source, file_of, read_table
 from pacjax.tables.files.table import suggestion
-from pacjax.tables.model import pooled, searching
+from pacjax.tables.model import searching
+from pacjax.tables.model.baselines import Baselines
 from pacjax.tables.model.methods import KINDS
-from pacjax.tables.model.seen import Seen
+from pacjax.tables.model.seen import Seen, without_twins
 from pacjax.tables.model.table_model import TableModel
 from pacjax.tables.model.trainers import Trained, Training, trainers
 from pacjax.training import DivergenceError
@@ -79,7 +80,7 @@ def fit(
             categorical type makes a classifier.
         method: "auto", or a name that `pacjax fit --help` lists.
         family: For the method "auto", what kind of number the target is: "normal", "student",
-            "positive", "count" or "share". By default the data decide.
+            "positive", "count", "share", "hurdle" or "ordinal". By default the data decide.
         goal: "minimize" or "maximize", if each task is a finished search. The model can then
             `suggest` trials. That part is the same for every `method`, and changes no prediction.
         num_steps, learning_rate: In place of the method's own. The method "auto" has no rate.
@@ -103,10 +104,10 @@ def fit(
         learner, state, history, outlook = trained
         rows, seen = row_layout(state.summary), Seen.to_keep(training.grouped)
         file = (name := file_of(table)) and os.path.abspath(name)
-        weights = pooled.fit(tasks.data.x, tasks.data.y, schema.num_classes)
+        simple = Baselines.fit(tasks.data, schema.width, schema.num_classes)
         chosen = schema.with_family(outlook.family) if outlook else schema
         fields = learner, state.shared._replace(seen=None), rows, chosen, seen, history, file
-        return TableModel(*fields, outlook=outlook, _pooled=weights, _search=prior)
+        return TableModel(*fields, outlook=outlook, _baselines=simple, _search=prior)
 
     try:
         return model(training.trainer.fit(key, training))
@@ -138,9 +139,9 @@ def read_training(
         raise ValueError(f"kind={kind!r}; choose from {', '.join(KINDS)}.")
     require_count(0, num_steps=num_steps)
     require_positive(**({} if learning_rate is None else {"learning_rate": learning_rate}))
-    given = {"num_steps": num_steps, "learning_rate": learning_rate}
+    given: dict[str, Any] = {"num_steps": num_steps, "learning_rate": learning_rate}
     given |= {} if family == "auto" else {"family": family}
-    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    settings = {name: value for name, value in given.items() if value is not None}
     if unused := [name for name in settings if name not in trainer.keywords]:
         raise ValueError(
             f"`{unused[0]}` is not for `{method=}`, which has no use for it. Leave one out."
@@ -160,7 +161,7 @@ def read_training(
     require_family(family, schema.kind)
     _require_classifier(method, schema)
     schema = trainer.completed(schema, cells, settings)
-    grouped = schema.group(cells)
+    grouped = without_twins(schema.group(cells), cells.source)
     if len(grouped.names) < 2:
         raise ValueError(
             f"Column {schema.task!r} names only one task, and a prior is learned from several. "

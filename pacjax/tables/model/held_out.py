@@ -1,27 +1,26 @@
 """A table of held-out tasks, read and split for a score or a guarantee."""
 
+import dataclasses
 import logging
-import re
 from typing import NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 
+from pacjax.auto.roles import likely_times
 from pacjax.certificates.trial import Trial, trial_of
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_count
 from pacjax.data.wording import counted, listed
 from pacjax.tables.columns.column import loosely
-from pacjax.tables.columns.schema import Grouped, Schema
+from pacjax.tables.columns.schema import TIME_NAME, Grouped, Schema
 from pacjax.tables.columns.suspects import without_totals
 from pacjax.tables.files.cells import fold, stored_as
 from pacjax.tables.files.dialect import Dialect
 from pacjax.tables.files.reading import Source, read_table
 from pacjax.tables.files.table import Table
 from pacjax.tables.model import episodes
-
-_TIME = re.compile(r"\b(date|datetime|time|timestamp|year|month|week|day|hour|visit|wave)s?\b")
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +69,16 @@ class HeldOut(NamedTuple):
         """The tasks with no row to score."""
         return self.grouped.tasks_left_out + len(self.grouped.names) - len(self.split)
 
+    def forecasts(self, key: jax.Array) -> TaskSet | None:
+        """If contexts are random rows but there is a likely time, the tasks split by that."""
+        rows = episodes.rows_of(self.grouped)
+        if not self.shots or (times := likely_times(self.schema.roles, rows)) is None:
+            return None
+        order = np.lexsort((times, rows.owners))
+        grouped = self.grouped._replace(x=rows.x[order], y=rows.y[order])
+        schema = dataclasses.replace(self.schema, order_by=self.schema.likely_time)
+        return episodes.split(key, schema, self.table, grouped, self.shots)
+
     def trial(self, group: str | None) -> Trial:
         """For a guarantee. `group` names the column of each task's group."""
         time, left_out = self.schema.order_by, self.grouped.rows_left_out
@@ -97,7 +106,7 @@ class HeldOut(NamedTuple):
             name
             for name, cells in zip(sheet.header, sheet.columns, strict=True)
             if fold(name) not in (fold(schema.task), fold(schema.target.name))
-            and (fold(name) in dates or stored_as(cells) == "times" or _TIME.search(fold(name)))
+            and (fold(name) in dates or stored_as(cells) == "times" or TIME_NAME.search(fold(name)))
         ]
         if times:
             log.warning(

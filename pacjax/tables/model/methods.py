@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pacjax
 
 KINDS = "regression", "classification"
-FAMILIES = "auto", "normal", "student", "positive", "count", "share"
+FAMILIES = "auto", "normal", "student", "positive", "count", "share", "hurdle", "ordinal"
 GOALS = "minimize", "maximize"
 
 

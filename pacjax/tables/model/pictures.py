@@ -158,6 +158,7 @@ def _horizontal(
     """
     assert task.query is not None
     known, x = len(task.data.y), np.concatenate([task.data.x, task.query.x]).astype(float)
+    x = x[:, : schema.width]
     if not schema.num_classes:
         values = np.concatenate([np.asarray(task.data.y)[:, None] + schema.origin, values])
     centred = x[-len(values) :] - x[-len(values) :].mean(axis=0)

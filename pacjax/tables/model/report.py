@@ -70,11 +70,15 @@ def _body(found: Validation) -> Iterator[str]:
     for metric in found.to_frame()["metric"].unique():
         yield _tag("h3", METRICS[metric][0].upper() + METRICS[metric][1:])
         yield _table(found._table(metric), "\u00b1")
+    if found.forecast:
+        yield _tag("h3", "Forecasting later rows from the first ones")
+        yield _table(found.forecast._table(found.metric), "\u00b1")
     yield _tag(
         "p",
         "Shots are rows of context. A task is scored only where it has more rows than that. The "
-        "pooled model is one regression on the same columns, which ignores tasks. Without a "
-        "context, the other baselines predict the average of other tasks.",
+        "pooled model is one regression on the same columns, which ignores tasks, and the random "
+        "intercept adds a level for each. The training mean is the average of other tasks, which "
+        "the context's mean and the last value fall back on without a context.",
     )
     yield _tag("h2", f"The worst tasks, with {context}")
     yield _table(found._worst_table())

@@ -38,7 +38,8 @@ def fit(schema: Schema, grouped: Grouped, goal: str, seed: int) -> Prior:
             "another `target`."
         )
     ends = np.cumsum(grouped.sizes)[:-1]
-    settings, results = np.split(grouped.x + schema.offset, ends), np.split(grouped.y, ends)
+    x = grouped.x[:, : schema.width] + schema.roles.origins
+    settings, results = np.split(x, ends), np.split(grouped.y, ends)
     return search.fit(zip(settings, results, strict=True), goal=goal, seed=seed)
 
 
@@ -139,7 +140,7 @@ def _choose(
     tables = [candidates, context] if len(context) else [candidates]
     results = _results(schema.target, context)
     x = np.vstack([np.hstack([c.encode(table) for c in schema.features]) for table in tables])
-    x = x + schema.offset
+    x = x + schema.roles.origins
     if novel := [values for column in schema.features for values in _novel(column, tables)]:
         prior, x = widened(prior, np.column_stack(novel)), np.column_stack([x, *novel])
     chosen = []

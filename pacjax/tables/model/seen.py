@@ -1,12 +1,16 @@
 """Refusing a table's tasks if a model has seen them, or if they repeat each other."""
 
+import logging
+
 import numpy as np
 
 from pacjax.certificates.seen import Hashes
 from pacjax.data.encoded import hashes_of
-from pacjax.data.wording import listed
+from pacjax.data.wording import counted, listed
 from pacjax.tables.columns.column import loosely
 from pacjax.tables.columns.schema import Grouped
+
+log = logging.getLogger(__name__)
 
 
 class Seen(Hashes):
@@ -68,6 +72,20 @@ def require_fresh(
             f"({listed(grouped.names[again])}), and would count as independent evidence. Keep "
             "each task once or, if that is a coincidence, pass `rows_coincide=True`."
         )
+
+
+def without_twins(grouped: Grouped, source: str) -> Grouped:
+    """Each task once. A copy under another name would be predicted from its original."""
+    starts = np.cumsum(grouped.sizes) - grouped.sizes
+    # Rows are hashed one by one, which most tables can be spared.
+    totals = np.add.reduceat(grouped.y.astype(np.float32).view(np.uint32).astype(int), starts)
+    if len(np.unique(totals)) == len(totals) or not (again := Seen.of(grouped).repeats()).any():
+        return grouped
+    log.warning(
+        f"{source}: {counted(again.sum(), 'task')} left out as exact copies of others "
+        f"({listed(grouped.names[again])}). If they are real, add a column that tells them apart."
+    )
+    return grouped.of_tasks(~again)
 
 
 def require_new_groups(groups: np.ndarray, source: str, calibrated: np.ndarray) -> None:

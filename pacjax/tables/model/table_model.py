@@ -16,8 +16,10 @@ import jax
 import numpy as np
 import pandas as pd
 
+from pacjax.auto.explaining import noting_outliers
 from pacjax.auto.outlook import Outlook
 from pacjax.core.learner import MetaLearner, Shared
+from pacjax.data import TaskSet
 from pacjax.data.checks import require_count, require_probability
 from pacjax.data.forks import require_own_jax
 from pacjax.data.naming import map_named, named_leaves
@@ -32,6 +34,7 @@ from pacjax.tables.files.dialect import Reading
 from pacjax.tables.files.keywords import dialect_of
 from pacjax.tables.files.reading import Source, file_of, is_stream, read_table
 from pacjax.tables.model import episodes, predictions
+from pacjax.tables.model.baselines import Baselines
 from pacjax.tables.model.seen import Seen, hash_names, require_fresh, require_new_groups
 
 if TYPE_CHECKING:
@@ -41,7 +44,7 @@ if TYPE_CHECKING:
     from pacjax.training import History
 
 _FITTED = "trained or validated"
-_POOLED, _GROUPS = "table/pooled", "calibration/groups"
+_GROUPS = "calibration/groups"
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +77,7 @@ class TableModel:
     outlook: Outlook | None = None
     calibration: Calibration | None = None
     _calibrated_on: Seen | None = None
-    _pooled: np.ndarray | None = None
+    _baselines: Baselines = dataclasses.field(default_factory=Baselines)
     _calibrated_groups: np.ndarray | None = None
     _search: Prior | None = None
 
@@ -88,19 +91,21 @@ class TableModel:
         above: float | None = None,
         out: Path | None = None,
         plot: Path | None = None,
+        names_coincide: bool = False,
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> pd.DataFrame:
         """Adapt to each task's rows in the context, and predict its rows in the query.
 
         Args:
-            context: Rows with targets. A task that has none gets the prior's prediction, even if
-                `fit` saw it.
+            context: Rows with targets. A new task that has none gets the prior's prediction. One
+                that `fit` saw is refused without them, since the model keeps no task's rows.
             level: The probability of the interval: by default 0.95, or the calibrated one.
             quantiles: Adds a column for each, such as `q_0.1`. Calibration leaves them as they are.
             above: Adds `prob_above`, the probability of a target above this value.
             out: A CSV, TSV, Parquet or Excel file to write the result to, or "-" for stdout.
             plot: A picture to draw the first tasks' predictions in.
+            names_coincide: State that tasks with the names of training tasks are new ones.
 
         Returns:
             The query's rows in their order, with `mean`, `std`, and `lower` and `upper` of the
@@ -124,9 +129,12 @@ class TableModel:
             known = read_table(context, schema.names, dialect, role="context")
         grouped = (schema if known is None else schema.beside(known)).group_query(table)
         shots = self.calibration.shots if self.calibration else None
-        tasks = episodes.with_context(seed, schema, grouped, known, shots, self._seen)
+        trained = None if names_coincide else self._seen
+        tasks = episodes.with_context(seed, schema, grouped, known, shots, trained)
         ids = episodes.task_ids(grouped.names)
-        prediction = predict_tasks(key, self._learner, self._shared, tasks, task_ids=ids)
+        learner = noting_outliers(self._learner, outliers := list[Any]())
+        prediction = predict_tasks(key, learner, self._shared, tasks, task_ids=ids)
+        episodes.name_outliers(schema, grouped.names, tasks.data, outliers)
         added = predictions.as_columns(schema, prediction, np.argsort(grouped.places), request)
         if plot is not None:
             own = {name: values[grouped.places] for name, values in added.items()}
@@ -168,6 +176,8 @@ class TableModel:
         shots: int,
         *,
         order_by: str | None = None,
+        names_coincide: bool = False,
+        rows_coincide: bool = False,
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> Metrics:
@@ -175,22 +185,30 @@ class TableModel:
 
         Args:
             order_by: Adapt to the first rows by this column, not to rows drawn from `seed`. The
-                default is the one given to `fit`.
+                default is the one given to `fit`. Without one, a table that has a time column is
+                scored in both ways, and the result's `forecast` has the second.
+            names_coincide, rows_coincide: See `certify`. Tasks that `fit` saw are refused.
         """
         key = _key(seed)
         held = parts.held_out.HeldOut.read(
             key, self._schema, table, shots, order_by, dialect_of(self.evaluate, reading)
         )
-        new = Seen.of(held.grouped)
-        if (known := self._seen.same_rows(new) | self._seen.same_names(new)).any():
-            log.warning(
-                f"{known.sum():,} of these {len(known):,} tasks have the names or rows of training "
-                "tasks. Unless that is a coincidence, the scores flatter the model on new tasks."
+        waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
+        require_fresh(held.grouped, file_of(table) or "the table", {_FITTED: self._seen}, **waivers)
+
+        def scored(tasks: TaskSet, ordered: bool) -> Metrics:
+            origin = held.schema.origin
+            found = evaluate(
+                key, self._learner, self._shared, tasks, ordered=ordered, origin=origin
             )
-        ordered = held.schema.order_by is not None
-        metrics = evaluate(key, self._learner, self._shared, held.split, ordered=ordered)
-        baselines = metrics.baselines | parts.pooled.baseline(self._pooled, held.split)
-        return dataclasses.replace(metrics, num_left_out=held.num_left_out, baselines=baselines)
+            baselines = found.baselines | self._baselines.scores(tasks, origin)
+            return dataclasses.replace(found, num_left_out=held.num_left_out, baselines=baselines)
+
+        metrics, forecasts = (
+            scored(held.split, held.schema.order_by is not None),
+            held.forecasts(key),
+        )
+        return dataclasses.replace(metrics, forecast=scored(forecasts, True) if forecasts else None)
 
     def explain(
         self,
@@ -335,8 +353,9 @@ class TableModel:
         seen = {"table": self._seen, "calibration": self._calibrated_on}
         trees = {name: hashes and hashes.shortened() for name, hashes in seen.items()}
         contents.arrays.update(named_leaves(trees | {"search": self._search}))
-        optional = {_POOLED: self._pooled, _GROUPS: self._calibrated_groups}
-        contents.arrays.update({name: a for name, a in optional.items() if a is not None})
+        contents.arrays.update(
+            named_leaves({"table": self._baselines, _GROUPS: self._calibrated_groups})
+        )
         model_file.write(path, contents)
 
     def __repr__(self) -> str:
@@ -359,7 +378,7 @@ def load(path: Path) -> TableModel:
     wanted: dict[str, Any] = {"table": blank, "calibration": blank if calibration else None}
     wanted["search"] = parts.searching.BLANK if "search/sign" in contents.arrays else None
     found = map_named(lambda name, _: contents.arrays[name], wanted)
-    outlook = contents.header["outlook"] and Outlook(**contents.header["outlook"])
+    outlook = contents.header["outlook"] and Outlook.from_dict(contents.header["outlook"])
     schema = Schema.from_dict(contents.header["table"])
     learner, shared = model_file.unpack(contents, on_host=True)
     fields = learner, shared, contents.header["rows"], schema, found["table"]
@@ -369,7 +388,7 @@ def load(path: Path) -> TableModel:
         outlook=outlook,
         calibration=calibration,
         _calibrated_on=found["calibration"],
-        _pooled=contents.arrays.get(_POOLED),
+        _baselines=Baselines(*(contents.arrays.get(f"table/{name}") for name in Baselines._fields)),
         _calibrated_groups=contents.arrays.get(_GROUPS),
         _search=found["search"],
     )

@@ -69,8 +69,8 @@ class Trainer(NamedTuple):
 
 
 def _problem(training: Training, num_steps: int | None = None) -> Problem:
-    schema, given = training.schema, {"num_steps": num_steps} | training.settings
-    ordered = schema.order_by is not None
+    given: dict[str, Any] = {"num_steps": num_steps} | training.settings
+    schema, ordered = training.schema, training.schema.order_by is not None
     return Problem.of(training.tasks, schema.roles, kind=schema.kind, ordered=ordered, **given)
 
 

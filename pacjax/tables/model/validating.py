@@ -9,6 +9,8 @@ import jax
 import numpy as np
 
 from pacjax.auto import episodes, samples
+from pacjax.auto.problem import is_constant_within_tasks
+from pacjax.auto.roles import likely_times
 from pacjax.auto.settings import CONTEXT_SIZES
 from pacjax.core.predictions import outlyingness, ranks
 from pacjax.data.checks import require_count
@@ -21,7 +23,7 @@ from pacjax.tables import model as parts
 from pacjax.tables.files.dialect import Reading
 from pacjax.tables.files.keywords import dialect_of
 from pacjax.tables.files.reading import Source, file_of
-from pacjax.tables.model import pooled
+from pacjax.tables.model.baselines import Baselines
 from pacjax.tables.model.fitting import read_training
 from pacjax.tables.model.predictions import LEVEL
 from pacjax.tables.model.trainers import Training
@@ -75,6 +77,9 @@ def validate(
         table, *roles, method, family, num_steps, learning_rate, dialect_of(validate, reading)
     )
     schema, tasks, sizes = training.schema, training.tasks, training.grouped.sizes
+    if not wanted and is_constant_within_tasks(tasks.data):
+        log.info("Each task has one target in all of its rows, so contexts are not tried.")
+        wanted = [0]
     wanted = wanted or [size for size in CONTEXT_SIZES if np.sum(sizes > size) >= len(sizes) / 2]
     folds = min(folds, len(sizes))
     _require_enough(sizes, wanted[-1], folds)
@@ -84,7 +89,8 @@ def validate(
     most = max(samples.most_scored(len(chosen)), 2 * wanted[-1])
     groups = samples.grouped(generator, rows, order[chosen], chosen, most)
     ordered, tried = schema.order_by is not None, sorted({0, *wanted})
-    batches = episodes.draw(generator, groups, folds, tried, ordered, _MOST_ROWS)
+    times = likely_times(schema.roles, rows)
+    batches = episodes.draw(generator, groups, folds, tried, ordered, times, _MOST_ROWS)
     found = training.trainer.cross_predict(jax.random.key(seed), training, fold_of, batches)
     by_fold = ([*own] for _, own in itertools.groupby(batches, lambda batch: batch.fold))
     outcomes = [_outcomes(training, fold_of, *pair) for pair in zip(by_fold, found, strict=True)]
@@ -123,20 +129,17 @@ def _outcomes(
     )
     y, num_classes, shots = query.y, schema.num_classes, context.sizes[query.owners]
     with one_blas_thread():
-        weights = pooled.fit(rows.x[known], rows.y[known], num_classes)
+        simple = Baselines.fit(rows.keep(known), schema.width, num_classes)
     if num_classes:
         own, covered = np.exp(np.asarray(prediction.log_probs, float)), np.zeros(len(y), bool)
-        counts = np.bincount(rows.y[known], minlength=num_classes) + 1
-        usual = counts / counts.sum()
     else:
-        own, usual = np.asarray(prediction.mean, float), rows.y[known].mean()
+        own = np.asarray(prediction.mean, float)
         covered = outlyingness(*ranks(prediction, y)) <= LEVEL / 2
-    guesses, some = {"model": own}, np.flatnonzero(context.sizes)
-    ordered = schema.order_by is not None
-    found = from_context(context.take(some), query.take(some).owners, num_classes, ordered)
-    for name in ("context_mean", "last_value")[: 1 + ordered]:
+    guesses, some = {"model": own, **simple.predict(context, query)}, np.flatnonzero(context.sizes)
+    found = from_context(context.take(some), query.take(some).owners, num_classes, True)
+    for name in ("context_mean", "last_value"):
         # Without a context, both fall back on the other tasks' average.
-        guesses[name] = np.broadcast_to(usual, own.shape).copy()
-        guesses[name][shots > 0] = found.get(name, usual)
-    guesses["pooled_model"] = pooled.predict(weights, query.x)
-    return Outcomes(episodes.scored_rows(rows, batches).task, shots, y, covered, guesses)
+        guesses[name] = guesses["training_mean"].copy()
+        guesses[name][shots > 0] = found.get(name, 0)
+    scored = episodes.scored_rows(rows, batches)
+    return Outcomes(scored.task, shots, scored.is_extra, y, covered, guesses)

@@ -12,7 +12,7 @@ from pacjax.auto.settings import LEAST_TASKS_TO_TELL
 from pacjax.data.wording import aligned, counted, printable
 from pacjax.evaluation import Estimate
 from pacjax.evaluation.baselines import DESCRIPTIONS
-from pacjax.evaluation.pooling import pooled_auc, pooled_mean, root
+from pacjax.evaluation.pooling import pooled_auc, pooled_mean, pooled_ratio, root
 from pacjax.tables.columns.schema import Schema
 
 if TYPE_CHECKING:
@@ -22,11 +22,14 @@ METHODS = {"model": "the model", **DESCRIPTIONS}
 METRICS = {
     "rmse": "RMSE",
     "mae": "MAE",
+    "bias": "bias",
+    "total_ratio": "predicted over actual total",
     "coverage": "95% coverage",
     "log_loss": "log loss",
     "accuracy": "accuracy",
     "auc": "AUC",
 }
+_SHORT = {"total_ratio": "total"}
 _USUAL_SHOTS, _NUM_WORST, _NUM_EXAMPLES = 5, 5, 2_000
 # Of the gain from a context, the share that counts as most of it.
 _MOST = 0.8
@@ -36,12 +39,14 @@ class Outcomes(NamedTuple):
     """An entry for each prediction of a row.
 
     Attributes:
+        is_extra: Whether it is a forecast, in a validation whose contexts are otherwise random.
         covered: Whether the model's interval held a numeric target.
         guesses: By method, numbers or `[rows, classes]` probabilities.
     """
 
     tasks: np.ndarray
     shots: np.ndarray
+    is_extra: np.ndarray
     y: np.ndarray
     covered: np.ndarray
     guesses: dict[str, np.ndarray]
@@ -51,9 +56,9 @@ class Outcomes(NamedTuple):
         """End to end."""
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
-    def at(self, shots: int) -> "Outcomes":
-        """Those with one size of context."""
-        return jax.tree.map(lambda leaf: leaf[self.shots == shots], self)
+    def take(self, wanted: np.ndarray) -> "Outcomes":
+        """Those where `wanted` is true."""
+        return jax.tree.map(lambda leaf: leaf[wanted], self)
 
     def losses(self, method: str) -> np.ndarray:
         """Each row's squared error or log loss."""
@@ -61,12 +66,15 @@ class Outcomes(NamedTuple):
             return (guess - self.y) ** 2
         return -np.log(np.maximum(guess[np.arange(len(guess)), self.y], 1e-300))
 
-    def scores(self, method: str) -> dict[str, Estimate]:
+    def scores(self, method: str, origin: float) -> dict[str, Estimate]:
         """Over all rows. The first is the main one."""
         guess, owners = self.guesses[method], np.unique(self.tasks, return_inverse=True)[1]
         loss = pooled_mean(self.losses(method), owners)
         if guess.ndim == 1:
             found = {"rmse": root(loss), "mae": pooled_mean(np.abs(guess - self.y), owners)}
+            found["bias"] = pooled_mean(guess - self.y, owners)
+            if (actual := self.y + origin).min() >= 0 and actual.any():
+                found["total_ratio"] = 1 + pooled_ratio(guess - self.y, actual, owners)
             found |= {"coverage": pooled_mean(self.covered, owners)} if method == "model" else {}
         else:
             found = {"log_loss": loss, "accuracy": pooled_mean(guess.argmax(1) == self.y, owners)}
@@ -88,6 +96,9 @@ class Validation:
         verdict: In words: whether the model beats the baselines, and how many rows a task needs.
         worst_tasks: Those with the largest error: their `rows`, their score, and for numbers their
             `bias`, the mean of prediction less target.
+        forecast: If the table has a time column and `order_by` does not name it, the contexts are
+            random rows, which is the use of filling gaps. This is then the `Validation` of
+            predicting later rows from the first ones, at one size of context.
     """
 
     source: str
@@ -100,20 +111,35 @@ class Validation:
     _schema: Schema
     _scores: dict[int, dict[str, dict[str, Estimate]]]
     _examples: tuple[np.ndarray, np.ndarray]
+    forecast: "Validation | None" = None
 
     @classmethod
     def _of(
-        cls, training: "Training", folds: int, sizes: list[int], outcomes: Outcomes
+        cls,
+        training: "Training",
+        folds: int,
+        sizes: list[int],
+        outcomes: Outcomes,
+        is_extra: bool = False,
     ) -> "Validation":
         """From the predictions of all folds."""
-        schema, parts = training.schema, {shots: outcomes.at(shots) for shots in sizes}
-        methods = [name for name in METHODS if name in outcomes.guesses]
-        scores = {k: {name: part.scores(name) for name in methods} for k, part in parts.items()}
+        schema, forecast, own = training.schema, None, outcomes.is_extra == is_extra
+        if not is_extra and not own.all():
+            forecast = cls._of(training, folds, [int(outcomes.shots[~own][0])], outcomes, True)
+        parts = {shots: outcomes.take(own & (outcomes.shots == shots)) for shots in sizes}
+        methods = [name for name in METHODS if name != "last_value" or schema.order_by or is_extra]
+        scores = {
+            shots: {name: part.scores(name, schema.origin) for name in methods}
+            for shots, part in parts.items()
+        }
         counts = {shots: len(np.unique(part.tasks)) for shots, part in parts.items()}
         metric = "log_loss" if schema.num_classes else "rmse"
         usual = max((shots for shots in sizes if shots <= _USUAL_SHOTS), default=sizes[0])
         errors = {shots: scores[shots]["model"][metric].mean for shots in sizes}
-        verdict = _against_baselines(scores[usual], metric, usual), _rows_needed(errors)
+        use = " for forecasts" if is_extra else " for filling gaps" if forecast else ""
+        verdict = [_against_baselines(scores[usual], metric, usual, use), _rows_needed(errors)]
+        if forecast and (time := schema.likely_time):
+            verdict += [forecast.verdict, f"To train for forecasts, order by {time.name!r}."]
         step = len(parts[usual].y) // _NUM_EXAMPLES + 1
         return cls(
             training.source,
@@ -126,12 +152,14 @@ class Validation:
             schema,
             scores,
             (parts[usual].y[::step], parts[usual].guesses["model"][::step]),
+            forecast,
         )
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each score: `method`, `shots`, `metric`, `value` and its standard `error`.
 
-        The methods are "model", "context_mean", "pooled_model", and "last_value" for a forecast.
+        The methods are "model", "context_mean", "pooled_model", "training_mean",
+        "random_intercept", and "last_value" for a forecast.
         """
         rows = [
             (method, shots, metric, score.mean, score.standard_error)
@@ -151,15 +179,21 @@ class Validation:
             "usual_shots": self.usual_shots,
             "verdict": self.verdict,
             "worst_tasks": self.worst_tasks.rename_axis("task").reset_index().to_dict("records"),
+            "forecast": self.forecast and self.forecast.to_dict(),
         }
 
     def __repr__(self) -> str:
-        extra = "coverage" if self.metric == "rmse" else "accuracy"
+        extras = ("bias", "total_ratio", "coverage") if self.metric == "rmse" else ("accuracy",)
+        tables = [aligned(self._table(self.metric, *extras))]
+        if self.forecast:
+            tables.insert(0, "Filling gaps, from rows picked at random:")
+            tables.append("Forecasting later rows from the first ones:")
+            tables.append(aligned(self.forecast._table(self.metric, *extras)))
         return "\n".join(
             [
                 f"{METRICS[self.metric]} of {printable(self._schema.target.name)} on new tasks "
                 f"(estimates +/- standard error, from {self.folds} folds of tasks):",
-                aligned(self._table(self.metric, extra)),
+                *tables,
                 textwrap.fill(self.verdict, 96),
                 f"Worst tasks, with {counted(self.usual_shots, 'row')} of context:",
                 aligned(self._worst_table()),
@@ -169,12 +203,16 @@ class Validation:
     def _table(self, metric: str, *extras: str) -> list[list[str]]:
         """One score of each method that has it, and then further ones of the model."""
         first = next(iter(self._scores.values()))
+        extras = tuple(n for n in extras if all(n in one["model"] for one in self._scores.values()))
         columns = [(name, metric) for name in first if metric in first[name]]
         header = ["shots", "tasks", *(name.replace("_", " ") for name, _ in columns)]
-        return [header + [METRICS[name] for name in extras]] + [
+        return [header + [_SHORT.get(name, METRICS[name]) for name in extras]] + [
             [str(shots), f"{self.num_tasks[shots]:,}"]
             + [rounded(scores[name].get(metric)) for name, _ in columns]
-            + [f"{scores['model'][name].mean:.0%}" for name in extras]
+            + [
+                format(scores["model"][name].mean, "+.2g" if name == "bias" else ".0%")
+                for name in extras
+            ]
             for shots, scores in self._scores.items()
         ]
 
@@ -195,13 +233,19 @@ def rounded(estimate: Estimate | None) -> str:
     return f"{estimate.mean:,.{decimals}f} +/- {error:,.{decimals}f}"
 
 
-def _against_baselines(scores: dict[str, dict[str, Estimate]], metric: str, shots: int) -> str:
+def _against_baselines(
+    scores: dict[str, dict[str, Estimate]], metric: str, shots: int, use: str
+) -> str:
     own, *_ = errors = [one[metric] for one in scores.values()]
     best, name = min(zip(errors[1:], [*scores][1:], strict=True), key=lambda pair: pair[0].mean)
     # Both predict the same rows, so their difference is far surer than either.
     gain = Estimate(best.per_task - own.per_task)
     margin, rival = 2 * (gain.standard_error or 0), DESCRIPTIONS[name]
-    rival = rival if shots or name == "pooled_model" else "the mean of other tasks"
+    rival = (
+        rival
+        if shots or name in ("pooled_model", "random_intercept")
+        else "the mean of other tasks"
+    )
     if len(own.per_task) < LEAST_TASKS_TO_TELL:
         opening = "Too few tasks to tell"
     elif abs(gain.mean) <= margin:
@@ -210,9 +254,9 @@ def _against_baselines(scores: dict[str, dict[str, Estimate]], metric: str, shot
         opening = "Worth using" if gain.mean > 0 else "Worse than a baseline"
     change = f"{abs(gain.mean) / best.mean:.0%}" if best.mean else f"{own.mean:.3g}"
     return (
-        f"{opening}: with {counted(shots, 'row')} of context, the model's {METRICS[metric]} is "
-        f"{change} {'below' if gain.mean > 0 else 'above'} that of the best baseline, {rival} (a "
-        f"gain of {rounded(gain)})."
+        f"{opening}{use}: with {counted(shots, 'row')} of context, the model's {METRICS[metric]} "
+        f"is {change} {'below' if gain.mean > 0 else 'above'} that of the best baseline, {rival} "
+        f"(a gain of {rounded(gain)})."
     )
 
 
