@@ -111,5 +111,6 @@ def test_a_checkpoint_of_other_defaults_gives_its_learners_call(tmp_path):
 
 
 def test_the_experiments_linear_head_is_near_the_true_prior_on_twenty_tasks():
-    rows = study.run(study.Cell("pacoh-linear-head", "linear", 20, 40, effort=0.1))
+    cells = (study.Cell(name, "linear", 20, 40, 0.1) for name in (study.PRIOR, "pacoh-linear-head"))
+    rows = study.with_ratios([row for cell in cells for row in study.run(cell)])[3:]
     assert all(0.9 < row["value"] < 1.3 and row["coverage"] > 0.88 for row in rows)

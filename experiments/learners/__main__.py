@@ -8,7 +8,7 @@ from benchmarks.report import Row
 from experiments.cache import cached
 from experiments.learners.families import FAMILIES
 from experiments.learners.methods import METHODS
-from experiments.learners.study import DEFAULT, NAIVE, PRIOR, Cell, run
+from experiments.learners.study import DEFAULT, NAIVE, PRIOR, Cell, run, with_ratios
 from experiments.runner import Experiment
 
 COUNTS = 20, 100, 1000
@@ -41,10 +41,10 @@ def main() -> None:
             is_kept = args.cache is not None and (args.cache / f"{name}.json").exists()
             is_wanted = cell.method in (args.methods or [cell.method])
             is_wanted &= cell.tasks in (args.tasks or [cell.tasks])
-            if is_kept or (is_wanted and not args.finished):
+            if is_kept or cell.method == PRIOR or (is_wanted and not args.finished):
                 rows += cached(args.cache, name, functools.partial(run, cell))
                 print(name, file=sys.stderr)
-    parser.report(args, rows)
+    parser.report(args, with_ratios(rows))
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ import scipy.special
 import pacjax
 
 Random = np.random.Generator
-# Of the prior, for a posterior without a closed form.
-NUM_DRAWS = 20_000
+# A posterior without a closed form is resampled from draws of the prior.
+NUM_DRAWS, NUM_KEPT = 20_000, 2000
 
 
 class Family(NamedTuple):
@@ -57,10 +57,10 @@ class Family(NamedTuple):
             scores = scipy.special.log_softmax(f, axis=-1)[:, np.arange(len(y)), y[:, 0]].sum(-1)
         else:
             scores = -np.sum(((f - y) / self.noise) ** 2, axis=(1, 2)) / 2
-        likeliest = np.argsort(-scores)[: NUM_DRAWS // 4]
-        f = self.function(latents[likeliest], task.query.x)
-        f = scipy.special.softmax(f, axis=-1) if self.noise is None else f
-        return np.tensordot(scipy.special.softmax(scores[likeliest]), f, 1)
+        levels = (np.arange(NUM_KEPT) + 0.5) / NUM_KEPT
+        kept = np.searchsorted(np.cumsum(scipy.special.softmax(scores.astype(float))), levels)
+        f = self.function(latents[kept], task.query.x)
+        return np.mean(scipy.special.softmax(f, axis=-1) if self.noise is None else f, axis=0)
 
 
 def _dot(weights: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -29,14 +29,16 @@ class Cell(NamedTuple):
 
 
 def run(cell: Cell) -> list[Row]:
-    """A row for each number of shots, with its error over the true prior's, and its coverage."""
+    """A row for each number of shots, with each output's error and the coverage."""
     family, key = FAMILIES[cell.family], jax.random.key(cell.tasks)
-    new, best = _new_tasks(cell.family, cell.new_tasks)
+    new = _new_tasks(cell.family, cell.new_tasks)
     assert new.query is not None
     y, labels = new.query.y, family.noise is None
     prediction: Any = None
-    if cell.method in (PRIOR, NAIVE):
-        guess = best if cell.method == PRIOR else _context_means(new, best.shape[1] * labels)
+    if cell.method == PRIOR:
+        guess = np.concatenate([family.best(task) for task in new])
+    elif cell.method == NAIVE:
+        guess = _context_means(new, labels * (new.num_classes or 0))
     else:
         x, targets = family.draw(np.random.default_rng(cell.tasks), cell.tasks, family.rows)
         tasks = pacjax.stack_tasks(list(zip(x, targets, strict=True)))
@@ -44,16 +46,21 @@ def run(cell: Cell) -> list[Row]:
         prediction = pacjax.predict_tasks(key, learner, state.shared, new)
         guess = prediction.probs if labels else prediction.mean
     errors, rows = _errors(np.asarray(guess), y, labels), []
-    ratios = (errors / _errors(best, y, labels)).mean(axis=1)
     for i, shots in enumerate(SHOTS):
         row = {"setting": cell.family, "method": cell.method, "tasks": cell.tasks, "shots": shots}
-        row |= {"metric": "error_ratio", "value": round(float(ratios[i]), 3)}
-        row["error"] = errors[i].round(4).tolist()
+        row |= {"metric": "error_ratio", "error": errors[i].round(4).tolist()}
         if prediction is not None:
             row["kept_step"] = int(state.step)
             row |= {name: round(float(a[i]), 4) for name, a in _honesty(prediction, y).items()}
         rows.append(row)
     return rows
+
+
+def with_ratios(rows: list[Row]) -> list[Row]:
+    """Each with its error over the true prior's, averaged over outputs, as its value."""
+    best = {(row["setting"], row["shots"]): row["error"] for row in rows if row["method"] == PRIOR}
+    ratios = (np.divide(row["error"], best[row["setting"], row["shots"]]).mean() for row in rows)
+    return [row | {"value": round(a, 3)} for row, a in zip(rows, ratios, strict=True)]
 
 
 def _trained(
@@ -80,13 +87,12 @@ def _optimizer(steps: int) -> optax.GradientTransformation:
 
 
 @functools.cache
-def _new_tasks(name: str, count: int) -> tuple[pacjax.TaskSet, np.ndarray]:
-    """The same tasks and queries at each number of shots, and the true prior's predictions."""
+def _new_tasks(name: str, count: int) -> pacjax.TaskSet:
+    """The same tasks and queries at each number of shots."""
     family, key = FAMILIES[name], jax.random.key(0)
     x, y = family.draw(np.random.default_rng(1), count, SHOTS[-1] + QUERY_ROWS)
     whole = pacjax.split_tasks(key, pacjax.stack_tasks(list(zip(x, y, strict=True))), SHOTS[-1])
-    new = join_tasks([pacjax.split_tasks(key, whole, shots) for shots in SHOTS])
-    return new, np.concatenate([family.best(task) for task in new])
+    return join_tasks([pacjax.split_tasks(key, whole, shots) for shots in SHOTS])
 
 
 def _context_means(tasks: pacjax.TaskSet, classes: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from pacjax.base.interface import example_row
-from pacjax.base.likelihoods import Likelihood, gaussian, noise_std
+from pacjax.base.likelihoods import Likelihood, gaussian
 from pacjax.base.point_estimate import require_shared_head
 from pacjax.core.config import recorded
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms
@@ -82,7 +82,7 @@ def neural_process(
         if not numeric:
             return likelihood.predict({}, outputs)
         means, spreads = jnp.split(outputs[..., None], 2, axis=1)
-        return Regression(means, noise_std(jnp.minimum(spreads + 1, 5)))
+        return Regression(means, 1e-3 + jax.nn.softplus(spreads))
 
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
         size_key, order_key = jax.random.split(key)

@@ -37,7 +37,7 @@ def remember(
     states = dense(params["inputs"], features) * (1 + gains) + shifts
     real, layers = jnp.concatenate([jnp.ones(1, bool), real]), []
     for block in params["blocks"]:
-        layers.append(jnp.concatenate([block["blank"], dense(block["memory"], states)]))
+        layers.append(jnp.concatenate([block["blank"], dense(block["memory"], _limited(states))]))
         states = _block(block, states, layers[-1], real, num_heads)
     return {"layers": layers, "real": real}
 
@@ -47,7 +47,7 @@ def attend_to(params: PyTree, memory: PyTree, features: jax.Array, num_heads: in
     states = dense(params["inputs"], features)
     for block, layer in zip(params["blocks"], memory["layers"], strict=True):
         states = _block(block, states, layer, memory["real"], num_heads)
-    return states
+    return _limited(states)
 
 
 def _block(
@@ -57,12 +57,15 @@ def _block(
     width = states.shape[1]
     queries, keys, values = (
         part.reshape(part.shape[0], num_heads, width // num_heads)
-        for part in (dense(block["query"], states), *jnp.split(memory, 2, axis=1))
+        for part in (dense(block["query"], _limited(states)), *jnp.split(memory, 2, axis=1))
     )
     scores = jnp.einsum("qhd,khd->hqk", queries, keys) * (num_heads / width) ** 0.5
     mixed = jnp.einsum("hqk,khd->qhd", jax.nn.softmax(jnp.where(real, scores, -1e9)), values)
     states = states + dense(block["mix"], mixed.reshape(states.shape))
-    # Shrinks large states only, so that small ones keep their scale.
-    normal = states * jax.lax.rsqrt(1 + jnp.mean(states**2, axis=1, keepdims=True))
-    gates, inner = jnp.split(dense(block["expand"], 2 * normal), 2, axis=1)
+    gates, inner = jnp.split(dense(block["expand"], _limited(states)), 2, axis=1)
     return states + dense(block["contract"], jax.nn.silu(gates) * inner)
+
+
+def _limited(states: jax.Array) -> jax.Array:
+    """In place of a layer norm: it shrinks large states only, so that a target keeps its size."""
+    return states * jax.lax.rsqrt(1 + jnp.mean(states**2, axis=1, keepdims=True))

@@ -30,6 +30,7 @@ from pacjax.training.trials import FEW_EPISODES, MANY_EPISODES, Trials, fit_widt
 LARGEST_FOLD, ENOUGH_TASKS = 100, 48
 # Steps are compared once the run has grown by this factor.
 GROWTH = 1.25
+RUINED = 0.5  # nats for each target
 
 
 class Folds:
@@ -65,18 +66,19 @@ class Folds:
         record.copies = record.copies._replace(states=states)
 
     def review(self, record: Record, growth: float = GROWTH) -> None:
-        """Keep the present step, unless it is worse than the best by over a standard error."""
+        """Keep the present step, unless it overfits or is far worse than the best."""
         if record.done < growth * max(record.losses, default=0) or record.done in record.losses:
             return
         assert record.copies is not None
         states, kept, lowest = record.copies
         params = [state.shared.params for state in states]
         losses = self._tried(self._few, record.state, params)[1]
-        with np.errstate(invalid="ignore"):
-            gaps = losses - lowest
-            is_worse = gaps.mean() > np.nan_to_num(gaps.std()) / math.sqrt(max(len(gaps) - 1, 1))
-            lowest = losses if gaps.mean() < 0 else lowest
-        keep = not self._feed.hosts.largest(is_worse)[0]
+        known = fit_widths(self._few.run(self._learner, to_host(record.state.shared)))[1]
+        # A noisy step is worse too, but then the run does no better on these tasks, which it knows.
+        overfits = _exceeds(losses, lowest) and _exceeds(losses, known)
+        is_ruined = max(losses.mean(), known.mean()) > lowest.mean() + RUINED
+        keep = not self._feed.hosts.largest(overfits or is_ruined)[0]
+        lowest = losses if losses.mean() < lowest.mean() else lowest
         record.copies = Copies(states, params if keep else kept, lowest)
         record.score(float(losses.mean()), keep)
 
@@ -99,6 +101,13 @@ class Folds:
             for own, members in zip(params, self._members, strict=True)
         ]
         return fit_widths(joined(outcomes))
+
+
+def _exceeds(losses: np.ndarray, others: np.ndarray) -> bool:
+    """Whether the tasks' losses are higher on average, by over a standard error."""
+    with np.errstate(invalid="ignore"):
+        gaps = losses - others
+        return bool(gaps.mean() > np.nan_to_num(gaps.std()) / math.sqrt(max(len(gaps) - 1, 1)))
 
 
 def can_fold(feed: Feed, start: Shared | None) -> bool:

@@ -17,6 +17,7 @@ from pacjax.training.history import History
 from pacjax.training.step import State
 
 Arrays = dict[str, np.ndarray]
+_CLEARLY_WORSE = 0.1  # nats for each target
 
 
 @stored_fields(states="states", kept="kept", lowest="lowest")
@@ -60,9 +61,11 @@ class Record:
 
     def stalled(self, patience: int | None) -> bool:
         """Whether validation has found nothing better for `patience` steps."""
-        # Nobody asked the folds to stop the run, so they wait at least as long again as it took.
-        wait = max(patience or math.inf, self.best_step if self.copies else 0)
-        return next(reversed(self.losses), 0) - self.best_step >= wait
+        # Nobody asked the copies to stop the run, so they do so only once it is clearly lost.
+        losses = list(self.losses.values())
+        if self.copies and not (losses and min(losses[-3:]) > min(losses) + _CLEARLY_WORSE):
+            return False
+        return next(reversed(self.losses), 0) - self.best_step >= (patience or math.inf)
 
     def means(self, count: int) -> dict[str, float]:
         """The objective and terms, averaged over the last `count` steps."""
