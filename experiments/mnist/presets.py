@@ -127,11 +127,13 @@ def _random_start() -> list[Cell]:
         init_scale=(0.1, 0.5),
         catoni_constant=12.0,
     )
-    return [
+    cells = [
         Cell("random_start", study, method, swaps, 10)
         for swaps in SWAPS
         for method in ("Catoni", "kl", "Amit & Meir")
     ]
+    longer = dataclasses.replace(study, meta_steps=24_000)
+    return [*cells, Cell("random_start_longer", longer, "Catoni", 200, 10)]
 
 
 def _cpu() -> list[Cell]:
