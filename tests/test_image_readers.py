@@ -127,6 +127,21 @@ def test_an_oddly_typed_exif_tag_does_no_harm(tmp_path):
     np.testing.assert_array_equal(read_image(path), NOISE[0])
 
 
+@pytest.mark.parametrize("tags", [b"no tags at all", b"II*\0\x08"])
+def test_damaged_exif_tags_do_no_harm(tmp_path, tags):
+    path = save(tmp_path / "a.png", NOISE[0], exif=b"Exif\0\0" + tags)
+    np.testing.assert_array_equal(read_image(path), NOISE[0])
+
+
+@pytest.mark.parametrize("kind", [None, "zip", "tar"])
+@pytest.mark.parametrize("name", ["caf\u00e9", "cafe\u0301"])
+def test_a_list_finds_a_file_however_its_accents_are_encoded(tmp_path, kind, name):
+    source = save(tmp_path / "images" / "cafe\u0301.png", NOISE[0]).parent
+    source = shutil.make_archive(tmp_path / "a", kind, source) if kind else source
+    (tmp_path / "list.csv").write_text(f"filename,label\n{name}.png,a\n", encoding="utf-8")
+    np.testing.assert_array_equal(read_image_list(tmp_path / "list.csv", source).x, NOISE[:1])
+
+
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_every_orientation_is_turned_as_pillow_turns_it(tmp_path, suffix, orientation):

@@ -9,6 +9,7 @@ import itertools
 import math
 import os
 import posixpath
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from pathlib import PurePosixPath
@@ -139,8 +140,8 @@ def read_image_list(
         matches = collections.defaultdict(list)
         for name in filter(entries.get, entries):
             for start in range(len(name.parts)):
-                matches[name.parts[start:]].append(name)
-        found = [[name] if entries.get(name) else matches[name.parts] for name in names]
+                matches[_composed(name.parts[start:])].append(name)
+        found = [[name] if entries.get(name) else matches[_composed(name.parts)] for name in names]
         if missing := [str(name) for name, paths in zip(names, found, strict=True) if not paths]:
             raise ValueError(
                 f"{table} lists {listed(missing)}, which {source} does not hold. Pass the folder "
@@ -155,6 +156,11 @@ def read_image_list(
             raise ValueError(f"{table} lists {listed(twice)} more than once. Keep one row of each.")
         x = _pixels(f"{source}: ", _in_archive(entries, files), len(files), framing)
         return Pool.from_labels(x, labels)
+
+
+def _composed(parts: tuple[str, ...]) -> str:
+    """macOS parts accents from their letters, in a file's name or in a list made from it."""
+    return unicodedata.normalize("NFC", "/".join(parts))
 
 
 def _read_table(table: str | os.PathLike[str]) -> tuple[list[PurePosixPath], list[str]]:

@@ -1,7 +1,9 @@
 """From an image of any common kind to bytes of one size."""
 
+import contextlib
 import os
 import re
+import struct
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -174,8 +176,9 @@ def _decoded(image: "Image", framing: Framing) -> Decoded:
     tags, brightest = getattr(image, "tag_v2", {}), 0
     # Loading turns a TIFF upright. `exif_transpose` also rewrites all tags, which odd ones fail.
     image.load()
-    if (turn := _UPRIGHT.get(image.getexif().get(_ORIENTATION))) is not None:
-        image = image.transpose(turn)
+    # Tags that are absent or damaged leave the pixels as they are.
+    with contextlib.suppress(KeyError, SyntaxError, struct.error):
+        image = image.transpose(_UPRIGHT[image.getexif()[_ORIENTATION]])
     if image.mode[0] in "IF":
         # Pillow's own conversion clips at 255, which leaves a 16-bit image nearly white.
         values, bits = np.asarray(image), framing.bits or min(*tags.get(_BITS_PER_SAMPLE, [16]), 16)
