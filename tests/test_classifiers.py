@@ -137,7 +137,7 @@ def test_encoded_rows_are_an_array_like_any_other(fitted):
         np.sum,
         lambda a: a.mean(0),
         lambda a: a[0],
-        lambda a: a[:, :3],
+        lambda a: a[:, 0],
         np.linalg.norm,
     ):
         assert type(function(x)) is type(function(plain))

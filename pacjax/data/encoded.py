@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Encoded(np.ndarray):
-    """Rows from `encode`. Choosing some of them, or arithmetic on them, keeps their `inputs`.
+    """Rows from `encode`. Choosing, joining, projecting or copying them keeps their `inputs`.
 
     Attributes:
         inputs: A hash of each row's tokens or pixels, or None where that is no longer known.
@@ -21,11 +21,31 @@ class Encoded(np.ndarray):
             self.inputs = source.inputs
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return tagged(array, self.inputs) if array.shape == self.shape else np.asarray(array)[()]
+        has_rows = array.ndim == self.ndim and array.shape[:1] == self.shape[:1]
+        return tagged(array, self.inputs) if has_rows else np.asarray(array)[()]
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        found = super().__array_function__(function, types, args, kwargs)
+        if function not in (np.concatenate, np.vstack, np.hstack) or found.ndim != self.ndim:
+            return found
+        if len(found) == len(self):
+            return tagged(found, self.inputs)
+        parts: Any = [getattr(part, "inputs", None) for part in args[0]]
+        return found if any(p is None for p in parts) else tagged(found, np.concatenate(parts))
+
+    def __reduce__(self) -> Any:
+        return tagged, (np.asarray(self), self.inputs)
+
+    def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
+        """As for any array."""
+        found, inputs = np.asarray(self).take(indices, axis, out, mode), self.inputs
+        if inputs is None or axis != 0 or np.ndim(indices) != 1:
+            return found
+        return tagged(found, inputs.take(indices, mode=mode))
 
     def __getitem__(self, key: Any) -> Any:
         found = np.asarray(self)[key]
-        if self.inputs is None or np.shape(found)[1:] != self.shape[1:]:
+        if self.inputs is None or np.ndim(found) != self.ndim or not np.size(found):
             return found
         # The same key picks from the inputs, spread over each row's cells.
         spread = np.broadcast_to(self.inputs, self.shape[::-1]).T[key]
