@@ -148,6 +148,8 @@ def plot_outlook(axes: Axes, outlook: Any) -> None:
     (error, baseline), places = outlook.names, np.arange(len(outlook.sizes))
     axes.plot(places, outlook.errors, marker="o", label="the model")
     axes.plot(places, outlook.baselines, marker="o", color="grey", linestyle="--", label=baseline)
+    if forecast := outlook.forecast:
+        _plot_forecast(axes, outlook.sizes.index(forecast.sizes[0]), forecast.errors[0])
     axes.set_xticks(places, list(map(str, outlook.sizes)))
     axes.set(xlabel="rows of context", ylabel=f"{error} (estimate)", ylim=(0, None))
     axes.set_title(f"{counted(outlook.num_tasks[0], 'training task')}, predicted as new ones")
@@ -168,11 +170,22 @@ def plot_validation(axes: Axes, validation: Any) -> None:
         )
         (line,) = axes.plot(places, values, marker="o", label=method.replace("_", " "), **style)
         axes.vlines(places, values - errors, values + errors, line.get_color(), alpha=0.5)
-    axes.set_xticks(places, list(map(str, validation.num_tasks)))
+    sizes, title = list(validation.num_tasks), "On new tasks"
+    if forecast := validation.forecast:
+        scores = forecast.to_frame().set_index(["method", "metric"])
+        shots, value, error = scores.loc["model", validation.metric]
+        _plot_forecast(axes, sizes.index(shots), value, error)
+        title += ", filling gaps"
+    axes.set_xticks(places, list(map(str, sizes)))
     name = "RMSE" if validation.metric == "rmse" else "log loss"
-    axes.set(title="On new tasks", xlabel="rows of context", ylabel=f"{name} (estimate)")
+    axes.set(title=title, xlabel="rows of context", ylabel=f"{name} (estimate)")
     axes.set_ylim(0, None)
-    axes.legend(loc="lower left")
+    axes.legend(loc="lower left", ncols=2, fontsize="small")
+
+
+def _plot_forecast(axes: Axes, place: int, value: float, error: float = 0.0) -> None:
+    axes.plot(place, value, "D", color="black", label="model, forecasting", zorder=4)
+    axes.vlines(place, value - error, value + error, "black", alpha=0.5)
 
 
 def plot_importance(axes: Axes, explanation: Any) -> None:

@@ -126,13 +126,15 @@ def test_a_loaded_model_is_not_overwritten_by_its_predictions(models):
     loaded.save("model")
 
 
-def test_evaluate_takes_a_numbered_column_skips_a_total_and_notes_known_names(models, caplog):
+def test_evaluate_takes_a_numbered_column_skips_a_total_and_refuses_known_names(models):
     table = pd.concat(
         [NEW.replace("new0", "old0"), pd.DataFrame({"clinic": ["Total"], "level": 9})]
     )
-    metrics = models["regression"].evaluate(table.rename(columns={"visit": 0}), 4, order_by=0)
+    table = table.rename(columns={"visit": 0})
+    with pytest.raises(ValueError, match=r"1 of the 24 tasks .* have the names of .*\('old0'\)"):
+        models["regression"].evaluate(table, 4, order_by=0)
+    metrics = models["regression"].evaluate(table, 4, order_by=0, names_coincide=True)
     assert metrics.num_left_out == 0
-    assert "1 of these 24 tasks have the names or rows of training tasks" in caplog.text
     wanted = models["regression"].evaluate(NEW, 4, order_by="visit")
     assert metrics.to_dict() == pytest.approx(wanted.to_dict())
 

@@ -130,19 +130,20 @@ def test_a_pipe_gets_the_table_and_nothing_else(monkeypatch):
     text = TABLE.to_csv(index=False, sep=":", decimal=",").encode("utf-16")
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text)))
     flags = "--encoding utf-16 --separator : --decimal , --quantiles 0.2 --above 101"
-    found = pd.read_csv(io.StringIO(succeed(f"predict {PATH} --query - --out - {flags}")))
-    wanted = pacjax.tables.load(PATH).predict(TABLE, quantiles=0.2, above=101)
+    printed = succeed(f"predict {PATH} --query - --out - --names-coincide {flags}")
+    found = pd.read_csv(io.StringIO(printed))
+    wanted = pacjax.tables.load(PATH).predict(TABLE, quantiles=0.2, above=101, names_coincide=True)
     pd.testing.assert_frame_equal(found.iloc[:, -6:], wanted.iloc[:, -6:])
 
 
-def test_a_training_task_without_context_is_pointed_out(model, caplog):
+def test_a_training_task_without_context_is_refused_unless_its_name_is_chance(model):
     old = visits(0, "old", "%F")
     model.predict(visits(1, "new", "%F"))
     model.predict(old, context=old)
-    assert "strangers" not in caplog.text
-    model.predict(old, context=old[6:])
-    assert "1 task of these names ('old0')" in caplog.text
-    assert "pass the training table as `context`" in caplog.text
+    with pytest.raises(ValueError, match=r"1 task of these names \('old0'\).* as `context`"):
+        model.predict(old, context=old[6:])
+    found = model.predict(old, context=old[6:], names_coincide=True)[:6]
+    np.testing.assert_allclose(found["mean"], model.predict(old[:6].replace("old0", "a"))["mean"])
 
 
 def test_a_plot_shows_a_single_row_on_its_tasks_own_scale_along_what_varies(model, monkeypatch):

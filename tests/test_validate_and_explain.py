@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import pacjax
 from benchmarks.docs_tables import ROOT
@@ -42,15 +43,39 @@ def test_validate_finds_the_errors_that_theory_gives_and_a_task_that_is_off():
     for (method, shots), variance in {
         ("model", 0): noise + 4,
         ("model", 4): noise + 1 / (1 / 4 + 4 / noise),
+        ("random_intercept", 4): noise + 1 / (1 / 4 + 4 / noise),
         ("pooled_model", 4): noise + 4,
+        ("training_mean", 4): noise + 4 + 4 + 9 / 4,
         ("context_mean", 1): 2 * (noise + 4 + 9 / 4),
     }.items():
         value, error = scores.loc["rmse", method, shots]
         assert abs(value - variance**0.5) < 2 * error < 0.7
     assert scores.loc["coverage", "value"].between(0.9, 0.99).all()
     assert found.worst_tasks.index[0] == "7"
-    assert found.verdict.startswith("Worth using")
+    # That baseline is the true model here.
+    assert re.match("No clear gain: .* a random intercept", found.verdict)
     assert str(pickle.loads(pickle.dumps(found))) == str(found)
+
+
+def test_validate_tells_filling_gaps_from_forecasting_on_random_walks():
+    steps = np.random.default_rng(0).normal(size=(40, 15))
+    shop, day = np.indices(steps.shape).reshape(2, -1)
+    table = pd.DataFrame({"shop": shop, "day": day, "y": steps.cumsum(axis=1).ravel()})
+    found = pacjax.tables.validate(
+        table, task="shop", target="y", shots=[0, 5], folds=2, num_steps=16, report="r.html"
+    )
+    assert found.verdict.startswith("Worth using for filling gaps")
+    assert "Worth using for forecasts" not in found.verdict
+    scores = found.forecast.to_frame().set_index(["metric", "method"])
+    _, value, error = scores.loc["rmse", "model"]
+    # The variance is 1 to 10 for as many steps ahead.
+    assert abs(value - 5.5**0.5) < 2 * error < 0.7
+    axes = Figure().subplots()
+    pacjax.plots.plot_validation(axes, found)
+    drawn = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
+    assert drawn["model, forecasting"] == [[1, value]]
+    assert "filling gaps" in axes.get_title()
+    assert "last value" in Page(Path("r.html").read_text()).texts
 
 
 def test_validate_is_not_fooled_by_many_columns_of_noise():
@@ -128,6 +153,7 @@ def test_the_readme_shows_what_its_first_command_prints(real_data):
         r"validate sleepstudy.csv (.*?)\n.*?```text\n(.*?)```", readme, re.S
     ).groups()
     printed = succeed(f"validate {real_data}/sleepstudy/sleepstudy.csv {flags}")
+    printed = printed.partition("Worst tasks")[0]
     number = re.compile(r"-?\d+\.?\d*")
     assert number.sub("", printed).split() == number.sub("", shown).split()
     found, wanted = (np.array(number.findall(text), float) for text in (printed, shown))

@@ -59,7 +59,8 @@ def _body(found: Validation) -> Iterator[str]:
         f"context of a few of its {rows}, by a model of the other folds. All figures are estimates "
         "\u00b1 one standard error over tasks, and no guarantees.",
     )
-    yield _tag("h2", "Error against the rows of context")
+    use = "Filling gaps: error" if found.forecast else "Error"
+    yield _tag("h2", f"{use} against the rows of context")
     figure, (left, right) = new_figure(1, 2)
     plots.plot_validation(left, found)
     _plot_examples(right, found)
@@ -68,11 +69,13 @@ def _body(found: Validation) -> Iterator[str]:
     alt = "The error by size of context, and the targets against their predictions"
     yield f'<img alt="{alt}" src="data:image/png;base64,{picture}">'
     for metric in found.to_frame()["metric"].unique():
-        yield _tag("h3", METRICS[metric][0].upper() + METRICS[metric][1:])
+        yield _heading(metric)
         yield _table(found._table(metric), "\u00b1")
     if found.forecast:
-        yield _tag("h3", "Forecasting later rows from the first ones")
-        yield _table(found.forecast._table(found.metric), "\u00b1")
+        yield _tag("h2", "Forecasting later rows from the first ones")
+        yield _heading(found.metric)
+        extras = "bias", "total_ratio", "coverage", "accuracy"
+        yield _table(found.forecast._table(found.metric, *extras), "\u00b1")
     yield _tag(
         "p",
         "Shots are rows of context. A task is scored only where it has more rows than that. The "
@@ -83,6 +86,10 @@ def _body(found: Validation) -> Iterator[str]:
     yield _tag("h2", f"The worst tasks, with {context}")
     yield _table(found._worst_table())
     yield _tag("h2", "How the columns were read") + _tag("pre", str(schema))
+
+
+def _heading(metric: str) -> str:
+    return _tag("h3", METRICS[metric][0].upper() + METRICS[metric][1:])
 
 
 def _plot_examples(axes: Axes, found: Validation) -> None:
