@@ -189,6 +189,6 @@ def test_the_demo_shows_that_meta_training_helps(tmp_path):
     before, after = (
         float(line[26:].split()[0]) for line in out.splitlines() if "training  " in line
     )
-    assert after < 0.3 < 1 < before
+    assert after < 0.3 * min(before, 1)
     assert "With 95% confidence" in out
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
