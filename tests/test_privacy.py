@@ -1,5 +1,6 @@
 """A saved model gives no training row back, and still knows its training tasks."""
 
+import functools
 import itertools
 
 import jax
@@ -161,3 +162,19 @@ def test_the_centres_of_a_search_are_no_trials():
     ranks = space.ranks(prior.knots, np.concatenate([x for x, _ in searches]))
     trials = space.warped(prior.relevance, space.segments(ranks))
     assert not np.isclose(trials[:, None], prior.centres, atol=1e-6).all(axis=-1).any()
+
+
+def test_no_input_belongs_to_a_single_task_but_in_a_search():
+    table = patients(0, 30, 4).assign(remark="fine", weight=np.arange(120.0) % 7)
+    table.loc[[5, 6], "remark"], table.loc[[20, 40], "remark"] = "a rare illness", "a cold"
+    table.loc[9, "weight"] = np.nan
+    fit = functools.partial(
+        pacjax.tables.fit, table, task="who", target="score", method="pacoh-gp", num_steps=0
+    )
+    schema = fit()._schema
+    assert "rare illness" not in repr(schema)
+    assert "rare illness" in repr(fit(goal="minimize")._schema)
+    x = schema.group(read_table(table, [])).x.astype(float)
+    # Or else some sum of the inputs would be zero in all tasks but one.
+    x, rank = np.c_[x, np.ones(len(x))], functools.partial(np.linalg.matrix_rank, tol=1e-4)
+    assert all(rank(x[np.arange(120) // 4 != task]) == rank(x) for task in range(30))

@@ -1,5 +1,7 @@
 """Columns that name a row or a task, and so say nothing about new ones."""
 
+import dataclasses
+import logging
 import re
 
 import numpy as np
@@ -16,6 +18,8 @@ _TIME_NAME = r"(?i)time|date|day|week|month|year|hour|minute|second|step|visit|t
 _ROW_ID, _TASK_NAME = "looks like a row id", "only names its task"
 # Fewer values than this are all different by chance.
 _FEWEST = 10
+
+log = logging.getLogger(__name__)
 
 
 def identifies(table: Table, name: str, kind: str, task: str) -> str:
@@ -48,6 +52,28 @@ def identifies(table: Table, name: str, kind: str, task: str) -> str:
     in_blocks = np.count_nonzero(np.diff(owners)) < len(np.unique(owners)) <= len(values) / 2
     counts_rows = is_dense or (in_blocks and (np.diff(values) > 0).all())
     return _ROW_ID * bool(is_named or (counts_rows and not re.search(_TIME_NAME, name)))
+
+
+def without_private(table: Table, column: Column, task: str) -> Column:
+    """Without the categories, or the mark of gaps, that a single one of many tasks has.
+
+    The covariance of such an input's weight with the others is that task's values.
+    """
+    owners, names = table.levels(task)
+    if len(names) < _FEWEST:
+        return column
+    has_gaps = column.has_gaps and len(np.unique(owners[column.missing(table)])) > 1
+    codes = column.codes(table).astype(np.int64) if column.categories else owners[:0]
+    pairs = np.unique((codes * len(names) + owners[: len(codes)])[codes >= 0])
+    counts = np.bincount(pairs // len(names), minlength=len(column.categories))
+    kept = dict(pair for pair, n in zip(column.categories.items(), counts, strict=True) if n > 1)
+    if len(kept) < len(counts):
+        log.warning(
+            f"Categories of {column.name!r} that only one task has count as unseen, lest a saved "
+            "model give that task away. To keep them, name the column in `categorical`."
+        )
+        kept = {text: share / sum(kept.values()) for text, share in kept.items()}
+    return dataclasses.replace(column, categories=kept, has_gaps=has_gaps)
 
 
 def _num_pairs(values: np.ndarray, owners: np.ndarray) -> int:

@@ -10,7 +10,7 @@ from pacjax.data.wording import listed
 from pacjax.tables.columns import suspects
 from pacjax.tables.columns.column import Column
 from pacjax.tables.columns.dates import COMPACT_DATE
-from pacjax.tables.columns.identifiers import identifies
+from pacjax.tables.columns.identifiers import identifies, without_private
 from pacjax.tables.columns.kinds import guess_kind
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.files.cells import fold, matches
@@ -29,8 +29,9 @@ def infer_schema(
     categorical: Sequence[str] = (),
     order_by: str | None = None,
     kind: str | None = None,
+    keep_rare: bool = True,
 ) -> Schema:
-    """The arguments are those of `fit`. Rows without a target or a time play no part."""
+    """As `fit` says, and `without_private` unless `keep_rare`. Rows that it omits play no part."""
     task, target = table.find(task), table.find(target)
     as_text = {table.find(name) for name in categorical}
     names = _feature_names(table, features, {table.find(name) for name in exclude}, task, target)
@@ -53,7 +54,10 @@ def infer_schema(
     declared = as_text | ({target} if kind else set())
     for warning in suspects.in_table(table, schema, declared):
         log.warning(warning)
-    return schema
+    if features is not None or keep_rare:
+        return schema
+    columns = tuple(c if c.name in as_text else without_private(table, c, task) for c in columns)
+    return Schema(task, schema.target, columns, schema.order_by)
 
 
 def _feature_names(

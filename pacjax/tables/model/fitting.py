@@ -95,7 +95,7 @@ def fit(
     require_count(0, seed=seed)
     roles = task, target, features, exclude, categorical, order_by, kind
     training = read_training(
-        table, *roles, method, family, num_steps, learning_rate, dialect_of(fit, reading)
+        table, *roles, method, family, num_steps, learning_rate, dialect_of(fit, reading), goal
     )
     schema, tasks, key = training.schema, training.tasks, jax.random.key(seed)
     prior = None if goal is None else searching.fit(schema, training.grouped, goal, seed)
@@ -130,6 +130,7 @@ def read_training(
     num_steps: int | None,
     learning_rate: float | None,
     dialect: Dialect,
+    goal: str | None = None,
 ) -> Training:
     """Check `fit`'s arguments, and read and encode its table."""
     require_own_jax()
@@ -157,6 +158,8 @@ def read_training(
         categorical=_names(categorical),
         order_by=order_by,
         kind=kind,
+        # A search must tell all settings apart.
+        keep_rare=goal is not None,
     )
     require_family(family, schema.kind)
     _require_classifier(method, schema)
