@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pacjax.auto.calendar import Calendar
 from pacjax.data.task_set import Rows
 from pacjax.mixed.unknowns import Feature
 
@@ -23,6 +24,7 @@ class Roles(NamedTuple):
         marks: By group, a further column that is negative where that input is missing, and holds a
             code where it has a level that training lacked. Such columns follow those of `groups`.
         likely_time: If there is no `time`, a column that users may yet forecast by.
+        calendar: If all tasks share the `time`. If not, it is each task's own, such as its age.
     """
 
     groups: np.ndarray
@@ -30,6 +32,7 @@ class Roles(NamedTuple):
     time: int | None = None
     marks: Mapping[int, int] = {}
     likely_time: int | None = None
+    calendar: Calendar | None = None
 
     @property
     def num_levels(self) -> np.ndarray:

@@ -140,6 +140,7 @@ def _add_training_flags(add: Callable[..., argparse.Action]) -> None:
     add("--exclude", type=_names, default=(), metavar="A,B", help="no features, such as row ids")
     add("--categorical", type=_names, default=(), metavar="A,B", help="read these as categories")
     add("--order-by", metavar="COL", help="the time column, if later rows follow from earlier ones")
+    add("--season", type=_positive, metavar="N", help="the period of a cycle in a numeric time")
     methods = ["auto", *METHODS]
     add("--method", choices=methods, default="auto", metavar="NAME", help=", ".join(methods))
     add("--family", choices=FAMILIES, default="auto", help="what kind of number the target is")

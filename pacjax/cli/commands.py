@@ -24,7 +24,9 @@ from pacjax.tables.files.reading import file_of, is_stream
 from pacjax.tables.files.writing import require_beside
 
 _READING = "encoding separator decimal date_format"
-_TRAINING = "task target features exclude categorical order_by kind method family learning_rate"
+_TRAINING = (
+    "task target features exclude categorical order_by season kind method family learning_rate"
+)
 # Any command may advise fitting again.
 _FLAGS_OF_FIT = {*_TRAINING.split(), "steps", "goal"}
 _NO_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pacjax.auto.calendar import Calendar
 from pacjax.auto.roles import Roles
 from pacjax.auto.settings import MAX_INPUTS
 from pacjax.data.wording import counted, listed, printable
@@ -60,6 +61,8 @@ class Schema:
         order_by: The time column, if there is one.
         range: Of a numeric target, for the default alone.
         has_marks: Whether the features' inputs are followed by `marks`, which the default reads.
+        step: The usual distance in `order_by` between a task's rows in training.
+        cycles: If all tasks share that time, the period of each cycle in it, by name.
     """
 
     task: str
@@ -68,6 +71,8 @@ class Schema:
     order_by: Column | None = None
     range: TargetRange | None = None
     has_marks: bool = False
+    step: float | None = None
+    cycles: dict[str, float] | None = None
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Schema":
@@ -75,8 +80,8 @@ class Schema:
         features = tuple(Column(**column) for column in values["features"])
         order_by = values["order_by"] and Column(**values["order_by"])
         known = TargetRange(**values["range"]) if values["range"] else None
-        target, has_marks = Column(**values["target"]), values.get("has_marks", False)
-        return cls(values["task"], target, features, order_by, known, has_marks)
+        later = {name: values[name] for name in ("has_marks", "step", "cycles") if name in values}
+        return cls(values["task"], Column(**values["target"]), features, order_by, known, **later)
 
     def ordered_by(self, table: Table, name: str) -> "Schema":
         """With this time column, read as in training if it was there, and else as in the table."""
@@ -150,6 +155,38 @@ class Schema:
         return next(itertools.chain((c for c in others if c.kind == "date"), named), None)
 
     @property
+    def calendar(self) -> Calendar | None:
+        """If the time is a feature of dates, or has a stated season."""
+        if not (self.step and self.cycles is not None and any(map(self.is_time, self.features))):
+            return None
+        return Calendar(self.step, self.cycles)
+
+    def with_calendar(self, table: Table, season: float | None) -> "Schema":
+        """With the `step` and the `cycles` of a training table."""
+        if season is not None and not any(map(self.is_time, self.features)):
+            raise ValueError("`season` is a period of the time. Name a feature with `order_by`.")
+        if (time := self.order_by) is None:
+            return self
+        table = table.keep(~np.any(list(self.gaps(table).values()), axis=0))
+        times, owners = time.values(table), table.levels(self.task).codes
+        order = np.lexsort((times, owners))
+        gaps = np.diff(times[order])[np.diff(owners[order]) == 0]
+        step = float(np.median(gaps[gaps > 0])) if gaps.any() else None
+        cycles = (
+            Calendar.of_dates(step, time.spread).cycles if step and time.kind == "date" else None
+        )
+        if season is not None:
+            unit = " days" * (time.kind == "date")
+            if not (step and 2 * step <= season <= time.spread):
+                raise ValueError(
+                    f"`{season=:g}` must be from two steps ({2 * (step or 0):g}{unit}) up to the "
+                    f"span of {time.name!r} ({time.spread:g}{unit})."
+                )
+            others = {k: v for k, v in (cycles or {}).items() if abs(v / season - 1) > 0.01}
+            cycles = dict(sorted((others | {"season": float(season)}).items(), key=lambda p: p[1]))
+        return dataclasses.replace(self, step=step, cycles=cycles)
+
+    @property
     def roles(self) -> Roles:
         """Of the inputs."""
         groups, origins = np.arange(self.width), np.zeros(self.width)
@@ -161,7 +198,7 @@ class Schema:
         time, likely = (
             starts.get(c.name) if c else None for c in (self.order_by, self.likely_time)
         )
-        return Roles(groups, origins, time, marked, likely)
+        return Roles(groups, origins, time, marked, likely, self.calendar)
 
     def for_default(self, table: Table, family: str) -> "Schema":
         """With what the default needs to know of a training table."""
@@ -239,6 +276,7 @@ class Schema:
     def __str__(self) -> str:
         lines = [f"task {self.task}", f"target {self.target} -> {self.kind}"]
         lines += [f"ordered by {self.order_by.name}"] if self.order_by else []
+        lines += [f"cycles: {', '.join(self.cycles)}"] if self.calendar and self.cycles else []
         lines += [f"feature {column}" for column in self.features]
         return printable("\n".join(f"  {line}" for line in lines))
 

@@ -54,6 +54,7 @@ def fit(
     exclude: Sequence[str] = (),
     categorical: Sequence[str] = (),
     order_by: str | None = None,
+    season: float | None = None,
     kind: str | None = None,
     method: str = "auto",
     family: str = "auto",
@@ -76,6 +77,8 @@ def fit(
         exclude: Columns that are no features, such as row ids.
         categorical: Columns to read as categories, although they hold numbers or dates.
         order_by: The time column, if later rows of a task will be predicted from earlier ones.
+        season: The period of a cycle, in the time's unit. Dates need none: the default finds
+            their cycles of a day, a week and a year.
         kind: "regression" or "classification". By default, a target of text, booleans or
             categorical type makes a classifier.
         method: "auto", or a name that `pacjax fit --help` lists.
@@ -93,7 +96,7 @@ def fit(
         FloatingPointError: If a named method diverges. Its `model` is the last finite one.
     """
     require_count(0, seed=seed)
-    roles = task, target, features, exclude, categorical, order_by, kind
+    roles = task, target, features, exclude, categorical, order_by, season, kind
     training = read_training(
         table, *roles, method, family, num_steps, learning_rate, dialect_of(fit, reading), goal
     )
@@ -124,6 +127,7 @@ def read_training(
     exclude: Sequence[str],
     categorical: Sequence[str],
     order_by: str | None,
+    season: float | None,
     kind: str | None,
     method: str,
     family: str,
@@ -139,14 +143,16 @@ def read_training(
     if kind not in (None, *KINDS):
         raise ValueError(f"kind={kind!r}; choose from {', '.join(KINDS)}.")
     require_count(0, num_steps=num_steps)
-    require_positive(**({} if learning_rate is None else {"learning_rate": learning_rate}))
-    given: dict[str, Any] = {"num_steps": num_steps, "learning_rate": learning_rate}
+    positive = {"learning_rate": learning_rate, "season": season}
+    require_positive(**{name: value for name, value in positive.items() if value is not None})
+    given: dict[str, Any] = {"num_steps": num_steps, **positive}
     given |= {} if family == "auto" else {"family": family}
     settings = {name: value for name, value in given.items() if value is not None}
     if unused := [name for name in settings if name not in trainer.keywords]:
         raise ValueError(
             f"`{unused[0]}` is not for `{method=}`, which has no use for it. Leave one out."
         )
+    settings.pop("season", None)
     features = None if features is None else _names(features)
     cells = without_totals(read_table(table, [task, target, *(features or ())], dialect), task)
     schema = infer_schema(
@@ -163,7 +169,7 @@ def read_training(
     )
     require_family(family, schema.kind)
     _require_classifier(method, schema)
-    schema = trainer.completed(schema, cells, settings)
+    schema = trainer.completed(schema.with_calendar(cells, season), cells, settings)
     grouped = without_twins(schema.group(cells), cells.source)
     if len(grouped.names) < 2:
         raise ValueError(

@@ -113,7 +113,7 @@ def _named(method: Method) -> Trainer:
 
 
 _DEFAULT = Trainer(
-    ("num_steps", "family"),
+    ("num_steps", "family", "season"),
     True,
     lambda schema, table, settings: schema.for_default(table, settings.get("family", "auto")),
     _fit_default,

@@ -47,6 +47,7 @@ def validate(
     exclude: Sequence[str] = (),
     categorical: Sequence[str] = (),
     order_by: str | None = None,
+    season: float | None = None,
     kind: str | None = None,
     method: str = "auto",
     family: str = "auto",
@@ -72,7 +73,7 @@ def validate(
         require_count(0, shots=size)
     if report is not None:
         parts.report.require_report(report, file_of(table))
-    roles = task, target, features, exclude, categorical, order_by, kind
+    roles = task, target, features, exclude, categorical, order_by, season, kind
     training = read_training(
         table, *roles, method, family, num_steps, learning_rate, dialect_of(validate, reading)
     )
