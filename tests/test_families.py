@@ -36,6 +36,7 @@ def distribution(name, params, mean, width):
 def arguments(name, count=4):
     _, low, high, shift, means = CASES[name]
     params = {"low": low, "high": high, "shift": shift, "widths": student.widths(8, count)}
+    params |= {"unit": 1.0}
     if name == "ordinal":
         params |= {"widths": np.ones(1), "cuts": np.array([-1.2, -0.3, 0.2, 1.4]), "unit": 1.0}
     found = params, np.array(means), WIDTHS * (0.15 if high == 1 else 1)

@@ -22,6 +22,7 @@ from pacjax.mixed.priors import Coordinates
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
+OF_TIME = "rough", "trend", "periodic", "cycle", "level"
 RNG = np.random.default_rng(0)
 X = np.concatenate([RNG.normal(size=(6, 7, 3)), np.eye(3)[RNG.integers(3, size=(6, 7))]], axis=-1)
 Y, MASK = RNG.normal(size=(6, 7)), np.arange(7) < np.array([[7], [1], [5], [7], [3], [6]])
@@ -40,7 +41,7 @@ def one_thread():
 def test_every_effects_gradient_is_that_of_jax(name):
     effect, rng = EFFECTS[name], np.random.default_rng(0)
     sample = Sample(X[MASK], ROLES.groups, rng)
-    fixed, priors = mixed.Term(name, np.array([1] if name == "rough" else [1, 3]), 4).build(sample)
+    fixed, priors = mixed.Term(name, np.array([1] if name in OF_TIME else [1, 3]), 4).build(sample)
     coordinates = Coordinates.of([priors])
     (params,) = coordinates.parameters(0.3 * rng.normal(size=coordinates.size))
     # Whole numbers serve as marks and codes, and large ones are out of range.
@@ -185,8 +186,16 @@ def count_likelihood(y):
     [
         ({"probit": ORDINAL}, label_likelihood, [0, 1, 2, 1, 1, 0]),
         ({"probit": ORDINAL}, label_likelihood, [2] * 10),
-        ({"poisson": {"centre": 0.0, "contamination": 0.0}}, count_likelihood, [0, 0, 1, 0, 0]),
-        ({"poisson": {"centre": 0.0, "contamination": 0.0}}, count_likelihood, [40, 95, 61]),
+        (
+            {"poisson": poisson.measure(np.ones(1), Size()) | {"centre": 0.0}},
+            count_likelihood,
+            [0, 0, 1, 0, 0],
+        ),
+        (
+            {"poisson": poisson.measure(np.ones(1), Size()) | {"centre": 0.0}},
+            count_likelihood,
+            [40, 95, 61],
+        ),
     ],
     ids=["mixed labels", "one class", "rare counts", "large counts"],
 )

@@ -34,6 +34,10 @@ class Calendar(NamedTuple):
         }
         return cls(step, shown)
 
+    def scaled(self, factor: float) -> "Calendar":
+        """In another unit."""
+        return Calendar(self.step * factor, {k: v * factor for k, v in self.cycles.items()})
+
     @property
     def season(self) -> int | None:
         """The steps in the shortest cycle."""
@@ -45,15 +49,16 @@ class Calendar(NamedTuple):
         return int(max(min(wanted, num_times // 4), 1))
 
 
-def history(size: int, most: int) -> np.ndarray:
+def history(size: int, most: int, phase: float = 0.0) -> np.ndarray:
     """The places of at most `most` of a series' rows: the latest, and some from all earlier times.
 
-    Those are spread by the golden ratio, which falls in step with no cycle.
+    Those are spread by the golden ratio, which falls in step with no cycle. Another `phase`, from
+    0 to 1, gives other ones.
     """
     if size <= most:
         return np.arange(size)
     earlier, count = size - most // 2, most - most // 2
     # Each in a stretch of its own.
     edges = np.arange(count + 1) * earlier // count
-    spread = edges[:-1] + (np.arange(count) * _GOLDEN % 1 * np.diff(edges)).astype(int)
+    spread = edges[:-1] + ((np.arange(count) * _GOLDEN + phase) % 1 * np.diff(edges)).astype(int)
     return np.r_[spread, np.arange(earlier, size)]

@@ -46,6 +46,7 @@ class Batch(NamedTuple):
     Attributes:
         group, tasks: The group's position, and the tasks' places in it.
         places: `[tasks, rows]`, among all rows.
+        origin: For a backtest, the time after which nothing may be known. It has no group.
     """
 
     fold: int
@@ -53,6 +54,7 @@ class Batch(NamedTuple):
     tasks: np.ndarray
     places: np.ndarray
     episodes: list[Episodes]
+    origin: float | None = None
 
 
 def usual_sizes(groups: list[Group]) -> list[int]:

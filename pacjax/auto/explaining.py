@@ -15,7 +15,9 @@ from pacjax.core.predictions import Classification
 from pacjax.data import Data
 from pacjax.data.naming import stored_name
 from pacjax.mixed import posterior as mixed
+from pacjax.mixed.effects.interface import SharedEffect
 from pacjax.mixed.likelihoods.interface import Size
+from pacjax.mixed.model import effects_of
 
 # A step in a member's latent value, which has about unit variance.
 _STEP = 1e-3
@@ -38,6 +40,24 @@ def without_last_value(shared: Shared) -> Shared:
     """A forecaster that no longer leans on a context's last value, and so can fill gaps."""
     stack = {name: part for name, part in shared.frozen["stack"].items() if name != "last_value"}
     return shared._replace(frozen=shared.frozen | {"stack": stack})
+
+
+def only_cycle(shared: Shared, period: float) -> Shared:
+    """The model with no shared effect of time but the cycle of this period, in the time's unit."""
+    params, frozen = jax.tree.map(np.array, (shared.params, shared.frozen))
+    model = packing.unpack(Shared(jax.tree.map(lambda a: a[0], params), frozen))
+    time = int(model["roles"]["time"])
+    for member in model["members"]:
+        x, start = np.zeros((1, len(member["inputs"]["mean"]))), 0
+        wanted = period * member["inputs"]["factor"][time]
+        for _, effect, arrays in effects_of(member["effects"], SharedEffect):
+            size, columns = effect.basis(arrays, x).shape[-1], arrays.get("columns", np.zeros(0))
+            if time in columns and not np.isclose(arrays.get("period", 0), wanted, 1e-3, 0):
+                # The linear effect has a weight for each column. These are views of the copies.
+                own = np.flatnonzero(columns == time) if len(columns) == size else np.arange(size)
+                member["weights"][start + own] = member["root"][start + own] = 0
+            start += size
+    return Shared(params, frozen)
 
 
 def noting_outliers(learner: MetaLearner, found: list) -> MetaLearner:

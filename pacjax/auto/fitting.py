@@ -11,7 +11,7 @@ import numpy as np
 import optax
 import tqdm
 
-from pacjax.auto import episodes, formulas, members, packing, samples, settings
+from pacjax.auto import backtests, episodes, formulas, members, packing, samples, settings
 from pacjax.auto.learner import stacked_model
 from pacjax.auto.members import Member
 from pacjax.auto.outlook import Outlook
@@ -65,7 +65,7 @@ def fit_auto(
             predicted from earlier ones. A column that rises within tasks is taken for the time.
         family: Of a numeric target: "normal", "student", "positive", "count", "share", "hurdle"
             or "ordinal". By default the data decide.
-        num_steps: For each of the models, in place of 40.
+        num_steps: For each of the models, in place of 32.
         progress: See `fit`.
 
     Returns:
@@ -88,20 +88,22 @@ def fit(key: jax.Array, problem: Problem, tasks: TaskSet, progress: bool | None 
     """The default of a problem. `tasks` are those that it was made of."""
     generator, rows = host_generator(key), problem.rows
     with one_blas_thread():
-        drawn = samples.draw(generator, rows, np.flatnonzero(rows.sizes))
-        sizes, times = episodes.usual_sizes(drawn.scored), likely_times(problem.roles, rows)
-        batches = episodes.draw(
-            generator, drawn.scored, drawn.num_folds, sizes, problem.ordered, times
-        )
+        time, calendar, batches = problem.roles.time, problem.roles.calendar, []
+        drawn = samples.draw(generator, rows, np.flatnonzero(rows.sizes), are_series=bool(calendar))
+        if calendar:
+            batches = backtests.draw(rows, rows.x[:, time], calendar, drawn)
+        design = "backtests" if batches else "left out"
+        if not batches:
+            sizes, times = episodes.usual_sizes(drawn.scored), likely_times(problem.roles, rows)
+            parts = drawn.scored, drawn.num_folds, sizes, problem.ordered, times
+            batches = episodes.draw(generator, *parts)
         scored = episodes.scored_rows(rows, batches, problem.roles.time)
         wanted = formulas.of(problem, drawn.places)
         found = members.fit(
             generator, problem, wanted, drawn, batches, are_new=False, progress=progress
         )
         everyone = np.ones(len(rows.sizes), bool)
-        family, stack, kept = _stack(
-            generator, problem, found, scored, everyone, settings.JUDGED_ROWS
-        )
+        family, stack, kept = _stack(generator, problem, found, scored, everyone, design)
         found = [*itertools.compress(found, kept)]
         outlook = Outlook.of(family, stack, found, scored, problem)
     if outlook.warning:
@@ -150,8 +152,7 @@ def cross_predict(
     found = members.usable(found)
     for fold in folds:
         with one_blas_thread():
-            budget = settings.FOLD_JUDGED_ROWS
-            _, stack, kept = _stack(generator, problem, found, scored, fold_of != fold, budget)
+            _, stack, kept = _stack(generator, problem, found, scored, fold_of != fold, "folds")
         own = row_folds == fold
         yield stacked.predict(stack, _together(found)[own][:, kept], scored.take(own).context)
 
@@ -162,7 +163,7 @@ def _stack(
     found: list[Member],
     scored: Scored,
     is_known: np.ndarray,
-    num_judged: int,
+    design: str,
 ) -> tuple[str, Arrays, np.ndarray]:
     """From the tasks that are known: the family, the stack's arrays, and the members it keeps."""
     rows, wanted = problem.rows, is_known[scored.task] & ~scored.is_extra
@@ -173,7 +174,12 @@ def _stack(
         return "labels", stack, np.ones(len(found), bool)
     parts, y = np.array([one.formula.part for one in found]), rows.y[is_known[rows.owners]]
     about = y.astype(float), np.sum(is_known & (rows.sizes > 0)), problem.family, problem.ordered
-    return numbers.fit(generator, numbers.Training(predictions, parts, scored, *about), num_judged)
+    num_judged = settings.FOLD_JUDGED_ROWS if design == "folds" else settings.JUDGED_ROWS
+    step = problem.roles.calendar.step if problem.roles.calendar else 0.0
+    training = numbers.Training(
+        predictions, parts, scored, *about, design, step, problem.only_rises
+    )
+    return numbers.fit(generator, training, num_judged)
 
 
 def _together(found: list[Member]) -> np.ndarray:

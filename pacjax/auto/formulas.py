@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacjax.auto.families import count, hurdle, share
+from pacjax.auto.calendar import Calendar
+from pacjax.auto.families import choosing, count, hurdle, share
 from pacjax.auto.problem import Problem, is_constant_within_tasks
 from pacjax.auto.roles import Roles
-from pacjax.mixed.likelihoods import poisson, presence, probit, student
+from pacjax.mixed.likelihoods import ordinal, poisson, presence, probit, student
 from pacjax.mixed.likelihoods.interface import Size
 from pacjax.mixed.model import Term
 from pacjax.mixed.priors import Arrays
@@ -15,10 +16,11 @@ from pacjax.mixed.unknowns import Feature
 
 # Of the largest target to the least, below which a link is nearly a line.
 _LEAST_RATIO_FOR_LINKS = 3
-_MOST_CLASSES_FOR_LINEAR_TEAM = 8
+_MOST_CLASSES_FOR_LINEAR_TEAM, _MOST_TIES = 8, 0.3
 # Columns with a curve of their own; columns in the kernels; levels of a category in those.
 _MOST_CURVES, _MOST_KERNEL_COLUMNS, _MOST_KERNEL_LEVELS = 16, 32, 12
 _NUM_CENTRES, _NUM_HARMONICS, _NUM_TIME_HARMONICS = 96, 8, 24
+_NUM_KNOTS, _MOST_CYCLE_HARMONICS = 80, 16
 # A label says little about its noise, so that may vary less from row to row.
 _NOISE_FREEDOM_OF_LABELS = 0.2
 
@@ -70,18 +72,24 @@ class Columns(NamedTuple):
 
         is_time = inputs == roles.time
         curved = strongest((distinct > 2) & (levels == 1) & ~is_time, _MOST_CURVES)
-        near = strongest((distinct > 1) & (levels <= _MOST_KERNEL_LEVELS), _MOST_KERNEL_COLUMNS)
+        # A calendar has effects of its own.
+        is_free = ~is_time | (roles.calendar is None)
+        near = strongest(
+            is_free & (distinct > 1) & (levels <= _MOST_KERNEL_LEVELS), _MOST_KERNEL_COLUMNS
+        )
         num_centres = min(len(np.unique(x[:, near], axis=0)), _NUM_CENTRES)
         return cls(inputs, inputs[is_time], curved, near, gaps, num_centres)
 
 
-def terms(formula: Formula, columns: Columns) -> list[Term]:
-    """The effects of a member. One that would have no columns is left out."""
+def terms(formula: Formula, columns: Columns, calendar: Calendar | None = None) -> list[Term]:
+    """The effects of a member, less those without columns. The calendar is in its standard time."""
     inputs, time, curved, near, gaps, num_centres = columns
     curved, near = (curved, near) if formula.flexible else (curved[:0], near[:0])
+    of_calendar = [] if calendar is None else _of_calendar(formula, time, calendar)
+    time = time if calendar is None else time[:0]
     in_time, time_first = {"is_time": True}, {"num_times": len(time)}
-    is_binary = {"probit", "presence"} & formula.likelihood.keys()
-    freedom = {"freedom": _NOISE_FREEDOM_OF_LABELS} if is_binary else {}
+    is_cut = {"probit", "presence", "ordinal"} & formula.likelihood.keys()
+    freedom = {"freedom": _NOISE_FREEDOM_OF_LABELS} if is_cut else {}
     shared = [
         Term("linear", inputs),
         Term("cosine", time, _NUM_TIME_HARMONICS, in_time),
@@ -101,16 +109,36 @@ def terms(formula: Formula, columns: Columns) -> list[Term]:
     return [
         Term("intercept"),
         *(term for term in shared + ([] if formula.pooled else of_tasks) if len(term.columns)),
-        *([] if formula.pooled else levels),
+        *([] if formula.pooled else levels + of_calendar),
         Term("noise", both, options=time_first | freedom),
     ]
+
+
+def _of_calendar(formula: Formula, time: np.ndarray, calendar: Calendar) -> list[Term]:
+    step = calendar.step
+    found = [
+        Term("level", time, _NUM_KNOTS, {"step": step}),
+        *[Term("amplitude")] * ("student" in formula.likelihood),
+        Term("rough", time, options={"length": ROUGH * step}),
+        Term("trend", time, options={"length": TREND * step}),
+    ]
+    for period in calendar.cycles.values():
+        count = int(min(period / step / 2 + 0.1, _MOST_CYCLE_HARMONICS))
+        found.append(Term("cycle", time, count, {"period": period}))
+        found.append(Term("periodic", time, options={"period": period}))
+    return found
+
+
+ROUGH, TREND = 8, 50
 
 
 def of(problem: Problem, places: np.ndarray) -> list[Formula]:
     """The members. `places` are those of a sample of the rows."""
     rows = problem.rows
     if not problem.num_classes:
-        return _for_numbers(rows.y.astype(float), Size(), problem.family)
+        return _for_numbers(
+            rows.y.astype(float), Size(), problem.family, problem.roles.calendar is not None
+        )
     x, y = rows.x[places, : len(problem.roles.groups)].astype(float), rows.y[places]
     found = _for_labels(x, y, rows.owners[places], problem.num_classes)
     if is_constant_within_tasks(rows):
@@ -120,26 +148,36 @@ def of(problem: Problem, places: np.ndarray) -> list[Formula]:
     return found
 
 
-def _for_numbers(y: np.ndarray, size: Size, family: str) -> list[Formula]:
+def _for_numbers(y: np.ndarray, size: Size, family: str, has_calendar: bool) -> list[Formula]:
     """A linear and a flexible member for each likelihood and link that the values allow.
 
     Heavy tails resist outliers, but move the mean of a skewed target towards its median. So only
     some members have them.
     """
     links = ["identity"]
-    if y.max() > _LEAST_RATIO_FOR_LINKS * y.min() >= 0:
+    is_scale = np.ptp(y) < ordinal.MOST_STEPS and (family == "ordinal" or choosing.is_scale(y))
+    if y.max() > _LEAST_RATIO_FOR_LINKS * y.min() >= 0 and not is_scale:
         links += ["square root", "logit" if share.looks_like(y) else "logarithm"]
     has_hurdle = hurdle.has_both_parts(y) if family == "hurdle" else hurdle.looks_like(y)
     likelihoods = {link: {"student": student.measure(link, y, size)} for link in links}
     if family == "count" or count.looks_like(y):
-        likelihoods["Poisson"] = {"poisson": poisson.measure(y, size)}
+        # A shared level may vary by orders of magnitude, as epidemics do, but it has a ceiling.
+        most = {"most_variance": 1.0} if has_calendar else {}
+        likelihoods["Poisson"] = {"poisson": poisson.measure(y, size, **most)}
+    if is_scale and np.ptp(y):
+        likelihoods["ordinal"] = {"ordinal": ordinal.measure(y)}
+    # Heavy tails would take all but the commonest value for outliers.
+    is_tied = np.unique(y, return_counts=True)[1].max() > _MOST_TIES * len(y)
     found = [
-        Formula(_named(name, flexible), part, flexible, name != "identity", robust=not flexible)
+        Formula(
+            _named(name, flexible), part, flexible, name != "identity", not (flexible or is_tied)
+        )
         for name, part in likelihoods.items()
         for flexible in (False, True)
     ]
     robust = {"team": "robust flexible raw", "logarithms": len(likelihoods) == 1, "robust": True}
-    found.insert(2, found[1]._replace(**robust))  # type: ignore[arg-type]
+    if not is_tied:
+        found.insert(2, found[1]._replace(**robust))  # type: ignore[arg-type]
     if has_hurdle:
         parts = {
             "amount": {"student": student.measure("logarithm", y, size, skips_zeros=True)},

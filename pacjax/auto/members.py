@@ -13,7 +13,7 @@ import jax
 import numpy as np
 import tqdm
 
-from pacjax.auto import formulas, predicting, settings
+from pacjax.auto import backtests, formulas, predicting, settings
 from pacjax.auto.episodes import Batch
 from pacjax.auto.formulas import Columns, Formula
 from pacjax.auto.problem import Problem
@@ -125,11 +125,13 @@ def _attempt(work: _Work, generator: np.random.Generator, formula: Formula) -> M
 
 def _fit(work: _Work, generator: np.random.Generator, formula: Formula) -> Member:
     (fitted, scored, rest, num_folds), num_steps = work.samples, work.problem.num_steps
-    roles, terms = work.problem.roles, formulas.terms(formula, work.columns)
+    roles = work.problem.roles
     may_log = formula.logarithms & (work.columns.inputs != roles.time)
     x = work.x[:, work.columns.inputs]
     inputs = standardizing.measure(x, roles.origins, roles.num_levels > 1, may_log)
     inputs = standardizing.widened(inputs, work.x.shape[1])
+    calendar = roles.calendar and roles.calendar.scaled(inputs["factor"][roles.time] or 1.0)
+    terms = formulas.terms(formula, work.columns, calendar)
     sample = Sample(standardizing.standardized(inputs, work.x), _groups(work), generator)
     parts = {"inputs": inputs, "likelihood": formula.likelihood, "departures": {"heavy_tailed": {}}}
     state = training.start(parts, terms, sample, [*map(work.tasks, fitted)])
@@ -143,22 +145,36 @@ def _fit(work: _Work, generator: np.random.Generator, formula: Formula) -> Membe
         model = state.model(itertools.chain(blocks, further))
 
     found: list[np.ndarray] = []
-    for fold, batches in itertools.groupby(work.batches, lambda batch: batch.fold):
+    fold_steps = min(num_steps, settings.FOLD_STEPS)
+    for (fold, origin), batches in itertools.groupby(work.batches, lambda b: (b.fold, b.origin)):
         forgetful = model
-        if num_folds > 1 and not work.are_new:
+        if origin is not None:
+            known = functools.partial(_known, work, fold, origin)
+            earlier = state._replace(blocks=known(state.blocks, fitted))
+            forgetful = work.trained(earlier, fold_steps // 2, False).model(known(blocks, scored))
+        elif num_folds > 1 and not work.are_new:
             others = (np.flatnonzero(group.tasks % num_folds != fold) for group in fitted)
             kept = [b.take(ids) for b, ids in zip(state.blocks, others, strict=True) if len(ids)]
-            fold_steps = min(num_steps, settings.FOLD_STEPS)
             forgetful = work.trained(state._replace(blocks=kept), fold_steps, False).model(blocks)
         for batch in work.each(batches):
             tasks = work.problem.at(batch.places, np.ones(()))
-            if work.are_new:
-                prior = mixed.prior(model, tasks.x)
+            if work.are_new or origin is not None:
+                prior = mixed.prior(forgetful, tasks.x)
             else:
                 prior = training.without_own_task(forgetful, blocks[batch.group].take(batch.tasks))
             found += _predictions(forgetful, prior, tasks, batch)
     more, model = unknowns.extended(_for_new_tasks(model), work.x, work.features, sample)
     return Member(formula, terms + more, model, np.concatenate(found))
+
+
+def _known(work: _Work, fold: int, origin: float, blocks: list, groups: list[Group]) -> list:
+    """The blocks without the series that a backtest sets aside, or any row after its origin."""
+    times, found = work.problem.rows.x[:, work.problem.roles.time], []
+    for block, group in zip(blocks, groups, strict=True):
+        ids = np.flatnonzero(group.tasks % backtests.NUM_FOLDS != fold % backtests.NUM_FOLDS)
+        if len(ids):
+            found.append(block._replace(mask=block.mask & (times[group.places] < origin)).take(ids))
+    return found
 
 
 def _groups(work: _Work) -> np.ndarray:

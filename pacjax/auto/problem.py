@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pacjax.auto import settings
-from pacjax.auto.families import FAMILIES
+from pacjax.auto.families import FAMILIES, hurdle
 from pacjax.auto.roles import Roles, guess
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_count
@@ -14,6 +14,7 @@ from pacjax.mixed.likelihoods.interface import Size
 from pacjax.mixed.training import Tasks
 
 KINDS = "regression", "classification"
+_LEAST_RISES = 50
 
 
 class Problem(NamedTuple):
@@ -58,6 +59,12 @@ class Problem(NamedTuple):
         num_classes = tasks.num_classes if kind == "classification" else None
         num_steps = settings.NUM_STEPS if num_steps is None else num_steps
         return cls(rows, roles, num_classes, ordered, family, num_steps)
+
+    @property
+    def only_rises(self) -> bool:
+        """Whether the target is like a running total, which never falls within a task."""
+        changes = np.diff(self.rows.y.astype(float))[np.diff(self.rows.owners) == 0]
+        return bool(self.ordered and np.sum(changes > 0) >= _LEAST_RISES and changes.min() >= 0)
 
     def at(self, places: np.ndarray, mask: np.ndarray) -> Tasks:
         """The rows in these places, in float64."""
@@ -113,6 +120,11 @@ def _require_admitted(rows: Rows, family: str) -> None:
             f"Task {rows.owners[wrong[0]]} has the target {y[wrong[0]]:g} in row "
             f"{rows.positions[wrong[0]]}, but family={family!r} is for {FAMILIES[family].values}. "
             "Correct it, or choose another family."
+        )
+    if family == "hurdle" and not hurdle.has_both_parts(y):
+        raise ValueError(
+            f"Of the {len(y):,} targets, {np.sum(y == 0):,} are zero. The family hurdle needs ten "
+            "zeros, which are one in twenty, and ten other values. Choose positive."
         )
     is_tied_to_zero = family in ("positive", "count", "share", "hurdle")
     if is_tied_to_zero and 0 < np.std(y, dtype=float) < settings.LEAST_VARIATION * y.max():

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pacjax.auto import settings
+from pacjax.auto.calendar import history
 from pacjax.data.task_set import Rows
 
 _BLOCK_VALUES = 2**21
@@ -52,8 +53,10 @@ def draw(
     rows: Rows,
     among: np.ndarray,
     most_fitted: int = settings.FITTED_ROWS,
+    *,
+    are_series: bool = False,
 ) -> Samples:
-    """Random ones of the tasks `among`, and random rows of the long ones."""
+    """Random ones of the tasks `among`, and some rows of the long ones; see `grouped`."""
     order = generator.permutation(among)
     sizes, everyone = rows.sizes[order], np.arange(len(order))
 
@@ -64,21 +67,20 @@ def draw(
         return tasks[: max(np.sum(costs <= most_rows), settings.LEAST_SAMPLED_TASKS)]
 
     def sample(tasks: np.ndarray, most_each: int) -> list[Group]:
-        return grouped(generator, rows, order[tasks], tasks, most_each)
+        return grouped(generator, rows, order[tasks], tasks, most_each, are_series)
 
+    most = settings.POOLED_SERIES_ROWS if are_series else settings.POOLED_TASK_ROWS
     first = affordable(everyone, most_fitted, settings.FITTED_TASK_ROWS)
     fitted, others = sample(first, settings.FITTED_TASK_ROWS), everyone[len(first) :]
     if len(others) < max(len(first) / 2, settings.LEAST_SAMPLED_TASKS):
         is_whole = sum(group.mask.sum() for group in fitted) == sizes.sum()
         num_folds = min(settings.NUM_FOLDS, len(first)) if len(first) > 2 else 1
-        scored = fitted if is_whole else sample(everyone, most_scored(len(everyone)))
+        scored = fitted if is_whole else sample(everyone, min(most_scored(len(everyone)), most))
         return Samples(fitted, scored, [], num_folds)
-    second = affordable(others, 2 * settings.FITTED_ROWS, settings.POOLED_TASK_ROWS)
-    rest = affordable(
-        np.setdiff1d(everyone, second), settings.POOLED_ROWS, settings.POOLED_TASK_ROWS
-    )
-    scored = sample(second, most_scored(len(second)))
-    return Samples(fitted, scored, sample(rest, settings.POOLED_TASK_ROWS), 1)
+    second = affordable(others, 2 * settings.FITTED_ROWS, most)
+    rest = affordable(np.setdiff1d(everyone, second), settings.POOLED_ROWS, most)
+    scored = sample(second, min(most_scored(len(second)), most))
+    return Samples(fitted, scored, sample(rest, most), 1)
 
 
 def most_scored(num_tasks: int) -> int:
@@ -88,10 +90,20 @@ def most_scored(num_tasks: int) -> int:
 
 
 def grouped(
-    generator: np.random.Generator, rows: Rows, ids: np.ndarray, numbers: np.ndarray, most_each: int
+    generator: np.random.Generator,
+    rows: Rows,
+    ids: np.ndarray,
+    numbers: np.ndarray,
+    most_each: int,
+    are_series: bool = False,
 ) -> list[Group]:
-    """These tasks under these numbers, each with random rows of its own, in their order."""
-    chosen = (generator.choice(n, min(n, most_each), replace=False) for n in rows.sizes[ids])
+    """These tasks under these numbers, each with random rows, or for a series its `history`."""
+    chosen = (
+        history(n, most_each, generator.random())
+        if are_series
+        else generator.choice(n, min(n, most_each), replace=False)
+        for n in rows.sizes[ids]
+    )
     places = [start + np.sort(kept) for start, kept in zip(rows.offsets[ids], chosen, strict=True)]
     sizes = np.array([len(one) for one in places])
     left, groups = np.argsort(-sizes, kind="stable"), []

@@ -20,7 +20,12 @@ _RENAMED |= {"slack": "level_variance", "swell": "inflation"}
 def converted(contents: Contents) -> Contents:
     """Any other learner is left as it is."""
     old, header = contents
-    if (header["learner"] or {}).get("call") != "stacked_model":
+    call, given = ((header["learner"] or {}).get(key) for key in ("call", "arguments"))
+    if call == "rescaled":
+        new, inner = converted(Contents(old, header | {"learner": given["learner"]}))
+        wrapped = {"call": call, "arguments": given | {"learner": inner["learner"]}}
+        return Contents(new, header | {"learner": wrapped})
+    if call != "stacked_model":
         return contents
     settings = header["learner"]["arguments"]
     counts = dict(settings["members"])
@@ -81,7 +86,7 @@ def converted(contents: Contents) -> Contents:
 
 def _likelihood(old: Named) -> dict[str, Any]:
     if "warp" not in old:
-        return old | {"contamination": 0} if "centre" in old else old
+        return old | {"contamination": 0, "most_variance": 4} if "centre" in old else old
     highest = min(old["centre"].item() + 12 * old["unit"].item(), 80)
     return old | {"contamination": 0, "skips_zeros": 0, "least": old["floor"], "highest": highest}
 
@@ -144,6 +149,7 @@ def _stack(old: Named) -> dict[str, Any]:
         "reference/centre": old.get("mean/centre", 0.0),
         "reference/unit": old.get("mean/unit", 1.0),
         "reference/low": 0.0,
+        "reference/step": 0.0,
         "reference/high": 1e37,
         "reference/reach": 4.0,
         "reference/largest_log_ratio": 2.0,

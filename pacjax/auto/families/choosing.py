@@ -13,7 +13,7 @@ from pacjax.mixed.priors import Arrays
 # What a distribution must lose by, in log score a row, before a less natural one is chosen.
 _SIMPLICITY_BONUS, _COUNT_BONUS, _SMALL_COUNT_BONUS = 0.005, 0.02, 0.25
 # The share and number of rows at an end that make it a limit.
-_LEAST_PILE = 0.02, 5
+_LEAST_PILE, _LEAST_SCALE_ROWS = (0.02, 5), 100
 # A limit is firm if, without it, this many training targets would be expected beyond it.
 _EXPECTED_BEYOND = 3
 
@@ -27,9 +27,10 @@ def candidates(
         return [(name, one) for name in families for one in FAMILIES[name].candidates(y)]
 
     if family != "auto":
+        # The hurdle's members may have failed.
         return of("positive" if family == "hurdle" and not has_presence else family)
     (low, high), is_whole = _limits(y), (y == np.round(y)).all()
-    if ordinal.looks_like(y) and high < UNLIMITED:
+    if is_scale(y):
         return of("ordinal", *["count"] * count.looks_like(y))
     if share.looks_like(y) and is_near_one:
         return of("share")
@@ -38,11 +39,20 @@ def candidates(
     if low == 0 and high == UNLIMITED:
         found += of("positive", *["hurdle"] * has_presence)
     if is_whole and high == UNLIMITED:
-        found += of(*["count"] * count.looks_like(y), *["ordinal"] * ordinal.looks_like(y))
+        # A scale may have a rare top, but then it has no zeros, and many rows to show it.
+        may_be_scale = ordinal.looks_like(y) and bool(y.min() != 0) and len(y) >= _LEAST_SCALE_ROWS
+        found += of(*["count"] * count.looks_like(y), *["ordinal"] * may_be_scale)
     return found + of(*["share"] * share.looks_like(y))
 
 
-def choose(family: str, y: np.ndarray, truth: np.ndarray, moments: Moments) -> tuple[str, Arrays]:
+def is_scale(y: np.ndarray) -> bool:
+    """Whether these training targets are whole numbers that pile up at a low top."""
+    return ordinal.looks_like(y) and _limits(y)[1] < UNLIMITED
+
+
+def choose(
+    family: str, y: np.ndarray, truth: np.ndarray, moments: Moments, only_rises: bool = False
+) -> tuple[str, Arrays]:
     """The family and distribution under which `truth` is likeliest. `y` are training's targets."""
     mean, std = moments.mean[:, 0], moments.std[:, 0]
 
@@ -52,6 +62,16 @@ def choose(family: str, y: np.ndarray, truth: np.ndarray, moments: Moments) -> t
 
     has_presence = moments.presence is not None
     offered = candidates(family, y, has_presence=has_presence, is_near_one=is_firm(1, 1))
+    if only_rises:
+        # Only this distribution can take the last value for a limit.
+        kinds = ("normal", "student") if family == "auto" else (family,)
+        plain = [
+            one._replace(name="clipped", low=_limits(y)[0])
+            for one in [Candidate("normal"), *student.with_tails(Candidate("normal"))]
+        ]
+        offered = [
+            (kinds[-(one.num_components > 1)], one._replace(more={"rises": 1.0})) for one in plain
+        ]
     score = operator.itemgetter(0)
     has_steps = any(name in ("count", "ordinal") for name, _ in offered)
 

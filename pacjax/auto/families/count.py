@@ -15,6 +15,8 @@ from pacjax.mixed.priors import Arrays
 # From this many successes on it is all but Poisson's, and float32 would lose more in rounding. A
 # count that is also this large is all but normal.
 _MOST_SUCCESSES = 1e4
+# The variance is at most (variation * mean)² + dispersion * mean.
+_MOST_VARIATION, _MOST_DISPERSION = 2.0, 50.0
 # Whole numbers that are all above this are amounts.
 _LARGEST_LEAST = 100
 
@@ -118,17 +120,19 @@ def _betainc_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]
 
 
 def build(arrays: Arrays, moments: Moments) -> Regression:
-    """No narrower than Poisson's distribution."""
-    xp, stds = namespace(moments), moments.std * arrays["widths"]
-    mean = xp.maximum(moments.mean, xp.maximum(stds.mean(axis=-1, keepdims=True) / 100, 1e-4))
-    return Count(mean + 0 * stds, xp.maximum(stds, xp.sqrt(mean)))
+    """No narrower than Poisson's distribution, nor so wide that a large count is mostly zero."""
+    xp, std = namespace(moments), moments.std
+    mean = xp.maximum(moments.mean, xp.maximum(xp.minimum(std, 1) / 100, 1e-4))
+    std = xp.minimum(std, xp.hypot(_MOST_VARIATION * mean, xp.sqrt(_MOST_DISPERSION * mean)))
+    stds = xp.maximum(std * arrays["widths"], xp.sqrt(mean))
+    return Count(mean + 0 * stds, stds)
 
 
 def build_with_floor(arrays: Arrays, moments: Moments) -> Regression:
-    """As format 2 had it: the deviation is also at least 1% of the mean."""
-    means, stds = build(arrays, moments)
-    floor = means * namespace(means).sqrt(1 / means + 1 / _MOST_SUCCESSES)
-    return Count(means, namespace(means).maximum(stds, floor))
+    """As format 2 had it: the deviation is from 1% to 100 times the mean."""
+    xp, stds = namespace(moments), moments.std * arrays["widths"]
+    mean = xp.maximum(moments.mean, xp.maximum(stds.mean(axis=-1, keepdims=True) / 100, 1e-4))
+    return Count(mean + 0 * stds, xp.maximum(stds, mean * xp.sqrt(1 / mean + 1 / _MOST_SUCCESSES)))
 
 
 def looks_like(y: np.ndarray) -> bool:

@@ -64,7 +64,7 @@ class Hurdle(_Fields, Shaped):  # type: ignore[misc]
 def build(arrays: Arrays, moments: Moments) -> Regression:
     """The amounts' log deviation is that of the members that see them, times the `widths`."""
     (mean, std, presence, variation), xp = moments, namespace(moments)
-    mean = xp.maximum(mean, std / 1e3)
+    mean = xp.maximum(mean, xp.minimum(std, arrays["unit"]) / 1e3)
     scales = xp.sqrt(xp.log1p((variation * arrays["widths"]) ** 2))
     amount, ratios = mean / presence, xp.expm1(scales**2)
     locations = xp.log(amount) - scales**2 / 2
@@ -86,7 +86,9 @@ def looks_like(y: np.ndarray) -> bool:
     return bool((y != np.round(y)).any() or np.median(y[y > 0]) >= _LEAST_TYPICAL_AMOUNT)
 
 
-_LIGHT = Candidate("hurdle", 0.0)
-FAMILY = Family(
-    "numbers from 0 up", lambda y: y >= 0, lambda y: [_LIGHT, *student.with_tails(_LIGHT)]
-)
+def _candidates(y: np.ndarray) -> list[Candidate]:
+    light = Candidate("hurdle", 0.0, more={"unit": y.mean()})
+    return [light, *student.with_tails(light)]
+
+
+FAMILY = Family("numbers from 0 up", lambda y: y >= 0, _candidates)

@@ -97,4 +97,9 @@ def standing(arrays: Arrays, context: Context, mean: AnyArray) -> tuple[Arrays, 
         touches = open_low & (context.lowest == arrays["low"])
         touches = seen & (touches | (open_high & (context.highest == arrays["high"])))
     low, high = where(under, -UNLIMITED, arrays["low"]), where(over, UNLIMITED, arrays["high"])
+    if "rises" in arrays:
+        # A running total stays at or above its last value, unless its context has fallen.
+        low = where(
+            seen & (context.lead > 0) & (context.last >= context.highest), context.last, low
+        )
     return arrays | {"low": low, "high": high}, under | over | touches

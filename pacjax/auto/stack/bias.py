@@ -39,24 +39,26 @@ def removed(stack: Arrays, found: Predictions, context: Context) -> Predictions:
     return found._replace(means=found.means + change, stds=found.stds * (1 + change / amounts))
 
 
-def fit(found: Predictions, reference: Arrays, scored: Scored) -> Arrays:
-    """Without a context, so that each member's predictions add up to the targets' total.
+def fit(found: Predictions, reference: Arrays, scored: Scored, design: str) -> Arrays:
+    """So that each member's residuals add up to zero, as far as the episodes can tell.
 
-    With one, rows count by their precision, and the estimate is shrunk by its standard error.
+    Args:
+        design: How the episodes kept their tasks from the members; see `numbers.Training`.
     """
     residuals, units = scored.y[:, None] - found.means, _unit(found, reference)
     is_empty = scored.context.size[:, None] == 0
-    weights = scored.weights()[:, None] * ~is_empty / np.median(found.stds, axis=1, keepdims=True)
 
-    def ratio(weights: np.ndarray, parts: np.ndarray) -> np.ndarray:
-        return weights * parts / (np.sum(weights * units, axis=0) + 1e-300)
+    def estimate(weights: np.ndarray, *, shrunk: bool) -> np.ndarray:
+        weights = weights / (np.sum(weights * units, axis=0) + 1e-300)
+        biases = np.sum(weights * residuals, axis=0)
+        by_task = np.zeros((scored.task.max() + 1, len(biases)))
+        np.add.at(by_task, scored.task, weights * (residuals - biases * units))
+        noise = shrunk * np.sum(by_task**2, axis=0) / (biases**2 + 1e-300)
+        return np.clip(biases * np.maximum(1 - noise, 0), *_RANGE)
 
-    estimates = ratio(weights, residuals).sum(axis=0)
-    by_task = np.zeros((scored.task.max() + 1, len(estimates)))
-    np.add.at(by_task, scored.task, ratio(weights, residuals - estimates * units))
-    noise = np.sum(by_task**2, axis=0) / (estimates**2 + 1e-300)
-    biases = {
-        "without_context": ratio(is_empty * scored.shares[:, None], residuals).sum(axis=0),
-        "with_context": estimates * np.maximum(1 - noise, 0),
-    }
-    return {name: np.clip(values, *_RANGE) for name, values in biases.items()}
+    # Tasks that are left out one by one balance each other, so their total has no chance in it.
+    without = estimate(is_empty * scored.shares[:, None], shrunk=design != "left out")
+    precisions = scored.weights()[:, None] / np.median(found.stds, axis=1, keepdims=True)
+    # After a context, series err together, and a few origins cannot tell a bias from chance.
+    with_context = (design != "backtests") * estimate(~is_empty * precisions, shrunk=True)
+    return {"without_context": without, "with_context": with_context}

@@ -39,6 +39,9 @@ class Training(NamedTuple):
         predictions: The members', `[rows, members, fields]`.
         parts: What each member predicts: the "target", the "amount" above zero, or its "presence".
         y: All training targets.
+        design: Of the episodes: each task is "left out" alone, or in "folds", or in "backtests".
+        step: That of a calendar, or zero.
+        only_rises: See `Problem`.
     """
 
     predictions: np.ndarray
@@ -48,6 +51,9 @@ class Training(NamedTuple):
     num_tasks: int
     family: str
     ordered: bool
+    design: str
+    step: float
+    only_rises: bool
 
 
 def predict(stack: Arrays, predictions: AnyArray, context: Context) -> Regression:
@@ -95,7 +101,8 @@ def fit(
     levels = (np.arange(num_judged) + generator.random()) / num_judged
     rows = np.searchsorted(np.cumsum(scored.weights())[:-1], levels)
     moments = jax.tree.map(lambda leaf: leaf[rows], so_far()[1])
-    family, part = choosing.choose(training.family, training.y, scored.y[rows], moments)
+    targets = training.y, scored.y[rows]
+    family, part = choosing.choose(training.family, *targets, moments, training.only_rises)
     # Episodes cannot show how little a few tasks say of the variance between tasks.
     quantile = scipy.special.stdtrit(max(training.num_tasks - 1, 2), 0.975)
     stack["reference"]["small_sample"] = (quantile / scipy.special.ndtri(0.975)) ** 2 - 1
@@ -107,6 +114,7 @@ def reference_of(y: np.ndarray) -> Arrays:
     reference = {"centre": y.mean(), "unit": y.std() or 1.0, "low": -UNLIMITED * (y.min() < 0)}
     return reference | {
         "log_std": 0.0,
+        "step": 0.0,
         "reach": 1e4,
         "high": abs(y).max(),
         "largest_log_ratio": 10.0,
@@ -117,12 +125,13 @@ def reference_of(y: np.ndarray) -> Arrays:
 def _fit_weights(training: Training) -> Arrays:
     """The stack as far as the members' weights."""
     predictions, parts, scored, y, *_ = training
-    reference = reference_of(y)
+    reference = reference_of(y) | {"step": training.step}
     stack: Arrays = {"reference": reference}
     if "amount" in parts and "presence" in parts:
         reference["is_conditional"] = parts[parts != "presence"] == "amount"
         stack["presence"] = presence.fit(predictions[:, parts == "presence", 0], scored)
-    stack["bias"] = bias.fit(_of_target(stack, predictions, scored.context)[0], reference, scored)
+    found = _of_target(stack, predictions, scored.context)[0]
+    stack["bias"] = bias.fit(found, reference, scored, training.design)
     facts = combined(stack, predictions, scored.context)[0]
     reference["log_std"] = np.log(facts.std).mean()
     return stack | {"weights": weights.fit(facts, scored)}

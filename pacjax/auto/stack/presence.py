@@ -22,6 +22,8 @@ TERMS = {
     "second_member": Term(lambda logits: logits[:, -1:] - logits[:, :1], 0.3),
 }
 _LEAST = 1e-4
+# With more, nearly all of an amount's mean would lie beyond its interval.
+_MOST_VARIATION = 8.0
 
 
 def combined(
@@ -38,7 +40,11 @@ def combined(
     ratios = xp.log(stds / (abs(means) + 1e-30))
     variation = xp.exp((is_conditional * ratios).sum(axis=1, keepdims=True) / is_conditional.sum())
     stds = xp.sqrt(share) * xp.hypot(stds, xp.sqrt(1 - share + 1e-12) * means)
-    return Predictions(share * means, stds, *others), presence, xp.minimum(variation, 1e3)
+    return (
+        Predictions(share * means, stds, *others),
+        presence,
+        xp.minimum(variation, _MOST_VARIATION),
+    )
 
 
 def fit(probabilities: np.ndarray, scored: Scored) -> Arrays:

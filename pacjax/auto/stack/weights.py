@@ -16,8 +16,8 @@ TERMS = {
     "relative_std": Term(lambda facts: facts.log_ratios, 0.0, -1.0),
     "member_by_size": Term(lambda facts: facts.context.log_size, per_member=True),
 }
-# The prior of the weights counts as this many rows of the members' log scores.
-_PRIOR_ROWS = 15
+# The prior of the weights counts as this many rows of the members' log scores, up to a limit.
+_PRIOR_ROWS, _LEAST_SCORE = 15, 0.4
 
 
 def applied(coefficients: Arrays, facts: Facts) -> Facts:
@@ -52,7 +52,7 @@ def _log_scores(facts: Facts, scored: Scored) -> np.ndarray:
     scores = -np.log(np.average(errors, 0, weights) + 1e-3) - np.average(
         facts.log_ratios, 0, weights
     )
-    return scores - scores.max()
+    return np.maximum(scores - scores.max(), -_LEAST_SCORE)
 
 
 def squared_error(std: np.ndarray, scored: Scored) -> Callable:

@@ -26,6 +26,13 @@ def _weighted_disagreement(facts: Facts) -> AnyArray:
     return xp.log1p(facts.weighted(((facts.means - facts.mean) / std) ** 2)) / 2
 
 
+def _horizon(facts: Facts) -> AnyArray:
+    """About zero for a few steps after the context, and zero without a calendar."""
+    xp, step = namespace(facts.std), facts.reference["step"]
+    steps = xp.clip(facts.context.lead, step, 50 * step) / (step + (step == 0))
+    return (step > 0) * (facts.context.size > 0) * (xp.log(steps + (step == 0)) - 1.5)
+
+
 def _small_sample(facts: Facts) -> AnyArray:
     """The variance that is not noise grows as Student's quantile does for this number of tasks."""
     share = facts.weighted(facts.task_shares)
@@ -48,6 +55,7 @@ TERMS = {
     "member": Term(lambda f: f.log_ratios - _average(f.log_ratios), 0.3, per_member=True),
     "weighted_disagreement": Term(_weighted_disagreement, 0.5, 0.5),
     "size": Term(lambda f: f.context.log_size, 0.1),
+    "horizon": Term(_horizon, 0.15),
     "small_sample": Term(_small_sample, 0.0, 1.0),
     "average_member": Term(lambda f: _average(f.log_ratios)),
     "no_context": Term(lambda f: f.context.size == 0),

@@ -4,20 +4,25 @@ Saved models know these names, so a name never changes its meaning.
 """
 
 from pacjax.mixed.effects import (
+    amplitude,
     correlated,
     cosine,
+    cycle,
     extrapolation,
     gain,
     gap_noise,
     intercept,
+    level,
     linear,
     noise,
+    periodic,
     radial,
     random_intercept,
     random_slopes,
     rough,
     same_level,
     smooth,
+    trend,
 )
 from pacjax.mixed.effects.interface import Effect
 
@@ -26,12 +31,17 @@ EFFECTS: dict[str, Effect] = {
     "linear": linear.EFFECT,
     "cosine": cosine.EFFECT,
     "radial": radial.EFFECT,
+    "cycle": cycle.EFFECT,
+    "level": level.EFFECT,
     "correlated": correlated.EFFECT,
+    "amplitude": amplitude.EFFECT,
     "gain": gain.EFFECT,
     "random_intercept": random_intercept.EFFECT,
     "random_slopes": random_slopes.EFFECT,
     "smooth": smooth.EFFECT,
     "rough": rough.EFFECT,
+    "trend": trend.EFFECT,
+    "periodic": periodic.EFFECT,
     "same_level": same_level.EFFECT,
     "noise": noise.EFFECT,
     "gap_noise": gap_noise.EFFECT,

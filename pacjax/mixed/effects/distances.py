@@ -4,7 +4,7 @@ import numpy as np
 
 from pacjax.core.arrays import namespace
 from pacjax.data.task import AnyArray
-from pacjax.mixed.effects.interface import column_sums
+from pacjax.mixed.effects.interface import Inputs, column_sums, selected
 from pacjax.mixed.priors import Arrays
 
 
@@ -18,6 +18,12 @@ def squared(a: AnyArray, b: AnyArray) -> AnyArray:
     """Between all rows of `a` and of `b`, `[..., rows, columns]` each."""
     lengths = (a**2).sum(axis=-1)[..., None] + (b**2).sum(axis=-1)[..., None, :]
     return namespace(lengths).maximum(lengths - 2 * a @ b.mT, 0)
+
+
+def lags(arrays: Arrays, a: Inputs, b: Inputs) -> AnyArray:
+    """Between all rows of `a` and of `b` in one column, in units of its length scale."""
+    logarithm, gaps = arrays["log_length_scale"], selected(arrays, a.x) - selected(arrays, b.x).mT
+    return abs(gaps) * namespace(logarithm).exp(-logarithm)
 
 
 def gradient(slope: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from pacjax.core.arrays import namespace
 from pacjax.data.task import AnyArray
 from pacjax.mixed.priors import Arrays, Priors
 
@@ -109,6 +110,11 @@ Effect: TypeAlias = SharedEffect | RandomEffect | KernelEffect | NoiseEffect
 def selected(arrays: Arrays, x: AnyArray) -> AnyArray:
     """The columns of `x` that an effect reads. Like all stored arrays, their places are floats."""
     return x[..., arrays["columns"].astype(int)]
+
+
+def stationary_variance(arrays: Arrays, inputs: Inputs) -> AnyArray:
+    """The `variance` of a kernel that has the same at all rows."""
+    return namespace(inputs.x).exp(arrays["log_variance"])
 
 
 def column_sums(values: np.ndarray) -> np.ndarray:

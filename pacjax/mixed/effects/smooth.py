@@ -6,7 +6,13 @@ from pacjax.core.arrays import namespace
 from pacjax.data.task import AnyArray
 from pacjax.mixed import priors
 from pacjax.mixed.effects import distances
-from pacjax.mixed.effects.interface import Inputs, KernelEffect, Sample, selected
+from pacjax.mixed.effects.interface import (
+    Inputs,
+    KernelEffect,
+    Sample,
+    selected,
+    stationary_variance,
+)
 from pacjax.mixed.priors import LOG_LENGTH_SCALE, LOG_VARIANCE, Arrays, Priors
 
 
@@ -29,14 +35,10 @@ def _covariance(arrays: Arrays, a: Inputs, b: Inputs) -> AnyArray:
     return namespace(squares).exp(arrays["log_variance"] - squares / 2)
 
 
-def _variance(arrays: Arrays, inputs: Inputs) -> AnyArray:
-    return namespace(inputs.x).exp(arrays["log_variance"])
-
-
 def _gradient(arrays: Arrays, inputs: Inputs, covariance: np.ndarray, slope: np.ndarray) -> Arrays:
     slope, rows = slope * covariance, _scaled(arrays, inputs)
     of_scales = -distances.gradient(slope, rows, rows) / 2
     return {"log_variance": slope.sum(), "log_length_scales": of_scales}
 
 
-EFFECT = KernelEffect(_build, _covariance, _variance, _gradient)
+EFFECT = KernelEffect(_build, _covariance, stationary_variance, _gradient)

@@ -8,11 +8,13 @@ from pacjax.mixed.likelihoods import task_noise
 from pacjax.mixed.likelihoods.interface import Residuals, Sites, Size, propagating
 from pacjax.mixed.priors import Arrays
 
+_MOST_VARIANCE = 4.0
 
-def measure(y: np.ndarray, size: Size) -> Arrays:
-    """The likelihood of these training targets."""
+
+def measure(y: np.ndarray, size: Size, most_variance: float = _MOST_VARIANCE) -> Arrays:
+    """The likelihood of these training targets. More latent variance raises a mean no further."""
     rates = (y + np.minimum(y.mean(), 0.5) + 1e-6) / size.factor
-    return {"centre": np.log(rates).mean(), "contamination": 0.0}
+    return {"centre": np.log(rates).mean(), "contamination": 0.0, "most_variance": most_variance}
 
 
 def _tilt(
@@ -37,8 +39,8 @@ def _tilt(
 
 def _predict(arrays: Arrays, mean: AnyArray, variance: AnyArray, size: Size) -> AnyArray:
     xp = namespace(mean)
-    variance = xp.minimum(variance, 4)
-    rate = xp.exp(xp.clip(arrays["centre"] + xp.log(size.factor) + mean + variance / 2, -30, 40))
+    variance, counted = (xp.minimum(variance, v) for v in (_MOST_VARIANCE, arrays["most_variance"]))
+    rate = xp.exp(xp.clip(arrays["centre"] + xp.log(size.factor) + mean + counted / 2, -30, 40))
     return xp.stack([rate, rate * xp.sqrt(1 / (rate * size.weight) + xp.expm1(variance))], axis=-1)
 
 

@@ -6,6 +6,7 @@ import zlib
 import jax
 import numpy as np
 
+from pacjax.auto import calendar
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.task_set import Rows
 from pacjax.data.thinning import MAX_CONTEXT_ROWS
@@ -43,7 +44,9 @@ def with_context(
         sizes[np.searchsorted(query.names, grouped.names)] = grouped.sizes
         _count_unseen(schema, context, "left out")
         known = _with_known_labels(schema, Rows.from_sizes(grouped.x, grouped.y, sizes))
-        known = _capped(seed, known, query.names, latest=schema.order_by is not None)
+        known = _capped(
+            seed, _histories(schema, known), query.names, latest=schema.order_by is not None
+        )
     if (unknown := known.sizes == 0).any():
         names = query.names[unknown]
         if trained is not None and len(forgotten := names[trained.has_names(names)]):
@@ -98,7 +101,8 @@ def split(key: jax.Array, schema: Schema, table: Table, grouped: Grouped, shots:
     tasks = TaskSet(rows_of(grouped), None, schema.num_classes)
     episodes = split_tasks(key, tasks, shots, ordered=schema.order_by is not None)
     # Only after the split, or the scored rows would be easier than those of a new task.
-    return TaskSet(_with_known_labels(schema, episodes.data), episodes.query, schema.num_classes)
+    known = _histories(schema, _with_known_labels(schema, episodes.data))
+    return TaskSet(known, episodes.query, schema.num_classes)
 
 
 def of_tasks(context: Table, task: str, names: np.ndarray, role: str) -> Table:
@@ -129,6 +133,16 @@ def _count_unseen(schema: Schema, table: Table, treatment: str) -> None:
 
 def _with_known_labels(schema: Schema, rows: Rows) -> Rows:
     return rows.keep(rows.y != UNSEEN) if schema.num_classes else rows
+
+
+def _histories(schema: Schema, rows: Rows) -> Rows:
+    """In calendar time, the part of each series that a forecast adapts on."""
+    if schema.calendar is None or rows.largest <= calendar.MOST_CONTEXT_ROWS:
+        return rows
+    wanted = np.zeros(len(rows.y), bool)
+    for start, size in zip(rows.offsets, rows.sizes, strict=False):
+        wanted[start + calendar.history(size, calendar.MOST_CONTEXT_ROWS)] = True
+    return rows.keep(wanted)
 
 
 def _capped(seed: int, rows: Rows, names: np.ndarray, *, latest: bool) -> Rows:
