@@ -15,7 +15,7 @@ from pacjax.auto import backtests, episodes, formulas, members, packing, samples
 from pacjax.auto.learner import stacked_model
 from pacjax.auto.members import Member
 from pacjax.auto.outlook import Outlook
-from pacjax.auto.problem import Problem, is_constant_within_tasks
+from pacjax.auto.problem import Problem
 from pacjax.auto.roles import likely_times
 from pacjax.auto.stack import labels, numbers, stacked
 from pacjax.auto.stack.scored import Scored
@@ -170,7 +170,7 @@ def _stack(
     predictions, scored = _together(found)[wanted], scored.take(wanted)
     if problem.num_classes:
         teams = np.unique([one.formula.team for one in found], return_inverse=True)[1]
-        stack = labels.fit(predictions, teams, scored, apart=is_constant_within_tasks(rows))
+        stack = labels.fit(predictions, teams, scored, np.array([o.formula.pooled for o in found]))
         return "labels", stack, np.ones(len(found), bool)
     parts, y = np.array([one.formula.part for one in found]), rows.y[is_known[rows.owners]]
     about = y.astype(float), np.sum(is_known & (rows.sizes > 0)), problem.family, problem.ordered

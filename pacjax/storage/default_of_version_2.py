@@ -20,7 +20,7 @@ _RENAMED |= {"slack": "level_variance", "swell": "inflation"}
 def converted(contents: Contents) -> Contents:
     """Any other learner is left as it is."""
     old, header = contents
-    call, given = ((header["learner"] or {}).get(key) for key in ("call", "arguments"))
+    call, given = ((header["learner"] or {}).get(key, {}) for key in ("call", "arguments"))
     if call == "rescaled":
         new, inner = converted(Contents(old, header | {"learner": given["learner"]}))
         wrapped = {"call": call, "arguments": given | {"learner": inner["learner"]}}

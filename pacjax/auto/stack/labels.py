@@ -32,21 +32,20 @@ def powers(stack: Arrays, context: Context) -> AnyArray:
     return stack["powers"] * namespace(change).exp(change)
 
 
-def fit(predictions: np.ndarray, teams: np.ndarray, scored: Scored, *, apart: bool) -> Arrays:
+def fit(predictions: np.ndarray, teams: np.ndarray, scored: Scored, pooled: np.ndarray) -> Arrays:
     """By log loss. `teams` numbers each member's team.
 
     Args:
-        apart: Whether predictions without a context get powers of their own.
+        pooled: Which members ignore the tasks. If any do, they alone predict without a context.
     """
-    if not apart or scored.context.size.max() == 0:
-        return _fit(predictions, teams, scored, _SHARPNESS_STD)
     is_empty = scored.context.size == 0
-    empty = _fit(predictions[is_empty], teams, scored.take(is_empty), 1.0)
-    others = _fit(predictions, teams, scored, 1.0, ~is_empty)
-    ratios = powers(empty, scored.take(is_empty).context) / powers(
-        others, scored.take(is_empty).context
-    )
-    return others | {"without_context": np.log(ratios[0])}
+    if not pooled.any() or is_empty.all():
+        return _fit(predictions, teams, scored, _SHARPNESS_STD)
+    own, rows = np.unique(teams[pooled], return_inverse=True)[1], scored.take(is_empty)
+    empty = _fit(predictions[is_empty][:, pooled], own, rows, _SHARPNESS_STD)
+    others, wanted = _fit(predictions, teams, scored, 1.0, ~is_empty), np.full(len(teams), 1e-9)
+    wanted[pooled] = powers(empty, rows.context)[0]
+    return others | {"without_context": np.log(wanted / powers(others, rows.context)[0])}
 
 
 def _fit(

@@ -134,7 +134,7 @@ def _fit_weights(training: Training) -> Arrays:
     stack["bias"] = bias.fit(found, reference, scored, training.design)
     facts = combined(stack, predictions, scored.context)[0]
     reference["log_std"] = np.log(facts.std).mean()
-    return stack | {"weights": weights.fit(facts, scored)}
+    return stack | {"weights": weights.fit(facts, scored, training.design)}
 
 
 def _of_target(stack: Arrays, predictions: AnyArray, context: Context) -> tuple:

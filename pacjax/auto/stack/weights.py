@@ -18,6 +18,8 @@ TERMS = {
 }
 # The prior of the weights counts as this many rows of the members' log scores, up to a limit.
 _PRIOR_ROWS, _LEAST_SCORE = 15, 0.4
+# The quiet part of a season decides a log score, and says little of the errors at its peak.
+_PRIOR_ROWS_OF_BACKTESTS = 5
 
 
 def applied(coefficients: Arrays, facts: Facts) -> Facts:
@@ -27,7 +29,7 @@ def applied(coefficients: Arrays, facts: Facts) -> Facts:
     return facts._replace(mean=facts.weighted(facts.means))
 
 
-def fit(facts: Facts, scored: Scored) -> Arrays:
+def fit(facts: Facts, scored: Scored, design: str) -> Arrays:
     """By `squared_error`, from a prior that follows how well each member knows its own errors.
 
     A few large errors decide a squared error, and by itself it would follow their luck.
@@ -40,7 +42,8 @@ def fit(facts: Facts, scored: Scored) -> Arrays:
         value, slope = loss(mean)
         return value, slope * weights * (facts.means - mean)
 
-    member = TERMS["member"]._replace(mean=_PRIOR_ROWS * _log_scores(facts, scored))
+    rows = _PRIOR_ROWS_OF_BACKTESTS if design == "backtests" else _PRIOR_ROWS
+    member = TERMS["member"]._replace(mean=rows * _log_scores(facts, scored))
     chosen = terms.fitted(TERMS | {"member": member})
     return terms.fit(chosen, facts, facts.means.shape[1], in_logits, scored.effective_size())
 

@@ -88,6 +88,17 @@ def name_outliers(schema: Schema, names: np.ndarray, context: Rows, found: list)
     )
 
 
+def exact_ends(
+    added: dict[str, np.ndarray], schema: Schema, tasks: TaskSet, places: np.ndarray
+) -> None:
+    """A lower end at a task's last target, as a running total's may be, gets back its digits."""
+    context, query = tasks.data, tasks.query
+    if query is not None and schema.order_by and "lower" in added and len(context.y):
+        last = context.y[context.offsets[1:] - 1][query.owners[np.argsort(places)]]
+        is_last = added["lower"] == last.astype(np.float32).astype(float) + schema.origin
+        added["lower"] = np.where(is_last, last + schema.origin, added["lower"])
+
+
 def task_ids(names: np.ndarray) -> np.ndarray:
     """What a task's random draws follow from, in place of its position among other tasks."""
     return np.array([zlib.crc32(name.encode()) for name in names], np.uint32)
