@@ -40,9 +40,10 @@ def test_a_bad_task_is_named(task, message):
         pacjax.stack_tasks([pairs()[0], task])
 
 
-def test_an_offset_that_float32_cannot_hold_is_pointed_out():
-    with pytest.warns(UserWarning, match="Subtract a typical value"):
-        pacjax.stack_tasks([(1.7e9 + np.arange(5.0), np.arange(5.0))])
+@pytest.mark.parametrize("starts", [[1.7e9], [1_700_000_000], [1.6e9, 1.7e9]])
+def test_an_offset_that_float32_cannot_hold_is_refused(starts):
+    with pytest.raises(ValueError, match="Subtract a typical value"):
+        pacjax.stack_tasks([(start + np.arange(5), np.arange(5.0)) for start in starts])
 
 
 def test_the_summary_pools_all_rows():
