@@ -7,6 +7,7 @@ watch: [README.md, BUILD.md, pacjax]
 nav:
   - Start: README.md
   - Installing: BUILD.md
+  - Changes: CHANGELOG.md
   - Using it:
       - docs/tables.md
       - docs/validate.md
