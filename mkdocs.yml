@@ -11,6 +11,7 @@ nav:
   - Using it:
       - docs/tables.md
       - docs/validate.md
+      - docs/forecasts.md
       - docs/sklearn.md
       - docs/search.md
       - docs/tasks.md

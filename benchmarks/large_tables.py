@@ -58,10 +58,10 @@ def _run_case(case: Case, folder: Path) -> Iterator[tuple[str, Figures]]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
         truth, best = child.submit(_write_tables, case, folder).result()
     fit = "fit train.csv --task task --target y --out model"
-    yield "fit", _command(fit, folder)[0]
+    yield "fit", run_command(fit, folder)[0]
 
     predict = "predict model --context context.csv --query query.csv --out out.csv"
-    figures, found = _command(predict, folder)[0], pd.read_csv(folder / "out.csv")
+    figures, found = run_command(predict, folder)[0], pd.read_csv(folder / "out.csv")
     if case.labels:
         wanted, probs = _log_probs(truth), found[[f"prob_{label}" for label in LABELS]].to_numpy()
         gaps = np.sum(np.exp(wanted) * (wanted - np.log(probs)), axis=1)
@@ -70,7 +70,7 @@ def _run_case(case: Case, folder: Path) -> Iterator[tuple[str, Figures]]:
         error = np.sqrt(np.mean((found["mean"] - truth) ** 2))
         yield "predict", figures | {"rmse_from_truth": float(error)}
 
-    figures, printed = _command(f"evaluate model new.csv --shots {case.shots} --json", folder)
+    figures, printed = run_command(f"evaluate model new.csv --shots {case.shots} --json", folder)
     scores = json.loads(printed)
     names = ["accuracy"] if case.labels else ["rmse", "coverage"]
     yield "evaluate", figures | {name: scores[name] for name in names} | best
@@ -110,7 +110,7 @@ def _log_probs(truth: np.ndarray) -> np.ndarray:
     return log_softmax(3 * truth[:, None] * [-1, 0, 1] + [0, 1.5, 0], axis=1)
 
 
-def _command(arguments: str, folder: Path) -> tuple[Figures, str]:
+def run_command(arguments: str, folder: Path) -> tuple[Figures, str]:
     """The cost of one whole command, from starting Python, and what it printed."""
     began, words = time.perf_counter(), [sys.executable, "-m", "pacjax", *arguments.split()]
     with subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE, text=True) as process:

@@ -44,6 +44,7 @@ def parser() -> argparse.ArgumentParser:
     _add_training_flags(add)
     add("--shots", type=_list_of(_count), metavar="1,3,5", help="the sizes of context to try")
     add("--folds", type=_count, default=5, metavar="N", help="of tasks; default: %(default)s")
+    add("--horizon", type=_count, metavar="H", help="backtest forecasts of the next H steps")
     add("--report", metavar="FILE.html", help="save the results as one page, with plots")
     add("--json", action="store_true", help="print one JSON object")
 
@@ -61,7 +62,8 @@ def parser() -> argparse.ArgumentParser:
     add = command("predict", "add a mean and interval, or a label and probabilities, to each row")
     add("model", metavar="MODEL")
     add("--context", metavar="SEEN.csv", help="rows with targets, which each task adapts to")
-    add("--query", required=True, metavar="NEW.csv", help="the rows to predict")
+    add("--query", metavar="NEW.csv", help="the rows to predict")
+    add("--horizon", type=_count, metavar="H", help="or else each task's next H steps, up to 1000")
     add("--out", required=True, metavar="PREDICTIONS.csv", help=_OUT)
     add("--level", type=float, metavar="P", help="the probability of the interval (0.95)")
     add("--quantiles", type=_list_of(float), default=(), metavar="0.1,0.9", help="add these")

@@ -41,7 +41,7 @@ def demo(args: Namespace) -> None:
 
 def validate(args: Namespace) -> None:
     """Print the scores of a cross-validation by task."""
-    keywords = _keywords(args, f"{_TRAINING} shots folds report")
+    keywords = _keywords(args, f"{_TRAINING} shots folds horizon report")
     _print(args, tables.validate(args.table, num_steps=args.steps, **keywords))
     if args.report:
         print(f"Saved the report to {args.report}.", file=sys.stderr)
@@ -75,7 +75,7 @@ def fit(args: Namespace) -> None:
 
 def predict(args: Namespace) -> None:
     """Write the query's rows with their predictions."""
-    keywords = _keywords(args, "context level quantiles above out plot names_coincide")
+    keywords = _keywords(args, "context horizon level quantiles above out plot names_coincide")
     rows = tables.load(args.model).predict(args.query, **keywords)
     if not is_stream(args.out):
         print(f"Wrote {counted(len(rows), 'prediction')} to {args.out}.")

@@ -31,6 +31,7 @@ class _TaskEstimator(BaseEstimator):
         *,
         features: Sequence[Name] | None = None,
         order_by: Name | None = None,
+        season: float | None = None,
         exclude: Sequence[Name] = (),
         categorical: Sequence[Name] = (),
         method: str = "auto",
@@ -40,7 +41,7 @@ class _TaskEstimator(BaseEstimator):
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.task, self.features, self.order_by = task, features, order_by
-        self.exclude, self.categorical = exclude, categorical
+        self.season, self.exclude, self.categorical = season, exclude, categorical
         self.method, self.family = method, family
         self.num_steps, self.learning_rate = num_steps, learning_rate
         self.random_state = random_state
@@ -78,6 +79,7 @@ class _TaskEstimator(BaseEstimator):
             task=self._task,
             target=target,
             order_by=None if self.order_by is None else named(self.order_by),
+            season=self.season,
             features=None if self.features is None else all_named(self.features),
             exclude=all_named(self.exclude),
             categorical=all_named(self.categorical),
@@ -132,8 +134,8 @@ class TaskRegressor(RegressorMixin, _TaskEstimator):
 
     Args:
         task: The column of `X` that names each row's task.
-        features, order_by, exclude, categorical, method, family, num_steps, learning_rate: See
-            `pacjax.tables.fit`.
+        features, order_by, season, exclude, categorical, method, family, num_steps, learning_rate:
+            See `pacjax.tables.fit`.
         random_state: Its `seed`.
 
     Attributes:

@@ -16,6 +16,7 @@ from pacjax.tables.columns.column import Column, missing_cells, require_one_spel
 from pacjax.tables.columns.kinds import guess_kind
 from pacjax.tables.columns.marks import marks
 from pacjax.tables.columns.repeats import repeated
+from pacjax.tables.columns.steps import on_the_clock, slots_of
 from pacjax.tables.columns.target_range import TargetRange
 from pacjax.tables.files.cells import fold
 from pacjax.tables.files.table import Table
@@ -63,6 +64,7 @@ class Schema:
         has_marks: Whether the features' inputs are followed by `marks`, which the default reads.
         step: The usual distance in `order_by` between a task's rows in training.
         cycles: If all tasks share that time, the period of each cycle in it, by name.
+        week: The seconds into a week at which training has rows, if they recur.
     """
 
     task: str
@@ -73,6 +75,7 @@ class Schema:
     has_marks: bool = False
     step: float | None = None
     cycles: dict[str, float] | None = None
+    week: list[int] | None = None
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Schema":
@@ -80,7 +83,7 @@ class Schema:
         features = tuple(Column(**column) for column in values["features"])
         order_by = values["order_by"] and Column(**values["order_by"])
         known = TargetRange(**values["range"]) if values["range"] else None
-        later = {name: values[name] for name in ("has_marks", "step", "cycles") if name in values}
+        later = {k: values[k] for k in ("has_marks", "step", "cycles", "week") if k in values}
         return cls(values["task"], Column(**values["target"]), features, order_by, known, **later)
 
     def ordered_by(self, table: Table, name: str) -> "Schema":
@@ -184,7 +187,10 @@ class Schema:
                 )
             others = {k: v for k, v in (cycles or {}).items() if abs(v / season - 1) > 0.01}
             cycles = dict(sorted((others | {"season": float(season)}).items(), key=lambda p: p[1]))
-        return dataclasses.replace(self, step=step, cycles=cycles)
+        week = (
+            slots_of(on_the_clock(table, time, step)[0]) if time.kind == "date" and step else None
+        )
+        return dataclasses.replace(self, step=step, cycles=cycles, week=week)
 
     @property
     def roles(self) -> Roles:

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 import pandas as pd
 
 from pacjax.auto import explaining as default
+from pacjax.auto.calendar import Calendar
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
 from pacjax.data.sampling import host_generator
@@ -16,8 +17,10 @@ from pacjax.data.task_set import Rows
 from pacjax.evaluation import Estimate, predict_tasks
 from pacjax.evaluation.pooling import pooled_mean, root
 from pacjax.inference.threads import one_blas_thread
+from pacjax.tables.columns import steps
 from pacjax.tables.columns.column import Column
 from pacjax.tables.columns.dates import from_days
+from pacjax.tables.columns.schema import Schema
 from pacjax.tables.model.episodes import rows_of
 from pacjax.tables.model.explanation import Explanation
 from pacjax.tables.model.held_out import HeldOut
@@ -28,6 +31,9 @@ MOST_TASKS = 1_000
 _SHUFFLED_ROWS, _EFFECT_ROWS, _TASK_ROWS = 20_000, 1_000, 6_000
 _GRID = np.linspace(0.025, 0.975, 12)
 _Z = 1.96
+# For each cycle of dates, the field that divides it and the format of its labels.
+_LABELS = {"day": ("hour", "%H:00"), "week": ("day_of_week", "%a"), "year": ("month", "%b")}
+_MOST_STEPS = 366
 
 
 class _Probe(NamedTuple):
@@ -79,8 +85,10 @@ def explain(key: jax.Array, learner: MetaLearner, shared: Shared, held: HeldOut)
     ranked = [by_name[name] for name in importance.index if name in by_name]
     effects = {column.name: _effect(probe, column) for column in ranked[:MOST_EFFECTS]}
     slopes = {name: slope for name, (_, slope) in effects.items() if slope}
+    cycles = {}
     if default.is_default(learner):
         probe = probe._replace(shared=default.without_last_value(shared))
+        cycles = {name: _cycle(probe, name) for name in schema.cycles or () if schema.calendar}
     variance, tasks = _tasks(probe, [column for column in ranked if column.name in slopes])
     return Explanation(
         target=schema.target.name,
@@ -89,6 +97,7 @@ def explain(key: jax.Array, learner: MetaLearner, shared: Shared, held: HeldOut)
         importance=importance["importance"],
         importance_error=importance["error"],
         effects={name: frame for name, (frame, _) in effects.items() if len(frame)},
+        cycles=cycles,
         slopes=pd.DataFrame([*slopes.values()], [*slopes], ["slope", "error"], dtype=float),
         variance=variance,
         tasks=tasks,
@@ -155,12 +164,48 @@ def _effect(probe: _Probe, column: Column) -> tuple[pd.DataFrame, tuple[float, f
         sums = np.tensordot(contrasts, probe.outputs(context, query, variants(query.x)), 1)
         per_task = np.apply_along_axis(pooled_mean, 1, sums, query.owners)
         means, errors = per_task.mean(1), per_task.std(1) / np.sqrt(per_task.shape[1] - 1 or np.nan)
+    slope = None if column.kind == "text" or means.shape[1] > 1 else (means[-1, 0], errors[-1, 0])
+    return _frame(schema, values, means, errors), slope
+
+
+def _frame(
+    schema: Schema, values: np.ndarray, means: np.ndarray, errors: np.ndarray
+) -> pd.DataFrame:
     effect, margin = means[: len(values)].T.ravel(), _Z * errors[: len(values)].T.ravel()
     frame = pd.DataFrame({"value": np.tile(values, means.shape[1]), "effect": effect})
     frame = frame.assign(lower=effect - margin, upper=effect + margin)
     if means.shape[1] > 1:
-        return frame.assign(label=np.repeat(list(schema.target.categories), len(values))), None
-    return frame, None if column.kind == "text" else (means[-1, 0], errors[-1, 0])
+        return frame.assign(label=np.repeat(list(schema.target.categories), len(values)))
+    return frame
+
+
+def _cycle(probe: _Probe, name: str) -> pd.DataFrame:
+    """A cycle's shared shape, at the steps of one period after the table's last time."""
+    schema, table, x = probe.held.schema, probe.held.table, probe.held.grouped.x
+    time, (step, cycles) = cast(Column, schema.order_by), cast(Calendar, schema.calendar)
+    table, period = table.keep(~np.any([*schema.gaps(table).values()], 0)), cycles[name]
+    step *= np.ceil(period / step / _MOST_STEPS)
+    times, zone = steps.on_the_clock(table, time, step)
+    last, count = times.max(keepdims=True), round(period / step)
+    if name in _LABELS:
+        times = steps.next_dates(last, count, step, schema.week)
+        dates = steps.as_dates(times, zone, steps.zone_of(table, time))
+        places, texts = getattr(dates, _LABELS[name][0]), dates.strftime(_LABELS[name][1])
+    else:
+        times = steps.next_numbers(last, count, step)
+        places = np.round(times % period, 6) % period
+        texts = np.array([f"{place:.4g}" for place in places])
+    _, firsts, groups = np.unique(places, return_index=True, return_inverse=True)
+    size = max(_EFFECT_ROWS // len(firsts), 20)
+    x = np.repeat(x[None, probe.generator.integers(len(x), size=size)], len(firsts), axis=0)
+    for i in range(len(firsts)):
+        x[i, :, schema.roles.time] = (
+            np.resize(probe.generator.permutation(times[groups == i]), size) - time.centre
+        )
+    shared, contrasts = default.only_cycle(probe.shared, period), np.eye(len(x)) - 1 / len(x)
+    with one_blas_thread(), np.errstate(all="ignore"):
+        found = default.shared_contrasts(shared, x, contrasts)
+    return _frame(schema, np.array(texts[firsts], object), *found)
 
 
 def _grid(column: Column, held: HeldOut) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -27,6 +27,9 @@ class Explanation:
         effects: For the 30 most important columns, the mean prediction with the column set to each
             `value`, less the average of those: `effect`, and `lower` and `upper` of a 95% interval.
             With over two classes there is also a `label`.
+        cycles: For each of the default's cycles in time, such as "week", the shape that tasks
+            share, in the columns of `effects`. A `value` is an hour, a weekday, a month, or for a
+            stated season the time into it.
         slopes: For each column of numbers, the `slope` of a line through its effects, and its
             standard `error`. For dates it is per day.
         variance: The target's variance, in three parts: "shared" is what the columns explain in a
@@ -41,6 +44,7 @@ class Explanation:
     importance: pd.Series
     importance_error: pd.Series
     effects: dict[str, pd.DataFrame]
+    cycles: dict[str, pd.DataFrame]
     slopes: pd.DataFrame
     variance: pd.Series
     tasks: pd.DataFrame
@@ -63,6 +67,7 @@ class Explanation:
             **{"target": self.target, "classes": self.classes, "shots": self.shots},
             **{name: plain(getattr(self, name)) for name in names},
             "effects": {name: plain(frame, "records") for name, frame in self.effects.items()},
+            "cycles": {name: plain(frame, "records") for name, frame in self.cycles.items()},
         }
 
     def __repr__(self) -> str:
@@ -89,6 +94,7 @@ class Explanation:
                 f"in {'log loss' if self.classes else 'RMSE'} when a column is shuffled, with "
                 f"{counted(self.shots, 'row')} of context:",
                 aligned(columns) + f"\n  and {hidden:,} more" * (hidden > 0),
+                *(f"The cycle of a {name} runs {_span(one)}." for name, one in self.cycles.items()),
                 "How the variance divides:",
                 aligned(parts),
                 f"The lowest and the highest of {counted(len(self.tasks), 'task')}:",
@@ -100,13 +106,17 @@ class Explanation:
         if name not in self.effects:
             return ""
         frame = self.effects[name]
-        low, high = (frame.loc[i] for i in (frame["effect"].idxmin(), frame["effect"].idxmax()))
-        span = f"from {_point(low)} to {_point(high)}"
+        span = _span(frame)
         if name not in self.slopes.index:
             return span
         slope, error = self.slopes.loc[name]
         unit = "day" if frame["value"].dtype.kind == "M" else "unit"
         return f"{_with_error(slope, error)} per {unit}, {span}"
+
+
+def _span(frame: pd.DataFrame) -> str:
+    low, high = (frame.loc[i] for i in (frame["effect"].idxmin(), frame["effect"].idxmax()))
+    return f"from {_point(low)} to {_point(high)}"
 
 
 def _point(row: pd.Series) -> str:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from pacjax.tables.model.explanation import Explanation
 
 _FORMATS = ".png", ".pdf", ".svg", ".jpg"
-_MOST_PANELS, _MOST_BARS = 6, 60
+_MOST_PANELS, _MOST_BARS, _HISTORY_SHOWN = 6, 60, 42
 # Matplotlib's fonts are not safe from several threads.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -57,46 +57,62 @@ def as_bytes(figure: Figure, kind: str, dpi: int = 120) -> bytes:
 
 
 @contextlib.contextmanager
-def plotting(path: Path, rows: int = 1, columns: int = 1, *, sharey: bool = True) -> Iterator[Any]:
-    """Give one axes or a grid of them, and save the figure afterwards."""
+def plotting(
+    path: Path | io.BytesIO, rows: int = 1, columns: int = 1, *, sharey: bool = True
+) -> Iterator[Any]:
+    """Give one axes or a grid of them, and save the figure afterwards. A buffer gets a PNG."""
     figure, panels = new_figure(rows, columns, sharey=sharey)
     yield panels
-    write_atomically(path, as_bytes(figure, suffix_of(path)[1:]))
+    if isinstance(path, io.BytesIO):
+        path.write(as_bytes(figure, "png"))
+    else:
+        write_atomically(path, as_bytes(figure, suffix_of(path)[1:]))
 
 
 def plot_explanation(path: Path, explanation: "Explanation") -> None:
-    """The importances, the parts of the variance, and the largest effects."""
-    names = list(explanation.effects)[: _MOST_PANELS + 1]
-    with _panels(path, 2 + len(names)) as (first, second, *others):
+    """The importances, the parts of the variance, the cycles, and the largest effects."""
+    names = list(explanation.effects)[: _MOST_PANELS + 1 - len(explanation.cycles)]
+    with _panels(path, 2 + len(explanation.cycles) + len(names)) as (first, second, *others):
         plots.plot_importance(first, explanation)
         shares = explanation.variance / (explanation.variance.sum() or 1)
         bars = second.barh(shares.index, shares, color=["C0", "C1", "grey"])
         second.bar_label(bars, [f"{share:.0%}" for share in shares], padding=3)
         second.set(title="How the variance divides", xlim=(0, 1.15), xticks=[])
         second.yaxis.set_inverted(True)
+        for name, cycle in explanation.cycles.items():
+            axes, x = others.pop(0), cycle["value"]
+            for _, rows in cycle.groupby("label") if "label" in cycle else [("", cycle)]:
+                axes.fill_between(rows["value"], rows["lower"], rows["upper"], alpha=0.25)
+                axes.plot(rows["value"], rows["effect"], ".-", label=f" {rows.iloc[0, -1]}")
+            axes.set(title=f"Cycle of a {name}", ylabel=f"change in {explanation.outcome}"[:40])
+            axes.set_xticks(x.unique()[:: x.nunique() // 8 + 1])
+            if "label" in cycle:
+                axes.legend()
         for axes, name in zip(others, names, strict=True):
             plots.plot_effect(axes, explanation, name)
 
 
 def plot_tasks(
-    path: Path,
+    path: Path | io.BytesIO,
     schema: Schema,
     names: np.ndarray,
     tasks: TaskSet,
     added: dict[str, np.ndarray],
     level: float,
+    has_targets: bool = False,
 ) -> None:
     """The first tasks' predictions, each on its own scale.
 
     Args:
         added: The columns that `predict` writes, in the order of the tasks' query rows.
+        has_targets: Whether those of the query are known, to be drawn too.
     """
     assert tasks.query is not None
     count, offsets = min(len(tasks), _MOST_PANELS), tasks.query.offsets
     with _panels(path, count) as panels:
         for i, axes in enumerate(panels):
             own = {name: values[offsets[i] : offsets[i + 1]] for name, values in added.items()}
-            _plot_task(axes, schema, tasks[i], own, level)
+            _plot_task(axes, schema, tasks[i], own, level, has_targets)
             axes.set_title(f"{schema.task} {names[i]}"[:40])
         labelled = {
             a: b for axes in panels for b, a in zip(*axes.get_legend_handles_labels(), strict=True)
@@ -110,7 +126,7 @@ def plot_tasks(
 
 
 @contextlib.contextmanager
-def _panels(path: Path, count: int) -> Iterator[list[Axes]]:
+def _panels(path: Path | io.BytesIO, count: int) -> Iterator[list[Axes]]:
     columns = 2 if count == 4 else min(count, 3)
     with plotting(path, -(-count // columns), columns, sharey=False) as grid:
         for spare in np.ravel(grid)[count:]:
@@ -119,7 +135,12 @@ def _panels(path: Path, count: int) -> Iterator[list[Axes]]:
 
 
 def _plot_task(
-    axes: Axes, schema: Schema, task: Task, own: dict[str, np.ndarray], level: float
+    axes: Axes,
+    schema: Schema,
+    task: Task,
+    own: dict[str, np.ndarray],
+    level: float,
+    has_targets: bool,
 ) -> None:
     if schema.num_classes:
         values = np.stack([own[f"prob_{name}"] for name in schema.target.categories], axis=1)
@@ -140,12 +161,19 @@ def _plot_task(
         return
     ends, name = (own["lower"][order], own["upper"][order]), f"{100 * level:g}% interval"
     if is_curve:
-        axes.fill_between(x[order], *ends, alpha=0.25, linewidth=0, label=name)
+        axes.fill_between(x[order], *ends, color="C0", alpha=0.25, linewidth=0, label=name)
     else:
         axes.vlines(x[order], *ends, alpha=0.35, linewidth=4 if len(x) <= 20 else 1, label=name)
     axes.plot(x[order], values[order, 0], color="C0", label="prediction", **style)
-    if len(y):
+    if schema.roles.time is not None and is_curve and len(y) > 1 and seen.max() < x.min():
+        # A long history would leave no room for its forecast.
+        shown = slice(-max(2 * len(x), _HISTORY_SHOWN), None)
+        axes.plot(seen[shown], y[shown] + schema.origin, "k.-", linewidth=0.8, label="history")
+    elif len(y):
         axes.scatter(seen, y + schema.origin, color="black", s=18, zorder=3, label="context")
+    if has_targets:
+        truth = np.asarray(task.query.y) + schema.origin  # type: ignore[union-attr]
+        axes.plot(x, truth, ".", color="C1", label="what happened")
     axes.set_ylabel(schema.target.name)
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import html
+import io
 import os
 from collections.abc import Iterator
 
@@ -13,7 +14,7 @@ from pacjax.data.wording import counted
 from pacjax.storage.atomic import Path, write_atomically
 from pacjax.tables.files.reading import suffix_of
 from pacjax.tables.files.writing import require_beside
-from pacjax.tables.model.pictures import as_bytes, new_figure
+from pacjax.tables.model.pictures import as_bytes, new_figure, plot_tasks
 from pacjax.tables.model.validation import METRICS, Validation
 
 _HEAD = """<!doctype html>
@@ -53,24 +54,32 @@ def _body(found: Validation) -> Iterator[str]:
     yield _tag("blockquote", found.verdict.replace("+/-", "\u00b1"))
     name = os.path.basename(found.source.rstrip("/"))
     rows = "first rows" if schema.order_by else "rows, picked at random"
+    rows = "last rows before an origin" if found.horizon else rows
     yield _tag(
         "p",
         f"{name} was cut into {found.folds} folds of tasks. Each task was predicted from a "
         f"context of a few of its {rows}, by a model of the other folds. All figures are estimates "
         "\u00b1 one standard error over tasks, and no guarantees.",
     )
+    if found.horizon:
+        yield _tag("p", f"{found._protocol}. These are from the last origin:")
+        plot_tasks(drawn := io.BytesIO(), schema, *found._shown)
+        yield _image(drawn.getvalue(), "The history and the forecast of a few tasks")
     use = "Filling gaps: error" if found.forecast else "Error"
     yield _tag("h2", f"{use} against the rows of context")
     figure, (left, right) = new_figure(1, 2)
     plots.plot_validation(left, found)
     _plot_examples(right, found)
     right.set_title(f"With {context}")
-    picture = base64.b64encode(as_bytes(figure, "png", dpi=150)).decode()
     alt = "The error by size of context, and the targets against their predictions"
-    yield f'<img alt="{alt}" src="data:image/png;base64,{picture}">'
+    yield _image(as_bytes(figure, "png", dpi=150), alt)
     for metric in found.to_frame()["metric"].unique():
         yield _heading(metric)
         yield _table(found._table(metric), "\u00b1")
+    if found.known:
+        yield _tag("h2", "Known tasks, from their whole history")
+        yield _heading(found.metric)
+        yield _table(found.known._table(found.metric, "bias", "coverage", "accuracy"), "\u00b1")
     if found.forecast:
         yield _tag("h2", "Forecasting later rows from the first ones")
         yield _heading(found.metric)
@@ -106,6 +115,10 @@ def _plot_examples(axes: Axes, found: Validation) -> None:
         axes.set(xlabel=f"predicted {schema.target.name}", ylabel=f"true {schema.target.name}")
     ends = min(x.min(), y.min()), max(x.max(), y.max())
     axes.plot(ends, ends, color="grey", linestyle="--", linewidth=1)
+
+
+def _image(png: bytes, alt: str) -> str:
+    return f'<img alt="{alt}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
 
 
 def _tag(name: str, text: str) -> str:

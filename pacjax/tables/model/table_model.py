@@ -83,9 +83,10 @@ class TableModel:
 
     def predict(
         self,
-        query: Source,
+        query: Source | None = None,
         context: Source | None = None,
         *,
+        horizon: int | None = None,
         level: float | None = None,
         quantiles: Sequence[float] = (),
         above: float | None = None,
@@ -100,6 +101,8 @@ class TableModel:
         Args:
             context: Rows with targets. A new task that has none gets the prior's prediction. One
                 that `fit` saw is refused without them, since the model keeps no task's rows.
+            horizon: In place of a query, this many next steps of each task in the context, up to
+                1,000. It is for a model whose only feature is its `order_by`.
             level: The probability of the interval: by default 0.95, or the calibrated one.
             quantiles: Adds a column for each, such as `q_0.1`. Calibration leaves them as they are.
             above: Adds `prob_above`, the probability of a target above this value.
@@ -124,9 +127,16 @@ class TableModel:
             raise ValueError(
                 "Standard input holds one table. Name a file for `query` or `context`."
             )
-        table, known = read_table(query, schema.names, dialect, role="query"), None
+        if (query is None) == (horizon is None):
+            raise ValueError(
+                "Pass either `query`, the rows to predict, or `horizon`, a number of next steps."
+            )
+        known = None
         if context is not None:
             known = read_table(context, schema.names, dialect, role="context")
+        if query is None:
+            query = parts.forecasting.next_rows(schema, known, horizon or 0)
+        table = read_table(query, schema.names, dialect, role="query")
         grouped = (schema if known is None else schema.beside(known)).group_query(table)
         shots = self.calibration.shots if self.calibration else None
         trained = None if names_coincide else self._seen

@@ -12,20 +12,18 @@ from pacjax.auto import episodes, samples
 from pacjax.auto.problem import is_constant_within_tasks
 from pacjax.auto.roles import likely_times
 from pacjax.auto.settings import CONTEXT_SIZES
-from pacjax.core.predictions import outlyingness, ranks
+from pacjax.data import TaskSet
 from pacjax.data.checks import require_count
 from pacjax.data.thinning import MAX_CONTEXT_ROWS
 from pacjax.data.wording import counted
-from pacjax.evaluation.baselines import from_context
-from pacjax.inference.threads import one_blas_thread
 from pacjax.storage.atomic import Path
 from pacjax.tables import model as parts
 from pacjax.tables.files.dialect import Reading
 from pacjax.tables.files.keywords import dialect_of
 from pacjax.tables.files.reading import Source, file_of
-from pacjax.tables.model.baselines import Baselines
+from pacjax.tables.model.backtesting import backtest
 from pacjax.tables.model.fitting import read_training
-from pacjax.tables.model.predictions import LEVEL
+from pacjax.tables.model.forecasting import require_horizon
 from pacjax.tables.model.trainers import Training
 from pacjax.tables.model.validation import Outcomes, Validation
 
@@ -42,6 +40,7 @@ def validate(
     target: str,
     shots: Sequence[int] | int | None = None,
     folds: int = 5,
+    horizon: int | None = None,
     report: Path | None = None,
     features: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
@@ -64,6 +63,9 @@ def validate(
     Args:
         shots: The sizes of context to try. By default, from 0 up to what most tasks allow.
         folds: How many. With fewer tasks than that, each is a fold.
+        horizon: Backtest forecasts of this many steps. Each fold then has an origin in time, and
+            its model sees no later row. A table that is ordered by dates, or has a `season`, is
+            always validated so: by default for its shortest cycle, held to 8 to 28 steps.
         report: An HTML file to write the results to, with plots.
     """
     require_count(0, seed=seed)
@@ -78,14 +80,27 @@ def validate(
         table, *roles, method, family, num_steps, learning_rate, dialect_of(validate, reading)
     )
     schema, tasks, sizes = training.schema, training.tasks, training.grouped.sizes
+    if horizon is not None:
+        require_horizon(horizon, schema)
     if not wanted and is_constant_within_tasks(tasks.data):
         log.info("Each task has one target in all of its rows, so contexts are not tried.")
         wanted = [0]
-    wanted = wanted or [size for size in CONTEXT_SIZES if np.sum(sizes > size) >= len(sizes) / 2]
     folds = min(folds, len(sizes))
-    _require_enough(sizes, wanted[-1], folds)
+    _require_enough(sizes, max(wanted, default=0), folds)
+    if horizon or schema.calendar:
+        result = backtest(training, horizon, wanted, folds, seed)
+    else:
+        result = _cross_validate(training, wanted, folds, seed)
+    if report is not None:
+        parts.report.write_report(report, result)
+    return result
+
+
+def _cross_validate(training: Training, wanted: list[int], folds: int, seed: int) -> Validation:
+    schema, rows, sizes = training.schema, training.tasks.data, training.grouped.sizes
+    wanted = wanted or [size for size in CONTEXT_SIZES if np.sum(sizes > size) >= len(sizes) / 2]
     generator = np.random.default_rng(seed)
-    order, rows = generator.permutation(len(sizes)), tasks.data
+    order = generator.permutation(len(sizes))
     fold_of, chosen = np.argsort(order) % folds, _scored_tasks(sizes[order], wanted)
     most = max(samples.most_scored(len(chosen)), 2 * wanted[-1])
     groups = samples.grouped(generator, rows, order[chosen], chosen, most)
@@ -95,10 +110,7 @@ def validate(
     found = training.trainer.cross_predict(jax.random.key(seed), training, fold_of, batches)
     by_fold = ([*own] for _, own in itertools.groupby(batches, lambda batch: batch.fold))
     outcomes = [_outcomes(training, fold_of, *pair) for pair in zip(by_fold, found, strict=True)]
-    result = Validation._of(training, folds, wanted, Outcomes.joined(outcomes))
-    if report is not None:
-        parts.report.write_report(report, result)
-    return result
+    return Validation._of(training, folds, wanted, Outcomes.joined(outcomes))
 
 
 def _require_enough(sizes: np.ndarray, shots: int, folds: int) -> None:
@@ -124,23 +136,6 @@ def _outcomes(
 ) -> Outcomes:
     """Of one fold, for the model and for baselines that have seen the same tasks."""
     schema, rows = training.schema, training.tasks.data
-    (context, query), known = (
-        episodes.as_rows(rows, batches),
-        fold_of[rows.owners] != batches[0].fold,
-    )
-    y, num_classes, shots = query.y, schema.num_classes, context.sizes[query.owners]
-    with one_blas_thread():
-        simple = Baselines.fit(rows.keep(known), schema.width, num_classes)
-    if num_classes:
-        own, covered = np.exp(np.asarray(prediction.log_probs, float)), np.zeros(len(y), bool)
-    else:
-        own = np.asarray(prediction.mean, float)
-        covered = outlyingness(*ranks(prediction, y)) <= LEVEL / 2
-    guesses, some = {"model": own, **simple.predict(context, query)}, np.flatnonzero(context.sizes)
-    found = from_context(context.take(some), query.take(some).owners, num_classes, True)
-    for name in ("context_mean", "last_value"):
-        # Without a context, both fall back on the other tasks' average.
-        guesses[name] = guesses["training_mean"].copy()
-        guesses[name][shots > 0] = found.get(name, 0)
-    scored = episodes.scored_rows(rows, batches)
-    return Outcomes(scored.task, shots, scored.is_extra, y, covered, guesses)
+    tasks, scored = TaskSet(*episodes.as_rows(rows, batches)), episodes.scored_rows(rows, batches)
+    known = rows.keep(fold_of[rows.owners] != batches[0].fold)
+    return Outcomes.of(schema, known, tasks, prediction, scored.task, scored.is_extra)

@@ -9,16 +9,21 @@ import numpy as np
 import pandas as pd
 
 from pacjax.auto.settings import LEAST_TASKS_TO_TELL
+from pacjax.core.predictions import outlyingness, ranks
+from pacjax.data.task_set import Rows, TaskSet
 from pacjax.data.wording import aligned, counted, printable
 from pacjax.evaluation import Estimate
-from pacjax.evaluation.baselines import DESCRIPTIONS
+from pacjax.evaluation.baselines import DESCRIPTIONS, from_context
 from pacjax.evaluation.pooling import pooled_auc, pooled_mean, pooled_ratio, root
+from pacjax.inference.threads import one_blas_thread
 from pacjax.tables.columns.schema import Schema
+from pacjax.tables.model.baselines import Baselines
+from pacjax.tables.model.predictions import LEVEL
 
 if TYPE_CHECKING:
     from pacjax.tables.model.trainers import Training
 
-METHODS = {"model": "the model", **DESCRIPTIONS}
+METHODS = {"model": "the model", **DESCRIPTIONS, "seasonal_last_value": "the seasonal last value"}
 METRICS = {
     "rmse": "RMSE",
     "mae": "MAE",
@@ -29,6 +34,7 @@ METRICS = {
     "accuracy": "accuracy",
     "auc": "AUC",
 }
+_FROM_OTHERS = "pooled_model", "training_mean", "random_intercept"
 _SHORT = {"total_ratio": "total"}
 _USUAL_SHOTS, _NUM_WORST, _NUM_EXAMPLES = 5, 5, 2_000
 # Of the gain from a context, the share that counts as most of it.
@@ -40,6 +46,7 @@ class Outcomes(NamedTuple):
 
     Attributes:
         is_extra: Whether it is a forecast, in a validation whose contexts are otherwise random.
+            In a backtest, whether its task is a known one.
         covered: Whether the model's interval held a numeric target.
         guesses: By method, numbers or `[rows, classes]` probabilities.
     """
@@ -50,6 +57,28 @@ class Outcomes(NamedTuple):
     y: np.ndarray
     covered: np.ndarray
     guesses: dict[str, np.ndarray]
+
+    @classmethod
+    def of(
+        cls, schema: Schema, known: Rows, asked: TaskSet, prediction: Any, *marks: np.ndarray
+    ) -> "Outcomes":
+        """Of a model, and of baselines that saw the `known` rows. `marks`: `tasks`, `is_extra`."""
+        (context, query), num_classes = asked.parts, schema.num_classes
+        y, shots = np.asarray(query.y), np.asarray(context.sizes)[query.owners]
+        with one_blas_thread():
+            simple = Baselines.fit(known, schema.width, num_classes)
+        if num_classes:
+            own, covered = np.exp(np.asarray(prediction.log_probs, float)), np.zeros(len(y), bool)
+        else:
+            own = np.asarray(prediction.mean, float)
+            covered = outlyingness(*ranks(prediction, y)) <= LEVEL / 2
+        guesses, some = simple.predict(context, query), np.flatnonzero(context.sizes)
+        found = from_context(context.take(some), query.take(some).owners, num_classes, True)
+        for name in ("context_mean", "last_value"):
+            # Without a context, both fall back on the other tasks' average.
+            guesses[name] = guesses["training_mean"].copy()
+            guesses[name][shots > 0] = found.get(name, 0)
+        return cls(marks[0], shots, marks[1], y, covered, {"model": own, **guesses})
 
     @classmethod
     def joined(cls, parts: list["Outcomes"]) -> "Outcomes":
@@ -99,6 +128,9 @@ class Validation:
         forecast: If the table has a time column and `order_by` does not name it, the contexts are
             random rows, which is the use of filling gaps. This is then the `Validation` of
             predicting later rows from the first ones, at one size of context.
+        horizon, origins: Of a backtest: the steps forecast, and the times that they followed.
+        known: Of a backtest, the `Validation` of tasks that the models were fitted to, from their
+            whole history. Its one size of context is the median of those.
     """
 
     source: str
@@ -112,6 +144,10 @@ class Validation:
     _scores: dict[int, dict[str, dict[str, Estimate]]]
     _examples: tuple[np.ndarray, np.ndarray]
     forecast: "Validation | None" = None
+    horizon: int | None = None
+    origins: list[str] | None = None
+    known: "Validation | None" = None
+    _shown: tuple = ()
 
     @classmethod
     def _of(
@@ -120,14 +156,16 @@ class Validation:
         folds: int,
         sizes: list[int],
         outcomes: Outcomes,
-        is_extra: bool = False,
+        use: str = "",
     ) -> "Validation":
-        """From the predictions of all folds."""
-        schema, forecast, own = training.schema, None, outcomes.is_extra == is_extra
-        if not is_extra and not own.all():
-            forecast = cls._of(training, folds, [int(outcomes.shots[~own][0])], outcomes, True)
-        parts = {shots: outcomes.take(own & (outcomes.shots == shots)) for shots in sizes}
-        methods = [name for name in METHODS if name != "last_value" or schema.order_by or is_extra]
+        """From the predictions of all folds. A `use` says what forecasts they all are."""
+        schema, forecast = training.schema, None
+        if not use and (extra := outcomes.is_extra).any():
+            later, outcomes = outcomes.take(extra), outcomes.take(~extra)
+            forecast = cls._of(training, folds, [int(later.shots[0])], later, " for forecasts")
+        parts = {shots: outcomes.take(outcomes.shots == shots) for shots in sizes}
+        methods = [name for name in METHODS if name in outcomes.guesses]
+        methods = [name for name in methods if name != "last_value" or schema.order_by or use]
         scores = {
             shots: {name: part.scores(name, schema.origin) for name in methods}
             for shots, part in parts.items()
@@ -136,7 +174,7 @@ class Validation:
         metric = "log_loss" if schema.num_classes else "rmse"
         usual = max((shots for shots in sizes if shots <= _USUAL_SHOTS), default=sizes[0])
         errors = {shots: scores[shots]["model"][metric].mean for shots in sizes}
-        use = " for forecasts" if is_extra else " for filling gaps" if forecast else ""
+        use = " for filling gaps" if forecast else use
         verdict = [_against_baselines(scores[usual], metric, usual, use), _rows_needed(errors)]
         if forecast and (time := schema.likely_time):
             verdict += [forecast.verdict, f"To train for forecasts, order by {time.name!r}."]
@@ -159,7 +197,7 @@ class Validation:
         """A row for each score: `method`, `shots`, `metric`, `value` and its standard `error`.
 
         The methods are "model", "context_mean", "pooled_model", "training_mean",
-        "random_intercept", and "last_value" for a forecast.
+        "random_intercept", "last_value" for a forecast, and "seasonal_last_value" with a cycle.
         """
         rows = [
             (method, shots, metric, score.mean, score.standard_error)
@@ -180,15 +218,21 @@ class Validation:
             "verdict": self.verdict,
             "worst_tasks": self.worst_tasks.rename_axis("task").reset_index().to_dict("records"),
             "forecast": self.forecast and self.forecast.to_dict(),
+            "horizon": self.horizon,
+            "origins": self.origins,
+            "known": self.known and self.known.to_dict(),
         }
 
     def __repr__(self) -> str:
-        extras = ("bias", "total_ratio", "coverage") if self.metric == "rmse" else ("accuracy",)
-        tables = [aligned(self._table(self.metric, *extras))]
+        tables = [self._brief()]
         if self.forecast:
             tables.insert(0, "Filling gaps, from rows picked at random:")
             tables.append("Forecasting later rows from the first ones:")
-            tables.append(aligned(self.forecast._table(self.metric, *extras)))
+            tables.append(self.forecast._brief())
+        if self.horizon:
+            tables.insert(0, textwrap.fill(f"{self._protocol}:", 96))
+        if self.known:
+            tables += ["On known tasks, from their whole history:", self.known._brief()]
         return "\n".join(
             [
                 f"{METRICS[self.metric]} of {printable(self._schema.target.name)} on new tasks "
@@ -200,6 +244,23 @@ class Validation:
             ]
         )
 
+    @property
+    def _protocol(self) -> str:
+        steps, origins = counted(self.horizon or 0, "step"), ", ".join(self.origins or ())
+        return f"Forecasts of the {steps} after {origins}, by models that saw no later row"
+
+    def _brief(self) -> str:
+        """For a terminal. Of the baselines from other tasks, it has only the best."""
+        usual = self._scores[self.usual_shots]
+        _, *worse = sorted(_FROM_OTHERS, key=lambda name: usual[name][self.metric].mean)
+        total = [] if "seasonal_last_value" in usual else ["total_ratio"]
+        header, *rows = self._table(self.metric, "bias", *total, "coverage", "accuracy")
+        rows = [row[:3] + [cell.split(" +/- ")[0] for cell in row[3:]] for row in rows]
+        shown = [i for i, name in enumerate(header) if name.replace(" ", "_") not in worse]
+        words = (name.removesuffix(" last value").rpartition(" ")[::2] for name in header)
+        lines = zip(*words, strict=True)
+        return aligned([[row[i] for i in shown] for row in (*lines, *rows)])
+
     def _table(self, metric: str, *extras: str) -> list[list[str]]:
         """One score of each method that has it, and then further ones of the model."""
         first = next(iter(self._scores.values()))
@@ -209,10 +270,7 @@ class Validation:
         return [header + [_SHORT.get(name, METRICS[name]) for name in extras]] + [
             [str(shots), f"{self.num_tasks[shots]:,}"]
             + [rounded(scores[name].get(metric)) for name, _ in columns]
-            + [
-                format(scores["model"][name].mean, "+.2g" if name == "bias" else ".0%")
-                for name in extras
-            ]
+            + [_extra(name, scores["model"][name].mean) for name in extras]
             for shots, scores in self._scores.items()
         ]
 
@@ -223,6 +281,10 @@ class Validation:
             [task, f"{n:,}", *(f"{v:.3g}" if abs(v) < 999 else f"{v:,.0f}" for v in rest)]
             for task, n, *rest in rows
         ]
+
+
+def _extra(name: str, value: float) -> str:
+    return format(value, ".0%" if name != "bias" else "+,.0f" if 99 < abs(value) < 1e9 else "+.2g")
 
 
 def rounded(estimate: Estimate | None) -> str:
@@ -240,7 +302,7 @@ def _against_baselines(
     best, name = min(zip(errors[1:], [*scores][1:], strict=True), key=lambda pair: pair[0].mean)
     # Both predict the same rows, so their difference is far surer than either.
     gain = Estimate(best.per_task - own.per_task)
-    margin, rival = 2 * (gain.standard_error or 0), DESCRIPTIONS[name]
+    margin, rival = 2 * (gain.standard_error or 0), METHODS[name]
     rival = (
         rival
         if shots or name in ("pooled_model", "random_intercept")
@@ -253,10 +315,12 @@ def _against_baselines(
     else:
         opening = "Worth using" if gain.mean > 0 else "Worse than a baseline"
     change = f"{abs(gain.mean) / best.mean:.0%}" if best.mean else f"{own.mean:.3g}"
+    side, word = ("below", "gain") if gain.mean > 0 else ("above", "loss")
+    size = f" (a {word} of {rounded(gain).lstrip('-')})"
+    change, size = ("about", "") if change in ("0%", "0") else (f"{change} {side}", size)
     return (
         f"{opening}{use}: with {counted(shots, 'row')} of context, the model's {METRICS[metric]} "
-        f"is {change} {'below' if gain.mean > 0 else 'above'} that of the best baseline, {rival} "
-        f"(a gain of {rounded(gain)})."
+        f"is {change} that of the best baseline, {rival}{size}."
     )
 
 

@@ -1,0 +1,79 @@
+"""The times that come after a series' own: in months, in the slots of a week, or at even steps."""
+
+import numpy as np
+import pandas as pd
+
+from pacjax.tables.columns.column import Column
+from pacjax.tables.columns.dates import from_days
+from pacjax.tables.files.table import Table
+
+_DAY, _WEEK, _DAYS_IN_A_MONTH = 86_400, 7 * 86_400, 365.25 / 12
+_MOST_SLOTS = 1_000
+
+
+def on_the_clock(table: Table, time: Column, step: float | None) -> tuple[np.ndarray, str | None]:
+    """The times, and the zone that they are in. Whole days keep their hour as clocks change."""
+    times = time.values(table)
+    if not (zone := zone_of(table, time)) or (step or 1) < 0.9:
+        return times, zone and "UTC"
+    local = pd.DatetimeIndex(from_days(times), tz="UTC").tz_convert(zone).tz_localize(None)
+    return _days(local.to_numpy()), zone
+
+
+def as_dates(days: np.ndarray, clock: str | None, zone: str | None) -> pd.DatetimeIndex:
+    """Days on the clock of one zone, as dates of another."""
+    dates = pd.DatetimeIndex(from_days(days))
+    dates = dates.tz_localize(clock, np.zeros(len(dates), bool), "shift_forward")
+    return dates.tz_convert(zone) if zone else dates
+
+
+def zone_of(table: Table, time: Column) -> str | None:
+    """That of a typed column of dates."""
+    return getattr(getattr(table.all_cells(time.name), "type", None), "tz", None)
+
+
+def slots_of(days: np.ndarray) -> list[int] | None:
+    """The seconds into a week at which there are rows, if each is seen in two weeks or more."""
+    slots, counts = np.unique(np.unique(np.round(days * _DAY)) % _WEEK, return_counts=True)
+    return slots.astype(int).tolist() if counts.min() > 1 and len(slots) <= _MOST_SLOTS else None
+
+
+def next_numbers(times: np.ndarray, count: int, usual: float) -> np.ndarray:
+    """After distinct, rising times. A single one takes the `usual` step."""
+    return np.round(times[-1] + _step(times, usual) * np.arange(1, count + 1), 9)
+
+
+def next_dates(days: np.ndarray, count: int, usual: float, week: list[int] | None) -> np.ndarray:
+    """Likewise for dates. A series too short to show its own slots takes those of `week`."""
+    step, seconds = _step(days, usual), np.round(days * _DAY)
+    if step > 27 and (monthly := _next_months(days, count, step)) is not None:
+        return monthly
+    slots = np.array(slots_of(days) or week or [])
+    if not 1 <= step * _DAY < _WEEK or not np.isin(seconds % _WEEK, slots).all():
+        return days[-1] + step * np.arange(1, count + 1)
+    places = seconds // _WEEK * len(slots) + slots.searchsorted(seconds % _WEEK)
+    stride = max(round(usual * _DAY / _step(np.r_[slots, slots[0] + _WEEK], 0)), 1)
+    weeks, later = np.divmod(next_numbers(places, count, stride).astype(int), len(slots))
+    return (weeks * _WEEK + slots[later]) / _DAY
+
+
+def _next_months(days: np.ndarray, count: int, step: float) -> np.ndarray | None:
+    """None unless the dates are whole months apart. A month that is too short gives its end."""
+    months, size = from_days(days).astype("datetime64[M]"), round(step / _DAYS_IN_A_MONTH)
+    day = np.floor(days) - _days(months)
+    are_ends = (np.floor(days) + 1 == _days(months + 1)).all()
+    is_about = abs(step - size * _DAYS_IN_A_MONTH) < 1.5 and len(set(np.diff(days))) != 1
+    if not (is_about or (len(days) > 1 and (are_ends or not np.ptp(day)))):
+        return None
+    later = months[-1] + size * np.arange(1, count + 1)
+    found = np.minimum(_days(later) + (30 if are_ends else day.max()), _days(later + 1) - 1)
+    return found + days[-1] % 1
+
+
+def _step(times: np.ndarray, usual: float) -> float:
+    """The median gap, or of two the smaller: a gap is more often a missing row."""
+    return np.sort(np.diff(times))[len(times) // 2 - 1] if len(times) > 1 else usual
+
+
+def _days(moments: np.ndarray) -> np.ndarray:
+    return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "D")
