@@ -99,6 +99,7 @@ def test_a_horizon_that_cannot_be_served_is_refused_with_the_cure(model, sales):
         (model, {"context": sales, "horizon": 0}, "horizon"),
         (model, {"context": sales, "horizon": 1001}, "limit of 1,000"),
         (model, {"context": blank}, "task '2'.*no row with a target"),
+        (model, {"context": sales.assign(shop=sales["shop"].drop(3))}, "context, position 3"),
         (with_price, {"context": priced}, "needs 'price'.*`query`"),
         (timeless, {"context": sales}, "`order_by`"),
     ]:

@@ -40,6 +40,9 @@ def next_rows(schema: Schema, context: Table | None, horizon: int) -> pd.DataFra
         ~np.any([*schema.gaps(context).values()], 0),
         context.levels(schema.task),
     )
+    if "" in names:
+        problem = "is missing. Every row needs its task's name: fill it in, or drop the row."
+        raise context.fault(schema.task, owners == names.index(""), problem)
     if not (sizes := np.bincount(owners[kept], minlength=len(names))).all():
         problem = "has no row with a target and a time to go on from. Drop it, or pass `query`."
         raise context.fault(schema.task, sizes[owners] == 0, problem)
