@@ -34,8 +34,12 @@ def adapt(model: Arrays, data: Data) -> Posterior:
     """To rows with one target each, and a mask. `model` has the `members`, `stack` and `roles`."""
     members = model["members"]
     adapted = mixed.adapt(members, mixed.priors(members, data.x), data.y, Size(), data.mask)
-    is_sound = data.mask & ~are_outliers(adapted)
-    return Posterior(model, adapted, Context.of(data.y, _times(model, data.x, 0), is_sound))
+    is_sound, times = data.mask & ~are_outliers(adapted), _times(model, data.x, 0)
+    if any("rises" in part for part in model.get("stack", {}).get("distribution", {}).values()):
+        # A running total keeps a jump, however large, unless a later row takes it back.
+        whole = Context.of(data.y, times, data.mask)
+        is_sound |= data.mask & (whole.last >= whole.highest)
+    return Posterior(model, adapted, Context.of(data.y, times, is_sound))
 
 
 def are_outliers(adapted: Sequence[mixed.Adapted]) -> AnyArray:

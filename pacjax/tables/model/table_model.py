@@ -146,6 +146,7 @@ class TableModel:
         prediction = predict_tasks(key, learner, self._shared, tasks, task_ids=ids)
         episodes.name_outliers(schema, grouped.names, tasks.data, outliers)
         added = predictions.as_columns(schema, prediction, np.argsort(grouped.places), request)
+        episodes.exact_ends(added, schema, tasks, grouped.places)
         if plot is not None:
             own = {name: values[grouped.places] for name, values in added.items()}
             parts.pictures.plot_tasks(plot, schema, grouped.names, tasks, own, request.level)

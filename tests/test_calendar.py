@@ -1,0 +1,128 @@
+"""The default in calendar time: cycles, trends, and backtests that know nothing of the future."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pacjax
+from pacjax.auto import calendar, members
+from pacjax.auto.calendar import Calendar
+
+WEEK = np.array([0, 0.1, 0.2, 0.1, 1, 3, -4])
+
+
+def panel(seed, num_tasks=12, num_days=70, own=0.0, walk=0.0):
+    """Its last week is to be forecast. `truth` has no noise."""
+    rng, day = np.random.default_rng(seed), np.arange(num_days)
+    shared = WEEK[day % 7] + walk * np.random.default_rng(9).normal(size=num_days).cumsum()
+    shapes = own * rng.normal(size=(num_tasks, 7))[:, day % 7]
+    truth = (shared + shapes + 3 * rng.normal(size=(num_tasks, 1))).ravel()
+    table = pd.DataFrame({"task": np.repeat(np.arange(num_tasks), num_days) + 100 * seed})
+    table["day"] = np.tile(day, num_tasks)
+    table["date"] = pd.Timestamp("2025-01-06") + pd.to_timedelta(table["day"], "D")
+    return table.assign(truth=truth, y=truth + 0.2 * rng.normal(size=len(truth)))
+
+
+def fit(table, time="date", **keywords):
+    past = table[table["day"] < table["day"].max() - 6]
+    return pacjax.tables.fit(
+        past, task="task", target="y", features=[time], order_by=time, **keywords
+    )
+
+
+def forecast(model, table, shots):
+    is_future = table["day"] > table["day"].max() - 7
+    return model.predict(table[is_future], table[~is_future].groupby("task").tail(shots))
+
+
+def error(rows):
+    return np.sqrt(np.mean((rows["mean"] - rows["truth"]) ** 2))
+
+
+@pytest.mark.parametrize("keywords", [{}, {"time": "day", "season": 7}], ids=["dates", "season"])
+def test_the_shared_cycle_serves_a_series_with_less_than_one_period(keywords):
+    # On irregular dates.
+    training = panel(0).sample(frac=0.8, random_state=0)
+    assert error(forecast(fit(training, **keywords), panel(1), 3)) < 0.2
+
+
+def test_a_series_learns_its_own_shape_as_its_history_grows():
+    model, new = fit(panel(0, own=1)), panel(1, 30, own=1)
+    assert error(forecast(model, new, 42)) < 0.2 < 0.7 < error(forecast(model, new, 2))
+
+
+def test_a_shared_walk_goes_on_from_its_last_value_with_a_variance_that_grows():
+    model = fit(panel(0, walk=0.5))
+    stds = forecast(model, panel(1, walk=0.5), 20).groupby("day")["std"].mean().to_numpy()
+    np.testing.assert_allclose(stds, np.hypot(0.2, 0.5 * np.arange(1, 8) ** 0.5), rtol=0.4)
+    assert stds[-1] > 1.7 * stds[0]
+    # One to eight steps ahead. Had other series told it those days, it would promise 0.2.
+    assert model.outlook.errors[model.outlook.sizes.index(5)] > 0.6
+
+
+def test_no_row_from_after_an_origin_goes_into_its_shared_weights(monkeypatch):
+    found, known = [], members._known
+
+    def noted(work, fold, origin, blocks, groups):
+        kept, arrays = known(work, fold, origin, blocks, groups), work.problem.rows
+        later = arrays.y[arrays.x[:, 0] > origin]
+        found.extend(np.isin(block.y[block.mask], later).any() for block in kept)
+        return kept
+
+    monkeypatch.setattr(members, "_known", noted)
+    fit(panel(0, 6, 40), num_steps=2)
+    assert len(found) >= 36
+    assert not any(found)
+
+
+def test_series_that_do_not_run_side_by_side_are_scored_in_their_own_time():
+    table = panel(0, num_days=21)
+    table["date"] += pd.to_timedelta(28 * table["task"], "D")
+    assert fit(table).outlook.num_tasks[0] == 12
+
+
+@functools.cache
+def totals(seed):
+    steps = np.random.default_rng(seed).lognormal(0, 1.2, (25, 14)).round(2)
+    table = pd.DataFrame({"task": np.arange(350) // 14 + 100 * seed, "day": np.arange(350) % 14})
+    return table.assign(y=1000.1 + steps.cumsum(axis=1).ravel())
+
+
+def test_a_running_total_gets_no_lower_end_below_its_last_value():
+    rows = forecast(fit(totals(0), "day", num_steps=16), totals(1), 7)
+    last = rows["task"].map(totals(1).query("day == 6").set_index("task")["y"])
+    assert (rows["lower"] >= last).all()
+    assert (rows["lower"] == last).any()
+    assert rows["y"].between(rows["lower"], rows["upper"]).mean() > 0.85
+
+
+def test_a_running_total_keeps_a_jump_in_its_last_row():
+    new = totals(1).assign(y=lambda table: table["y"] + 300 * (table["day"] >= 6))
+    rows = forecast(fit(totals(0), "day", num_steps=16), new, 7)
+    assert (rows["lower"] >= rows["task"].map(new.query("day == 6").set_index("task")["y"])).all()
+
+
+@pytest.mark.parametrize(
+    ("step", "span", "cycles"),
+    [(1 / 24, 3, "day"), (1 / 24, 800, "day week year"), (1, 300, "week"), (31, 900, "year")],
+)
+def test_dates_get_the_cycles_that_they_can_show(step, span, cycles):
+    assert list(Calendar.of_dates(step, span).cycles) == cycles.split()
+
+
+def test_a_long_history_keeps_its_latest_rows_and_every_weekday_of_the_earlier_ones():
+    places = calendar.history(80 + 80 * 7, 160)
+    assert (np.diff(places) > 0).all()
+    assert places[-80:].tolist() == list(range(560, 640))
+    assert np.bincount(places[:80] % 7).min() >= 9
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [({"season": 1}, "two steps"), ({"season": 7, "method": "maml"}, "not for")],
+)
+def test_a_season_that_cannot_be_used_is_refused(keywords, message):
+    with pytest.raises(ValueError, match=message):
+        fit(panel(0, 3, 30), "day", **keywords)
