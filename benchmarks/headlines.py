@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from benchmarks.report import markdown
+from benchmarks.report import Row, markdown
 
 ROOT = Path(__file__).parents[1]
 
@@ -111,7 +111,26 @@ def speed() -> str:
     return markdown(header, [line(*step) for step in _STEPS.items()])
 
 
-HEADLINES: dict[str, Callable[[], str]] = {f.__name__: f for f in (regression, classifiers, speed)}
+def learners() -> str:
+    """For each learner and number of tasks, its error ratio by family, and its coverage's range."""
+    rows = json.loads((ROOT / "experiments/results/learners.json").read_text())["rows"]
+    families = list(dict.fromkeys(row["setting"] for row in rows))
+    groups: dict[tuple[int, str], list[Row]] = collections.defaultdict(list)
+    for row in rows:
+        groups[row["tasks"], row["method"]].append(row)
+    lines = []
+    for (tasks, method), own in sorted(groups.items(), key=lambda item: item[0][0]):
+        ratios = ([row["value"] for row in own if row["setting"] == name] for name in families)
+        cells = [f"{sum(values) / len(values):.2f}" if values else "" for values in ratios]
+        covered = [row["coverage"] for row in own if "coverage" in row]
+        span = f"{min(covered):.1%} to {max(covered):.1%}" if covered else ""
+        lines += [[f"{tasks:,}" if tasks else "", method, *cells, span]] * (method != "true-prior")
+    return markdown(["tasks", "learner", *families, "coverage"], lines)
+
+
+HEADLINES: dict[str, Callable[[], str]] = {
+    f.__name__: f for f in (regression, classifiers, speed, learners)
+}
 
 
 def _figures(path: str) -> dict[tuple[str, str], dict[str, float]]:

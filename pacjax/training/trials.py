@@ -49,7 +49,7 @@ class Trials:
         """`count` episodes for each size of context. Tasks that have a query keep it."""
         random, sizes, query = host_generator(key), np.asarray(tasks.data.sizes), tasks.query
         most = sizes * 3 // 4 if query is None else np.where(query.sizes > 0, sizes, -1)
-        knots = np.unique(np.minimum(SHOTS, max(int(np.quantile(most, 0.8, method="lower")), 0)))
+        knots = np.unique(np.minimum(SHOTS, max(int(np.quantile(most, 0.65, method="lower")), 0)))
         able = [random.permutation(np.flatnonzero(most >= shots)) for shots in knots]
         owners = np.concatenate([np.resize(ids, count) for ids in able])
         contexts, queries = (np.full((len(owners), n), -1) for n in (knots[-1] or 1, QUERY_ROWS))
