@@ -23,6 +23,8 @@ CASES = {
     "clipped": (lambda z: np.minimum(z, 0.5), {}),
     "student": (lambda z: z + 6 * (np.sin(1e3 * z) > 0.98), {"family": "student"}),
     "classes": (lambda z: np.array([0, 2, 3, 1])[np.digitize(z, [-0.7, 0, 0.7])], {}),
+    "hurdle": (lambda z: (z > -0.2) * np.exp(z + 3), {"family": "hurdle"}),
+    "ordinal": (lambda z: np.clip(np.round(z + 3), 2, 4), {"family": "ordinal"}),
 }
 
 
@@ -74,6 +76,23 @@ def table_answers(model):
     return rows[["mean", "std", "lower", "upper"]].to_numpy().tolist()
 
 
+def series(start):
+    day, shop = np.arange(280) % 28, start + np.arange(280) // 28
+    y = (
+        20
+        + np.sin(7.0 * shop)
+        + day / 9
+        + 5 * (day % 7 > 4)
+        + np.sin(1e2 * np.sqrt(day + 28 * shop))
+    )
+    return pd.DataFrame({"shop": shop, "date": np.datetime64("2024-01-01") + day, "y": y})
+
+
+def series_answers(model):
+    rows = model.predict(context=series(70)[:28], horizon=7)
+    return rows[["mean", "std", "lower", "upper"]].to_numpy().tolist()
+
+
 def write(folder):
     folder.mkdir()
     found = {}
@@ -93,6 +112,9 @@ def write(folder):
     model = pacjax.tables.fit(table(0), task="shop", target="y").calibrate(table(20), 3, level=0.9)
     model.save(folder / "calibrated.safetensors")
     found["calibrated"] = table_answers(model)
+    model = pacjax.tables.fit(series(0), task="shop", target="y", order_by="date")
+    model.save(folder / "calendar.safetensors")
+    found["calendar"] = series_answers(model)
     rounded = jax.tree.map(lambda value: float(f"{value:.7g}"), found)
     (folder / "answers.json").write_text(json.dumps(rounded) + "\n")
     for path in [*folder.glob("*.safetensors")]:

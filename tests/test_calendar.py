@@ -81,6 +81,11 @@ def test_series_that_do_not_run_side_by_side_are_scored_in_their_own_time():
     table = panel(0, num_days=21)
     table["date"] += pd.to_timedelta(28 * table["task"], "D")
     assert fit(table).outlook.num_tasks[0] == 12
+    found = pacjax.tables.validate(
+        table[["task", "date", "y"]], task="task", target="y", order_by="date", shots=[7], folds=2
+    )
+    assert found.horizon is None
+    assert "worth using" in found.verdict.lower()
 
 
 @functools.cache

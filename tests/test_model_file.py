@@ -18,7 +18,7 @@ from tests.manifest import STOCK
 from tests.support import DATA, KEY, pairs, toy_tasks
 
 SAVED = DATA / "arrays-v1.safetensors"
-VERSIONS = 1, 2
+VERSIONS = range(1, model_file.FORMAT_VERSION + 1)
 
 
 @pytest.mark.parametrize("version", VERSIONS)

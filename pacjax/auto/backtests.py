@@ -19,6 +19,13 @@ _SIZES = 0, 1, 2, 5, 12, 32, 96
 _LEAST_RUNNING = 0.4
 
 
+def run_side_by_side(rows: Rows, times: np.ndarray) -> bool:
+    """Whether enough of the series are running when the typical one ends."""
+    starts, ends = times[rows.offsets[:-1]], times[rows.offsets[1:] - 1]
+    end = np.median(ends)
+    return bool(np.mean((starts < end) & (end <= ends)) >= _LEAST_RUNNING)
+
+
 def draw(rows: Rows, times: np.ndarray, calendar: Calendar, samples: Samples) -> list[Batch]:
     """A batch for each origin, or none if the series do not run side by side."""
     firsts = np.concatenate([group.places[:, 0] for group in samples.scored])

@@ -21,6 +21,8 @@ _MOST_CLASSES_FOR_LINEAR_TEAM, _MOST_TIES = 8, 0.3
 _MOST_CURVES, _MOST_KERNEL_COLUMNS, _MOST_KERNEL_LEVELS = 16, 32, 12
 _NUM_CENTRES, _NUM_HARMONICS, _NUM_TIME_HARMONICS = 96, 8, 24
 _NUM_KNOTS, _MOST_CYCLE_HARMONICS = 80, 16
+# The length scales that a series' own deviations and its own trend are expected to have.
+_ROUGH_STEPS, _TREND_STEPS = 8, 50
 # A label says little about its noise, so that may vary less from row to row.
 _NOISE_FREEDOM_OF_LABELS = 0.2
 
@@ -119,17 +121,14 @@ def _of_calendar(formula: Formula, time: np.ndarray, calendar: Calendar) -> list
     found = [
         Term("level", time, _NUM_KNOTS, {"step": step}),
         *[Term("amplitude")] * ("student" in formula.likelihood),
-        Term("rough", time, options={"length": ROUGH * step}),
-        Term("trend", time, options={"length": TREND * step}),
+        Term("rough", time, options={"length": _ROUGH_STEPS * step}),
+        Term("trend", time, options={"length": _TREND_STEPS * step}),
     ]
     for period in calendar.cycles.values():
         count = int(min(period / step / 2 + 0.1, _MOST_CYCLE_HARMONICS))
         found.append(Term("cycle", time, count, {"period": period}))
         found.append(Term("periodic", time, options={"period": period}))
     return found
-
-
-ROUGH, TREND = 8, 50
 
 
 def of(problem: Problem, places: np.ndarray) -> list[Formula]:

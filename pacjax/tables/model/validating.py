@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import jax
 import numpy as np
 
-from pacjax.auto import episodes, samples
+from pacjax.auto import backtests, episodes, samples
 from pacjax.auto.problem import is_constant_within_tasks
 from pacjax.auto.roles import likely_times
 from pacjax.auto.settings import CONTEXT_SIZES
@@ -65,7 +65,8 @@ def validate(
         folds: How many. With fewer tasks than that, each is a fold.
         horizon: Backtest forecasts of this many steps. Each fold then has an origin in time, and
             its model sees no later row. A table that is ordered by dates, or has a `season`, is
-            always validated so: by default for its shortest cycle, held to 8 to 28 steps.
+            validated so if its tasks overlap in time: by default for its shortest cycle, held to
+            8 to 28 steps.
         report: An HTML file to write the results to, with plots.
     """
     require_count(0, seed=seed)
@@ -87,7 +88,8 @@ def validate(
         wanted = [0]
     folds = min(folds, len(sizes))
     _require_enough(sizes, max(wanted, default=0), folds)
-    if horizon or schema.calendar:
+    rows, time = training.tasks.data, schema.roles.time
+    if horizon or (schema.calendar and backtests.run_side_by_side(rows, rows.x[:, time])):
         result = backtest(training, horizon, wanted, folds, seed)
     else:
         result = _cross_validate(training, wanted, folds, seed)
