@@ -258,3 +258,14 @@ def test_no_centre_of_a_kernel_tells_more_of_a_training_row_than_of_any_other(tm
     gaps = np.abs(x[:, None] - (arrays[name] / factor + mean)).max(axis=-1).min(axis=1)
     assert gaps[:180].min() > 0.2
     assert np.median(gaps[:180]) == pytest.approx(np.median(gaps[180:]), rel=0.15)
+
+
+@pytest.mark.parametrize("order_by", [None, "date"])
+def test_intermittent_counts_keep_their_mean(order_by):
+    rng, dates = np.random.default_rng(1), pd.date_range("2024-01-01", periods=56)
+    table = pd.DataFrame({"task": np.arange(560) // 56, "date": np.tile(dates, 10)})
+    table["y"] = rng.poisson(3, 560) * (rng.random(560) < 0.2)
+    model = pacjax.tables.fit(table, task="task", target="y", order_by=order_by)
+    rows = model.predict(table.groupby("task").tail(28), table.groupby("task").head(28))
+    assert 0.4 < rows["mean"].mean() < 0.9
+    assert rows["upper"].mean() >= 3

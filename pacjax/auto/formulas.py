@@ -125,7 +125,8 @@ def _of_calendar(formula: Formula, time: np.ndarray, calendar: Calendar) -> list
         Term("trend", time, options={"length": _TREND_STEPS * step}),
     ]
     for period in calendar.cycles.values():
-        count = int(min(period / step / 2 + 0.1, _MOST_CYCLE_HARMONICS))
+        # A year has a little under 12 of the median month.
+        count = int(min(period / step / 2 + 0.25, _MOST_CYCLE_HARMONICS))
         found.append(Term("cycle", time, count, {"period": period}))
         found.append(Term("periodic", time, options={"period": period}))
     return found

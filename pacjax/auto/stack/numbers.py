@@ -30,6 +30,8 @@ TERMS = {
 }
 # A member with less of the weight than this is dropped.
 _LEAST_WEIGHT = 0.04
+# So is one that predicts less than this share of both the actual total and the first member's.
+_LEAST_TOTAL = 1 / 3
 
 
 class Training(NamedTuple):
@@ -80,14 +82,15 @@ def fit(
     generator: np.random.Generator, training: Training, num_judged: int
 ) -> tuple[str, Arrays, np.ndarray]:
     """The family that it chose, the stack, and the members that it keeps."""
-    scored, parts = training.scored, training.parts
-    stack = _fit_weights(training)
+    scored, sound = training.scored, _are_sound(training)
+    training = _of_members(training, sound)
+    parts, stack = training.parts, _fit_weights(training)
     shares = scored.weights() @ combined(stack, training.predictions, scored.context)[0].weights
     kept = np.r_[shares >= _LEAST_WEIGHT, np.ones(len(parts) - len(shares), bool)]
     # The first stands in for others, and a hurdle needs both of its parts.
     kept[0] = kept[np.argmax((parts[: len(shares)] == "amount") * (1 + shares))] = True
     if not kept.all():
-        training = training._replace(predictions=training.predictions[:, kept], parts=parts[kept])
+        training = _of_members(training, kept)
         stack = _fit_weights(training)
 
     def so_far() -> tuple[Facts, Moments]:
@@ -106,7 +109,23 @@ def fit(
     # Episodes cannot show how little a few tasks say of the variance between tasks.
     quantile = scipy.special.stdtrit(max(training.num_tasks - 1, 2), 0.975)
     stack["reference"]["small_sample"] = (quantile / scipy.special.ndtri(0.975)) ** 2 - 1
-    return family, stack | {"distribution": part}, kept
+    sound[sound] = kept
+    return family, stack | {"distribution": part}, sound
+
+
+def _are_sound(training: Training) -> np.ndarray:
+    """Which members have not collapsed towards zero, as one may where most targets are zero.
+
+    Such a member is also sure of itself, so it would take the weight of the others.
+    """
+    shares = training.scored.weights()
+    means = shares @ training.predictions[..., 0]
+    is_low = means < _LEAST_TOTAL * min(means[0], shares @ training.scored.y)
+    return ~(is_low & (training.parts == "target") & (training.y.min() >= 0) & (means[0] > 0))
+
+
+def _of_members(training: Training, kept: np.ndarray) -> Training:
+    return training._replace(predictions=training.predictions[:, kept], parts=training.parts[kept])
 
 
 def reference_of(y: np.ndarray) -> Arrays:
