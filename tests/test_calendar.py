@@ -131,3 +131,39 @@ def test_a_long_history_keeps_its_latest_rows_and_every_weekday_of_the_earlier_o
 def test_a_season_that_cannot_be_used_is_refused(keywords, message):
     with pytest.raises(ValueError, match=message):
         fit(panel(0, 3, 30), "day", **keywords)
+
+
+def series_at(dates, shape):
+    task = np.arange(8).repeat(len(dates))
+    table = pd.DataFrame({"task": task, "date": dates[np.tile(np.arange(len(dates)), 8)]})
+    noise = np.random.default_rng(0).normal(size=len(task))
+    table["y"] = 100 + 5 * task + shape(table["date"].dt) + noise
+    keywords = {"task": "task", "target": "y", "order_by": "date", "num_steps": 16}
+    return table, pacjax.tables.fit(table, **keywords)
+
+
+def test_one_month_can_stand_out_from_its_neighbours():
+    months = pd.date_range("2019", periods=48, freq="MS")
+    table, model = series_at(months, lambda t: 40 * (t.month == 12))
+    rows = model.predict(context=table[:48], horizon=12)
+    np.testing.assert_allclose(rows["mean"], [100] * 11 + [140], atol=4)
+
+
+def test_cycles_follow_the_clocks_as_they_change():
+    def shape(dates):
+        return 50 * ((dates.hour >= 9) & (dates.hour < 17))
+
+    hours = pd.date_range("2024-03-26", periods=96, freq="h", tz="Europe/Berlin")
+    table, model = series_at(hours, shape)
+    context = table[:96]
+    rows = model.predict(context=context, horizon=72)
+    np.testing.assert_allclose(rows["mean"], 100 + shape(rows["date"].dt), atol=12)
+    for dates in context["date"].dt.tz_convert("Asia/Tokyo"), context["date"].astype(str):
+        again = model.predict(context=context.assign(date=dates), horizon=72)
+        np.testing.assert_allclose(again["mean"], rows["mean"], rtol=1e-5)
+
+
+def test_a_cycle_is_not_explained_as_a_trend():
+    table, model = series_at(pd.date_range("2024", periods=56), lambda t: 40 * (t.day_of_week > 4))
+    slope = model.explain(table, shots=14).slopes.loc["date", "slope"]
+    assert abs(slope) < 0.02

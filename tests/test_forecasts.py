@@ -65,6 +65,20 @@ def test_a_series_keeps_its_own_step_despite_gaps_and_changing_clocks():
     assert following(np.arange(9.0), np.array([0.1, 0.2, 0.3, 0.5]), 2) == [0.6, 0.7]
 
 
+def test_working_days_and_hours_are_kept():
+    weekdays = pd.date_range("2024-01-01", periods=45, freq="B")
+    stray = weekdays[:40].union([pd.Timestamp("2024-01-13")])
+    assert following(stray, stray, 5) == weekdays[40:].tolist()
+    for freq in "BMS", "BME":
+        times = pd.date_range("2021", periods=36, freq=freq)
+        assert following(times[:24], times[:24], 12) == times[24:].tolist()
+    hours = pd.date_range("2024-03-18", "2024-04-04", freq="h", tz="Europe/Berlin")
+    hours = hours[(hours.hour >= 9) & (hours.hour < 13)]
+    assert following(hours[:48], hours[:48], 16) == hours[48:64].tolist()
+    with pytest.raises(ValueError, match="as dates, such as 2022-10"):
+        following(np.arange(202201, 202213), np.arange(202210, 202213), 2)
+
+
 def test_a_horizon_equals_the_query_that_it_stands_for(model, sales, tmp_path):
     history = sales[(sales["shop"] > 3) & (sales.index < len(sales) - 2)].iloc[::-1].copy()
     history.loc[history.index[0], "sales"] = np.nan

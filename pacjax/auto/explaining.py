@@ -1,6 +1,7 @@
 """What the default can say about itself beyond its predictions."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -44,15 +45,25 @@ def without_last_value(shared: Shared) -> Shared:
 
 def only_cycle(shared: Shared, period: float) -> Shared:
     """The model with no shared effect of time but the cycle of this period, in the time's unit."""
+    return _in_time(shared, lambda found: np.isclose(found, period, 1e-3, 0))
+
+
+def without_cycles(shared: Shared) -> Shared:
+    """The model with no shared cycle."""
+    return _in_time(shared, lambda period: period == 0)
+
+
+def _in_time(shared: Shared, keeps: Callable[[float], Any]) -> Shared:
+    """With those shared effects of time whose period it `keeps`. Zero stands for no period."""
     params, frozen = jax.tree.map(np.array, (shared.params, shared.frozen))
     model = packing.unpack(Shared(jax.tree.map(lambda a: a[0], params), frozen))
     time = int(model["roles"]["time"])
     for member in model["members"]:
         x, start = np.zeros((1, len(member["inputs"]["mean"]))), 0
-        wanted = period * member["inputs"]["factor"][time]
+        factor = member["inputs"]["factor"][time]
         for _, effect, arrays in effects_of(member["effects"], SharedEffect):
             size, columns = effect.basis(arrays, x).shape[-1], arrays.get("columns", np.zeros(0))
-            if time in columns and not np.isclose(arrays.get("period", 0), wanted, 1e-3, 0):
+            if time in columns and not keeps(arrays.get("period", 0) / factor):
                 # The linear effect has a weight for each column. These are views of the copies.
                 own = np.flatnonzero(columns == time) if len(columns) == size else np.arange(size)
                 member["weights"][start + own] = member["root"][start + own] = 0

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from pacjax.data.wording import counted, listed
-from pacjax.tables.columns.dates import from_days, to_days
+from pacjax.tables.columns.dates import from_days, on_the_clock, to_days, zone_of
 from pacjax.tables.columns.notation import GAPS, Parsed
 from pacjax.tables.columns.numbers import BOOLEAN, NUMBER, to_numbers
 from pacjax.tables.files.cells import fold, matches
@@ -38,6 +38,7 @@ class Column:
         categories: For text, each category's share of the filled cells.
         has_gaps: Whether cells were missing in training. If so, one more input marks them.
         sign: The per cent or currency sign of its numbers in training.
+        zone: The time zone of a calendar's dates. Its cycles follow the clocks there.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Column:
     categories: dict[str, float] = dataclasses.field(default_factory=dict)
     has_gaps: bool = False
     sign: str = ""
+    zone: str = ""
 
     @classmethod
     def learn(cls, table: Table, name: str, kind: str) -> "Column":
@@ -113,7 +115,9 @@ class Column:
             before = f"had the sign {self.sign}" if self.sign else f"had no sign {sign}"
             problem = f"may be in another unit: in training, the column {before}. Write it alike."
             raise table.fault(self.name, filled, problem)
-        return values
+        return (
+            on_the_clock(values, self.zone) if self.zone and zone_of(table, self.name) else values
+        )
 
     def codes(self, table: Table) -> np.ndarray:
         """Each text's place among the categories, or `UNSEEN` or `MISSING`."""

@@ -28,6 +28,7 @@ LIKE_A_DATE = (
     + rf"|{_MONTH}-\d\d|\d\d?-{_MONTH}|(?:0?[1-9]|1[0-2])/(?:19|20)\d\d"
     + rf"|\d{{4}}-{_MONTH}-\d\d?|(?:19|20)\d\d-(?:0[1-9]|1[0-2]))(?:(?:,? |T)\d.*)?"
 )
+_WITH_OFFSET = r".*\d:\d\d[\d:. ]*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)"
 _MICROSECONDS_PER_DAY = 86_400e6
 _PLAIN = [
     *("%Y %m %d", "%Y %b %d", "%Y %m", "%Y%m%d", "%b %Y", "%m %Y"),
@@ -72,6 +73,19 @@ def to_days(table: Table, name: str, usual: str) -> Parsed:
 def from_days(days: np.ndarray) -> np.ndarray:
     """Undo `to_days`, to the millisecond."""
     return np.round(days * _MICROSECONDS_PER_DAY / 1e3).astype("datetime64[ms]")
+
+
+def zone_of(table: Table, name: str) -> str | None:
+    """That of a typed column of dates, or UTC for text with offsets."""
+    if stored_as(cells := table.all_cells(name)) == "times":
+        return getattr(cells.type, "tz", None)
+    return "UTC" if matches(table.all_text(name), _WITH_OFFSET).any() else None
+
+
+def on_the_clock(days: np.ndarray, zone: str) -> np.ndarray:
+    """Days in UTC, as the clocks of a zone show them."""
+    dates = pd.DatetimeIndex(from_days(days), tz="UTC")
+    return _days(dates.tz_convert(zone).tz_localize(None).to_numpy())
 
 
 def in_format(texts: pa.Array, form: str) -> np.ndarray:

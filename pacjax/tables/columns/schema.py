@@ -13,10 +13,11 @@ from pacjax.auto.roles import Roles
 from pacjax.auto.settings import MAX_INPUTS
 from pacjax.data.wording import counted, listed, printable
 from pacjax.tables.columns.column import Column, missing_cells, require_one_spelling
+from pacjax.tables.columns.dates import zone_of
 from pacjax.tables.columns.kinds import guess_kind
 from pacjax.tables.columns.marks import marks
 from pacjax.tables.columns.repeats import repeated
-from pacjax.tables.columns.steps import on_the_clock, slots_of
+from pacjax.tables.columns.steps import slots_of
 from pacjax.tables.columns.target_range import TargetRange
 from pacjax.tables.files.cells import fold
 from pacjax.tables.files.table import Table
@@ -171,6 +172,8 @@ class Schema:
         if (time := self.order_by) is None:
             return self
         table = table.keep(~np.any(list(self.gaps(table).values()), axis=0))
+        if time.kind == "date" and (zone := zone_of(table, time.name) or "UTC") != "UTC":
+            time = dataclasses.replace(time, zone=zone)
         times, owners = time.values(table), table.levels(self.task).codes
         order = np.lexsort((times, owners))
         gaps = np.diff(times[order])[np.diff(owners[order]) == 0]
@@ -187,10 +190,12 @@ class Schema:
                 )
             others = {k: v for k, v in (cycles or {}).items() if abs(v / season - 1) > 0.01}
             cycles = dict(sorted((others | {"season": float(season)}).items(), key=lambda p: p[1]))
-        week = (
-            slots_of(on_the_clock(table, time, step)[0]) if time.kind == "date" and step else None
+        week = slots_of(times) if time.kind == "date" and step else None
+        features = tuple(
+            dataclasses.replace(c, zone=time.zone) if self.is_time(c) else c for c in self.features
         )
-        return dataclasses.replace(self, step=step, cycles=cycles, week=week)
+        learned: dict[str, Any] = {"step": step, "cycles": cycles, "week": week}
+        return dataclasses.replace(self, features=features, order_by=time, **learned)
 
     @property
     def roles(self) -> Roles:

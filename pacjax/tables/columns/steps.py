@@ -3,21 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from pacjax.tables.columns.column import Column
 from pacjax.tables.columns.dates import from_days
-from pacjax.tables.files.table import Table
 
 _DAY, _WEEK, _DAYS_IN_A_MONTH = 86_400, 7 * 86_400, 365.25 / 12
 _MOST_SLOTS = 1_000
-
-
-def on_the_clock(table: Table, time: Column, step: float | None) -> tuple[np.ndarray, str | None]:
-    """The times, and the zone that they are in. Whole days keep their hour as clocks change."""
-    times = time.values(table)
-    if not (zone := zone_of(table, time)) or (step or 1) < 0.9:
-        return times, zone and "UTC"
-    local = pd.DatetimeIndex(from_days(times), tz="UTC").tz_convert(zone).tz_localize(None)
-    return _days(local.to_numpy()), zone
 
 
 def as_dates(days: np.ndarray, clock: str | None, zone: str | None) -> pd.DatetimeIndex:
@@ -27,15 +16,25 @@ def as_dates(days: np.ndarray, clock: str | None, zone: str | None) -> pd.Dateti
     return dates.tz_convert(zone) if zone else dates
 
 
-def zone_of(table: Table, time: Column) -> str | None:
-    """That of a typed column of dates."""
-    return getattr(getattr(table.all_cells(time.name), "type", None), "tz", None)
+def follows_the_clock(step: float | None, week: list[int] | None) -> bool:
+    """Whole days and opening hours keep their hour as clocks change. Other steps stay even."""
+    return (step or 1) >= 0.9 or 0 < len(week or []) * (step or 1) < 6.5
 
 
 def slots_of(days: np.ndarray) -> list[int] | None:
-    """The seconds into a week at which there are rows, if each is seen in two weeks or more."""
-    slots, counts = np.unique(np.unique(np.round(days * _DAY)) % _WEEK, return_counts=True)
-    return slots.astype(int).tolist() if counts.min() > 1 and len(slots) <= _MOST_SLOTS else None
+    """The seconds into a week at which rows recur: in two weeks, or failing that on two days."""
+    seconds = np.unique(np.round(days * _DAY))
+    has_hours = len(np.unique(seconds % _DAY)) > 1
+    return _recurring(seconds, _WEEK) or (_recurring(seconds, _DAY) if has_hours else None)
+
+
+def _recurring(seconds: np.ndarray, period: int) -> list[int] | None:
+    slots, counts = np.unique(seconds % period, return_counts=True)
+    # A stray row, such as one Saturday in a year of weekdays, opens no slot.
+    if counts.min() == 1 and (np.median(counts) < 4 or np.sum(counts == 1) > len(seconds) / 10):
+        return None
+    slots = np.add.outer(np.arange(0, _WEEK, period), slots[counts > 1]).ravel()
+    return slots.astype(int).tolist() if len(slots) <= _MOST_SLOTS else None
 
 
 def next_numbers(times: np.ndarray, count: int, usual: float) -> np.ndarray:
@@ -46,12 +45,16 @@ def next_numbers(times: np.ndarray, count: int, usual: float) -> np.ndarray:
 def next_dates(days: np.ndarray, count: int, usual: float, week: list[int] | None) -> np.ndarray:
     """Likewise for dates. A series too short to show its own slots takes those of `week`."""
     step, seconds = _step(days, usual), np.round(days * _DAY)
+    # Such as each month's first working day.
+    if step > 27 and len(days) > 2 and (rule := pd.infer_freq(from_days(days)) or "")[:1] == "B":
+        return _days(pd.date_range(from_days(days[-1]), periods=count + 1, freq=rule)[1:].values)
     if step > 27 and (monthly := _next_months(days, count, step)) is not None:
         return monthly
-    slots = np.array(slots_of(days) or week or [])
-    if not 1 <= step * _DAY < _WEEK or not np.isin(seconds % _WEEK, slots).all():
+    slots = np.array(_recurring(seconds, _WEEK) or week or slots_of(days) or [])
+    if not 1 <= step * _DAY < _WEEK or np.isin(seconds % _WEEK, slots).mean() < 0.9:
         return days[-1] + step * np.arange(1, count + 1)
-    places = seconds // _WEEK * len(slots) + slots.searchsorted(seconds % _WEEK)
+    places = seconds // _WEEK * len(slots) + slots.searchsorted(seconds % _WEEK, "right") - 1
+    places = np.unique(places)
     stride = max(round(usual * _DAY / _step(np.r_[slots, slots[0] + _WEEK], 0)), 1)
     weeks, later = np.divmod(next_numbers(places, count, stride).astype(int), len(slots))
     return (weeks * _WEEK + slots[later]) / _DAY

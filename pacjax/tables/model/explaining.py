@@ -83,13 +83,20 @@ def explain(key: jax.Array, learner: MetaLearner, shared: Shared, held: HeldOut)
     importance = _importance(probe)
     by_name = {column.name: column for column in schema.features if not column.is_constant}
     ranked = [by_name[name] for name in importance.index if name in by_name]
-    effects = {column.name: _effect(probe, column) for column in ranked[:MOST_EFFECTS]}
+    # Cycles are shown apart. At a few times, they would pass for a trend.
+    has_cycles = default.is_default(learner) and schema.calendar and schema.cycles
+    plain = probe._replace(shared=default.without_cycles(shared)) if has_cycles else probe
+    effects = {
+        column.name: _effect(plain if schema.is_time(column) else probe, column)
+        for column in ranked[:MOST_EFFECTS]
+    }
     slopes = {name: slope for name, (_, slope) in effects.items() if slope}
     cycles = {}
     if default.is_default(learner):
         probe = probe._replace(shared=default.without_last_value(shared))
         cycles = {name: _cycle(probe, name) for name in schema.cycles or () if schema.calendar}
-    variance, tasks = _tasks(probe, [column for column in ranked if column.name in slopes])
+    sloped = [c for c in ranked if c.name in slopes and not (has_cycles and schema.is_time(c))]
+    variance, tasks = _tasks(probe, sloped)
     return Explanation(
         target=schema.target.name,
         classes=list(schema.target.categories),
@@ -185,11 +192,10 @@ def _cycle(probe: _Probe, name: str) -> pd.DataFrame:
     time, (step, cycles) = cast(Column, schema.order_by), cast(Calendar, schema.calendar)
     table, period = table.keep(~np.any([*schema.gaps(table).values()], 0)), cycles[name]
     step *= np.ceil(period / step / _MOST_STEPS)
-    times, zone = steps.on_the_clock(table, time, step)
-    last, count = times.max(keepdims=True), round(period / step)
+    last, count = time.values(table).max(keepdims=True), round(period / step)
     if name in _LABELS:
         times = steps.next_dates(last, count, step, schema.week)
-        dates = steps.as_dates(times, zone, steps.zone_of(table, time))
+        dates = pd.DatetimeIndex(from_days(times))
         places, texts = getattr(dates, _LABELS[name][0]), dates.strftime(_LABELS[name][1])
     else:
         times = steps.next_numbers(last, count, step)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from pacjax.data.checks import require_count
 from pacjax.data.wording import listed
-from pacjax.tables.columns import steps
+from pacjax.tables.columns import dates, steps
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.files.table import Table, require_size
 from pacjax.tables.model.predictions import copied_cells
@@ -47,7 +47,11 @@ def next_rows(schema: Schema, context: Table | None, horizon: int) -> pd.DataFra
         problem = "has no row with a target and a time to go on from. Drop it, or pass `query`."
         raise context.fault(schema.task, sizes[owners] == 0, problem)
     require_size("The forecast", len(names) * horizon, 1)
-    times, zone = steps.on_the_clock(context.keep(kept), time, schema.step)
+    times = time.parse(context.keep(kept)).values
+    clock = zone = dates.zone_of(context, time.name) if time.kind == "date" else None
+    if zone:
+        clock = (time.zone or zone) if steps.follows_the_clock(schema.step, schema.week) else "UTC"
+        times = dates.on_the_clock(times, clock)
     series = [*map(np.unique, np.split(times[owners[kept].argsort()], np.cumsum(sizes)[:-1]))]
     if not schema.step and min(map(len, series)) < 2:
         raise ValueError(
@@ -55,8 +59,9 @@ def next_rows(schema: Schema, context: Table | None, horizon: int) -> pd.DataFra
         )
     if time.kind == "date":
         days = [steps.next_dates(one, horizon, schema.step or 0, schema.week) for one in series]
-        later = steps.as_dates(np.hstack(days), zone, steps.zone_of(context, time))
+        later = steps.as_dates(np.hstack(days), clock, zone)
     else:
+        _refuse_months_as_numbers(time.name, times)
         numbers = np.hstack([steps.next_numbers(one, horizon, schema.step or 0) for one in series])
         later = pd.to_numeric(numbers, downcast="integer") + np.int64(0)
     is_first = ~pd.Series(owners).duplicated().to_numpy()
@@ -64,3 +69,12 @@ def next_rows(schema: Schema, context: Table | None, horizon: int) -> pd.DataFra
     rows = copied_cells(context.keep(is_first)).iloc[np.arange(len(names)).repeat(horizon), copied]
     rows.insert(1, context.find(time.name), later)
     return rows.reset_index(drop=True)
+
+
+def _refuse_months_as_numbers(name: str, times: np.ndarray) -> None:
+    years, months = np.divmod(times, 100)
+    if ((years >= 1900) & (years < 2100) & np.isin(months, range(1, 13))).all():
+        raise ValueError(
+            f"{name!r} seems to hold months, such as {times[0]:.0f}, which would be counted past "
+            f"12. Write them as dates, such as {years[0]:.0f}-{months[0]:02.0f}, and fit again."
+        )
