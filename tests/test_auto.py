@@ -82,7 +82,7 @@ def test_a_forecast_leaves_tasks_at_rest_where_they_are():
     assert fitted(settling, True).learner.config["arguments"]["ordered"]
     # About half of the tasks are at rest, and only their error can be removed.
     at_rest, before = (np.quantile(found.rmse.per_task, 0.25) for found in (forecast, plain))
-    assert at_rest < 0.5 * before
+    assert at_rest < min(before, 0.02)
 
 
 def counts(x, y):

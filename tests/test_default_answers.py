@@ -66,7 +66,9 @@ def test_the_mean_is_the_mean(target, family):
     assert model.outlook.family == family
     for shots in (0, 3):
         rows = with_context(model, table_of(target, 1, 600), shots, above=0)
-        assert rows["mean"].mean() == pytest.approx(training["y"].mean(), rel=0.1)
+        # A context moves it from the training tasks' mean towards the new ones'.
+        low, high = sorted([training["y"].mean(), (rows if shots else training)["y"].mean()])
+        assert 0.9 * low < rows["mean"].mean() < 1.1 * high
         assert rows["prob_above"].mean() == pytest.approx(np.mean(training["y"] > 0), abs=0.03)
     assert "predictions add up to" in str(model.outlook)
 

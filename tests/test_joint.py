@@ -101,7 +101,8 @@ def test_the_defaults_covariance_is_that_of_its_errors_about_the_true_function(d
     )
     np.testing.assert_allclose(np.cov(errors[..., 0].T), np.eye(2), atol=0.3)
     noise = prediction.std**2 - np.diagonal(found.covariance, 0, 1, 2)
-    assert np.median(noise) == pytest.approx(0.25, rel=0.25)
+    # Three rows leave it open whether the task is one of the noisier ones.
+    assert 0.25 < np.median(noise) < 0.35
     assert found.sample(KEY, 3).shape == (600, 3, 2)
 
 
@@ -128,7 +129,8 @@ def test_a_count_models_function_has_the_variance_that_poisson_noise_leaves():
     found, prediction = pacjax.joint(learner, posterior, X), learner.predict(posterior, X)
     assert np.linalg.eigvalsh(found.covariance).min() > -1e-4
     noise = prediction.std**2 - np.diag(found.covariance)
-    np.testing.assert_allclose(noise / prediction.mean, 1.1, atol=0.4)
+    # At least Poisson's. Two rows leave it open whether the task is overdispersed.
+    np.testing.assert_allclose(noise / prediction.mean, 1.4, atol=0.4)
 
 
 def test_the_root_and_its_derivative_match_scipy(float64):

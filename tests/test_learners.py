@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import pacjax
+from pacjax.data.naming import map_named
 from pacjax.training.record import named
 from tests import numerical
 from tests.learners import CASES, UNTRAINED, case_of, train, trained
@@ -47,7 +48,12 @@ class Predicting:
                 pacjax.load(tmp_path / "model")
         loaded, shared = pacjax.load(tmp_path / "model", learner if has_own_parts else None)
         assert loaded.config == learner.config
-        assert_trees_equal(shared[:2], state.shared[:2])
+        # A saved record of tasks has only prefixes of their hashes.
+        found, wanted = (
+            map_named(lambda name, leaf: 0 if name.endswith("/seen") else leaf, one[:2])
+            for one in (shared, state.shared)
+        )
+        assert_trees_equal(found, wanted)
 
     def test_a_saved_posterior_opens_whole(self, name, tmp_path):
         learner, shared, data = case_of(name).learner, trained(name).shared, context(name)

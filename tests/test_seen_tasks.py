@@ -70,3 +70,10 @@ def test_a_name_is_known_in_another_spelling():
     schema = infer_schema(old, "id", "y")
     found = Seen.of(schema.group(old)).same_names(Seen.of(schema.group(new)))
     assert found.tolist() == [False, True, True]
+
+
+def test_rows_that_repeat_by_chance_are_no_copies():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"task": np.arange(1200) // 6, "x": 0, "y": rng.integers(1, 5, 1200)})
+    schema = infer_schema(read_table(frame, []), "task", "y", None)
+    assert len(schema.group(read_table(frame, [])).y) == 1200

@@ -124,6 +124,8 @@ def scored_rows(rows: Rows, batches: list[Batch], time: int | None = None) -> Sc
     """The predicted rows, batch after batch. `time` is that of `Roles`."""
     parts, y, owners = [], rows.y.astype(float), rows.owners
     times = np.arange(len(y)) if time is None else rows.x[:, time].astype(float)
+    # A task that is far larger than the others says no more of a new one than a large task does.
+    most = 2 * np.quantile(rows.sizes, 0.9, method="lower")
     for batch in batches:
         for one in batch.episodes:
             known, new = (batch.places[one.tasks, places] for places in (one.context, one.query))
@@ -131,7 +133,8 @@ def scored_rows(rows: Rows, batches: list[Batch], time: int | None = None) -> Sc
             context = Context(*(field[one.scored] for field in context))
             own, new = np.nonzero(one.scored)[0], new[one.scored]
             repeats = np.sum((y[known][own] == y[new, None]) & one.mask[own], axis=1)
-            shares = (rows.sizes[owners[new]] - one.size) / one.scored.sum(axis=1)[own]
+            sizes = np.minimum(rows.sizes[owners[new]], max(most, one.size + 1))
+            shares = (sizes - one.size) / one.scored.sum(axis=1)[own]
             is_extra = np.full(len(new), one.is_extra)
             parts.append(Scored(y[new], context, repeats, owners[new], shares, is_extra))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)

@@ -36,10 +36,10 @@ class Base(NamedTuple):
 
 _EFFECTS = (
     ("intercept", 0, 0),
-    ("linear", 1, 0),
-    ("cosine", 1, 8),
+    ("linear", None, 0),
+    ("cosine", None, 8),
     ("random_intercept", 0, 0),
-    ("smooth", 1, 0),
+    ("smooth", None, 0),
     ("noise", 0, 0),
 )
 
@@ -65,7 +65,7 @@ def stacked_model(
 
     Args:
         members: Each one's likelihood, departures and effects, by their names in `pacjax.mixed`.
-            An effect also has its number of columns, and the size of its basis in each.
+            An effect also has its number of columns, or None for all, and the size of its basis.
         stack: For a numeric target, each regression of the stack with the names of its terms.
         distribution, shapes: "labels" or a key of `DISTRIBUTIONS`, and the shapes of its arrays.
         roles: Those that columns have, such as "time".

@@ -20,7 +20,7 @@ from pacjax.mixed.likelihoods import LIKELIHOODS
 from pacjax.mixed.priors import Arrays, Coordinates
 
 # An effect's name, its number of columns, and the size of its basis in each.
-Effect = tuple[str, int, int]
+Effect = tuple[str, int | None, int]
 # The names of a member's likelihood and departures, and its effects.
 Member = tuple[str, str, tuple[Effect, ...]]
 _MADE_UP_ROWS = 256
@@ -122,7 +122,8 @@ def _blank_member(member: Member, summary: Summary) -> tuple[Arrays, Arrays]:
     sample = Sample(generator.normal(size=(_MADE_UP_ROWS, width)), np.arange(width), generator)
     trained, fixed, whole = [], [], []
     for name, num_columns, size in effects:
-        arrays, priors = mixed.Term(name, np.arange(num_columns) % width, size).build(sample)
+        columns = np.arange(width if num_columns is None else num_columns) % width
+        arrays, priors = mixed.Term(name, columns, size).build(sample)
         coordinates, effect = Coordinates.of([priors]), EFFECTS[name]
         (values,) = coordinates.parameters(np.zeros(coordinates.size))
         whole.append({name: arrays | values})

@@ -4,13 +4,16 @@ import numpy as np
 
 # With fewer different targets than this, all of a task's rows may have a twin by chance.
 _FEWEST_TARGETS = 3
+# Of the tasks, those in which some rows are there more often than others.
+_MOST_BY_CHANCE = 0.1
 
 
 def repeated(owners: np.ndarray, x: np.ndarray, y: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Which rows are copies of another of their task.
 
-    Equal rows are copies if all of the task's rows have one, as after appending a table to itself,
-    or if the task has several times, and otherwise only one row for each.
+    Equal rows are copies if all of the task's rows are there equally often, as after appending a
+    table to itself, unless other tasks show that rows repeat by chance. They are also copies if the
+    task has several times, and otherwise only one row for each.
     """
     found = np.zeros(len(y), bool)
     if len(np.unique(y)) == len(y):
@@ -26,8 +29,10 @@ def repeated(owners: np.ndarray, x: np.ndarray, y: np.ndarray, times: np.ndarray
     is_new[1:] = np.diff(owners) != 0
     new_time, new_row = is_new | differs(times), is_new | differs(times, y, along)
     rows, moments = np.bincount(owners, new_row), np.bincount(owners, new_time)
-    singles = np.bincount(owners, new_row & np.r_[new_row[1:], True])
+    counts = np.diff(np.flatnonzero(np.r_[new_row, True]))
+    is_even = np.bincount(owners[new_row], counts**2.0) * rows == np.bincount(owners) ** 2.0
+    is_even &= np.mean(~is_even) <= _MOST_BY_CHANCE
     targets = np.bincount(owners, is_new | differs(y))
-    is_doubled = ((singles == 0) & (targets >= _FEWEST_TARGETS)) | ((rows == moments) & (rows > 1))
+    is_doubled = (is_even & (targets >= _FEWEST_TARGETS)) | ((rows == moments) & (rows > 1))
     found[order] = ~new_row & is_doubled[owners]
     return found

@@ -7,8 +7,7 @@ tasks' residuals. Inputs are standardised, and their weights have a ridge penalt
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
-import scipy.special
+import scipy
 
 from pacjax.data import TaskSet
 from pacjax.data.naming import stored_fields
