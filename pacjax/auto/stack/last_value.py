@@ -17,8 +17,8 @@ from pacjax.mixed.priors import Arrays
 
 # In log-likelihood.
 _LEAST_GAIN = 1.0
-# Of the share of zeros, and of the change in the total.
-_CLOSE = 0.02
+# The share of zeros, and the change in the total, up to which the median is close to the mean.
+_MOST_ZEROS, _MOST_CHANGE = 0.02, 0.05
 
 
 def _gap(facts: Facts) -> AnyArray:
@@ -57,7 +57,7 @@ def fit(facts: Facts, scored: Scored) -> Arrays | None:
 
     Tasks at rest count for little in a squared error, so the episodes' RMSE is tried first. That
     rewards the median, and is used only where the two are close: for targets that are rarely zero,
-    and if it leaves their total as it is.
+    and if it leaves their total nearly as it is.
     """
     shares, way = scored.weights(), _way(facts)
     # The terms but the intercept are free in as far as tasks repeat a value exactly.
@@ -77,10 +77,10 @@ def fit(facts: Facts, scored: Scored) -> Arrays | None:
         gain = loss(facts.mean)[0] - loss(mean(found, facts))[0]
         return found if gain * scored.effective_size() > _LEAST_GAIN else None
 
-    if shares @ (scored.y == 0) < _CLOSE:
+    if shares @ (scored.y == 0) < _MOST_ZEROS:
         found = fitted(_episodes_rmse(facts.std, scored))
         change = shares @ (mean(found, facts) - facts.mean)[:, 0] if found else 0
-        if abs(change) <= _CLOSE * shares @ abs(scored.y):
+        if abs(change) <= _MOST_CHANGE * shares @ abs(scored.y):
             return found
     return fitted(weights.squared_error(facts.std, scored))
 
