@@ -57,8 +57,10 @@ def test_a_model_of_arrays_predicts_as_it_did(kind, shots):
     wanted = json.loads((DATA / "legacy-v1.json").read_text())[kind][str(shots)]
     found = outputs(kind, learner, shared, shots)
     assert found.keys() == wanted.keys()
+    # In float32, a factor of 2,000 rows moves a mean by 2e-4 with the number of BLAS threads.
+    slack = 5e-4 if shots > 1000 else 1e-4
     for name, values in wanted.items():
-        np.testing.assert_allclose(found[name], values, rtol=2e-3, atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(found[name], values, rtol=2e-3, atol=slack, err_msg=name)
 
 
 @pytest.mark.parametrize("kind", WIDTHS)
