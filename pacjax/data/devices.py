@@ -138,7 +138,7 @@ def arrays_of(tree: Any) -> tuple[Any, Any]:
 
     NumPy needs neither a compilation nor a device's memory, which a task set may exceed.
     """
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    traced = is_traced(tree)
     return (jnp, tree) if traced else (np, jax.device_get(tree))
 
 
@@ -202,3 +202,8 @@ def to_host(tree: Any) -> Any:
         return process_allgather(array, tiled=True) if remote else np.asarray(array)
 
     return map_arrays(fetch, tree)
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether some leaf has no value yet, as under `jit`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacjax.data import Batch, Stream, Summary, TaskSet, stack_tasks, summarize
+from pacjax.data.devices import is_traced
 from pacjax.data.inputs import as_columns, join_rows
 from pacjax.data.stacking import as_task
 from pacjax.data.streams import draw_sample
@@ -22,14 +23,14 @@ _PADDED = (
 def as_task_set(tasks: Any) -> TaskSet:
     """From a `TaskSet`, a `Batch` or a list of tasks. Traced rows go unchecked."""
     if isinstance(tasks, Batch):
-        if not _is_known(tasks):
+        if is_traced(tasks):
             raise ValueError(_PADDED)
         task, _, weights = jax.device_get(tasks)
         tasks = [jax.tree.map(lambda a, i=i: a[i], task) for i in np.flatnonzero(weights)]
     if not isinstance(tasks, list | tuple):
         require_task_set(tasks)
         return tasks
-    if _is_known(tasks):
+    if not is_traced(tasks):
         return stack_tasks(tasks)
 
     def joined(parts: Any) -> Rows:
@@ -73,7 +74,3 @@ def require_named_axis(key: jax.Array) -> None:
             "would train its own weights on its own part of the batch. Pass that axis to trainer "
             "as axis_name, or axis_name=() if each device is meant to have a run of its own."
         )
-
-
-def _is_known(tree: Any) -> bool:
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

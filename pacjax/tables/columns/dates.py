@@ -58,7 +58,7 @@ def to_days(table: Table, name: str, usual: str) -> Parsed:
         usual: The notation in training: "day first", "month first", a stated format or none.
     """
     if stored_as(cells := table.all_cells(name)) == "times":
-        return Parsed(table.kept(_days(as_numpy(cells))))
+        return Parsed(table.kept(as_days(as_numpy(cells))))
     form = table.dialect.date_format or usual * ("%" in usual)
     readings, filled = table.remember(
         ("dates", table.position(name), form),
@@ -85,13 +85,13 @@ def zone_of(table: Table, name: str) -> str | None:
 def on_the_clock(days: np.ndarray, zone: str) -> np.ndarray:
     """Days in UTC, as the clocks of a zone show them."""
     dates = pd.DatetimeIndex(from_days(days), tz="UTC")
-    return _days(dates.tz_convert(zone).tz_localize(None).to_numpy())
+    return as_days(dates.tz_convert(zone).tz_localize(None).to_numpy())
 
 
 def in_format(texts: pa.Array, form: str) -> np.ndarray:
     """The days of the texts that have this format of strftime, or "ISO8601", and else NaN."""
     moments = pd.to_datetime(texts.to_pylist(), format=form, errors="coerce", utc=True)
-    days = _days(moments.tz_localize(None).to_numpy())
+    days = as_days(moments.tz_localize(None).to_numpy())
     # pandas takes these for dates, in any format.
     return np.where(as_numpy(pc.is_in(texts, pa.array(["now", "today"]))), np.nan, days)
 
@@ -144,7 +144,8 @@ def _unreadable(form: str, others_fit: bool) -> str:
     )
 
 
-def _days(moments: np.ndarray) -> np.ndarray:
+def as_days(moments: np.ndarray) -> np.ndarray:
+    """NumPy's dates of any unit, as days since 1970."""
     microseconds = moments.astype("datetime64[us]")
     return np.where(np.isnat(microseconds), np.nan, microseconds.view(int) / _MICROSECONDS_PER_DAY)
 

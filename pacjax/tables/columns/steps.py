@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pacjax.tables.columns.dates import from_days
+from pacjax.tables.columns.dates import as_days, from_days
 
 _DAY, _WEEK, _DAYS_IN_A_MONTH = 86_400, 7 * 86_400, 365.25 / 12
 _MOST_SLOTS = 1_000
@@ -47,7 +47,7 @@ def next_dates(days: np.ndarray, count: int, usual: float, week: list[int] | Non
     step, seconds = _step(days, usual), np.round(days * _DAY)
     # Such as each month's first working day.
     if step > 27 and len(days) > 2 and (rule := pd.infer_freq(from_days(days)) or "")[:1] == "B":
-        return _days(pd.date_range(from_days(days[-1]), periods=count + 1, freq=rule)[1:].values)
+        return as_days(pd.date_range(from_days(days[-1]), periods=count + 1, freq=rule)[1:].values)
     if step > 27 and (monthly := _next_months(days, count, step)) is not None:
         return monthly
     slots = np.array(_recurring(seconds, _WEEK) or week or slots_of(days) or [])
@@ -63,20 +63,16 @@ def next_dates(days: np.ndarray, count: int, usual: float, week: list[int] | Non
 def _next_months(days: np.ndarray, count: int, step: float) -> np.ndarray | None:
     """None unless the dates are whole months apart. A month that is too short gives its end."""
     months, size = from_days(days).astype("datetime64[M]"), round(step / _DAYS_IN_A_MONTH)
-    day = np.floor(days) - _days(months)
-    are_ends = (np.floor(days) + 1 == _days(months + 1)).all()
+    day = np.floor(days) - as_days(months)
+    are_ends = (np.floor(days) + 1 == as_days(months + 1)).all()
     is_about = abs(step - size * _DAYS_IN_A_MONTH) < 1.5 and len(set(np.diff(days))) != 1
     if not (is_about or (len(days) > 1 and (are_ends or not np.ptp(day)))):
         return None
     later = months[-1] + size * np.arange(1, count + 1)
-    found = np.minimum(_days(later) + (30 if are_ends else day.max()), _days(later + 1) - 1)
+    found = np.minimum(as_days(later) + (30 if are_ends else day.max()), as_days(later + 1) - 1)
     return found + days[-1] % 1
 
 
 def _step(times: np.ndarray, usual: float) -> float:
     """The median gap, or of two the smaller: a gap is more often a missing row."""
     return np.sort(np.diff(times))[len(times) // 2 - 1] if len(times) > 1 else usual
-
-
-def _days(moments: np.ndarray) -> np.ndarray:
-    return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "D")
