@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
+from pacjax import trees
 from pacjax.auto import settings
 from pacjax.auto.samples import Group
 from pacjax.auto.stack.context import Context
@@ -137,7 +137,7 @@ def scored_rows(rows: Rows, batches: list[Batch], time: int | None = None) -> Sc
             shares = (sizes - one.size) / one.scored.sum(axis=1)[own]
             is_extra = np.full(len(new), one.is_extra)
             parts.append(Scored(y[new], context, repeats, owners[new], shares, is_extra))
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+    return trees.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
 def as_rows(rows: Rows, batches: list[Batch]) -> tuple[Rows, Rows]:

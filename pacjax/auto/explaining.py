@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
+from pacjax import trees
 from pacjax.auto import packing, predicting
 from pacjax.auto.learner import stacked_model
 from pacjax.auto.stack import stacked
@@ -55,8 +55,8 @@ def without_cycles(shared: Shared) -> Shared:
 
 def _in_time(shared: Shared, keeps: Callable[[float], Any]) -> Shared:
     """With those shared effects of time whose period it `keeps`. Zero stands for no period."""
-    params, frozen = jax.tree.map(np.array, (shared.params, shared.frozen))
-    model = packing.unpack(Shared(jax.tree.map(lambda a: a[0], params), frozen))
+    params, frozen = trees.map(np.array, (shared.params, shared.frozen))
+    model = packing.unpack(Shared(trees.map(lambda a: a[0], params), frozen))
     time = int(model["roles"]["time"])
     for member in model["members"]:
         x, start = np.zeros((1, len(member["inputs"]["mean"]))), 0
@@ -96,7 +96,7 @@ def shared_contrasts(
     """
     flat = as_float64(x).reshape(-1, x.shape[-1])
     params, frozen = as_float64((shared.params, shared.frozen))
-    model = packing.unpack(Shared(jax.tree.map(lambda a: a[0], params), frozen))
+    model = packing.unpack(Shared(trees.map(lambda a: a[0], params), frozen))
     posterior = predicting.adapt(model, Data(flat[:1], np.zeros(1), np.zeros(1, bool)))
     members, priors = model["members"], mixed.priors(model["members"], flat)
     nudged = [p._replace(inputs=p.inputs._replace(mean=p.inputs.mean + _STEP)) for p in priors]

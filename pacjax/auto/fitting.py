@@ -1,16 +1,18 @@
 """Training the default, and cross-validating it. Both fit members, and stack them on episodes."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import logging
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-import jax
 import numpy as np
-import optax
 import tqdm
 
+import pacjax
+from pacjax import trees
 from pacjax.auto import backtests, episodes, formulas, members, packing, samples, settings
 from pacjax.auto.learner import stacked_model
 from pacjax.auto.members import Member
@@ -24,19 +26,19 @@ from pacjax.core.predictions import Prediction
 from pacjax.data import Summary, TaskSet, summarize
 from pacjax.data.ledger import ledger_of
 from pacjax.data.sampling import host_generator
+from pacjax.deferred import jax, optax
 from pacjax.inference.threads import one_blas_thread
 from pacjax.mixed.priors import Arrays
-from pacjax.training import State
-from pacjax.training.step import begin
 
 log = logging.getLogger(__name__)
 
 
 class Fitted(NamedTuple):
-    """What `fit_auto` returns, and what to expect of it."""
+    """A trained default, in NumPy's arrays, and what to expect of it."""
 
     learner: MetaLearner
-    state: State
+    shared: Shared
+    summary: Summary
     outlook: Outlook
 
 
@@ -49,7 +51,7 @@ def fit_auto(
     family: str = "auto",
     num_steps: int | None = None,
     progress: bool | None = None,
-) -> tuple[MetaLearner, State]:
+) -> tuple[MetaLearner, pacjax.State]:
     """Fit the default for one target, as `pacjax fit` does. It needs no tuning.
 
     It fits several mixed models, from linear to flexible, and has each predict the training tasks
@@ -79,9 +81,9 @@ def fit_auto(
     problem = Problem.of(
         tasks, None, kind=kind, ordered=ordered, family=family, num_steps=num_steps
     )
-    learner, state, outlook = fit(key, problem, tasks, progress)
+    learner, shared, summary, outlook = fit(key, problem, tasks, progress)
     log.info(outlook)
-    return learner, state
+    return learner, _state(key, learner, shared, summary)
 
 
 def fit(key: jax.Array, problem: Problem, tasks: TaskSet, progress: bool | None = None) -> Fitted:
@@ -108,13 +110,13 @@ def fit(key: jax.Array, problem: Problem, tasks: TaskSet, progress: bool | None 
         outlook = Outlook.of(family, stack, found, scored, problem)
     if outlook.warning:
         log.warning(outlook.warning)
-    tasks = jax.device_get(tasks)
+    tasks = trees.to_numpy(tasks)
     summary = summarize(tasks)
     roles = {} if problem.roles.time is None else {"time": problem.roles.time}
     models = [(one.terms, one.model) for one in found]
     layout, shared = packing.pack(models, stack, roles, problem.ordered, summary)
     learner, shared = stacked_model(**layout._asdict()), shared._replace(seen=ledger_of(tasks))
-    return Fitted(learner, _state(key, learner, shared, summary), outlook)
+    return Fitted(learner, shared, summary, outlook)
 
 
 def cross_predict(
@@ -186,9 +188,11 @@ def _together(found: list[Member]) -> np.ndarray:
     return np.stack([one.predictions for one in found], axis=1)
 
 
-def _state(key: jax.Array, learner: MetaLearner, shared: Shared, summary: Summary) -> State:
+def _state(key: jax.Array, learner: MetaLearner, shared: Shared, summary: Summary) -> pacjax.State:
     """As if at the start of a run of Adam, so that `fit` can go on from it. Nothing is compiled."""
+    from pacjax.training.step import begin
+
     start = functools.partial(begin, learner, optax.adam(lambda step: 0.0))
-    state = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(start, key, summary))
+    state = trees.map(lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(start, key, summary))
     bits = host_generator(key).integers(2**32, size=state.key.shape, dtype=np.uint32)
     return jax.device_put(state._replace(key=bits, shared=shared, summary=summary))

@@ -4,11 +4,11 @@ Each member's covariance is carried into the target's units along the slope of i
 mixed with the weights that make the mean, and scaled as the stack scales the members' deviations.
 """
 
-import jax
-import jax.numpy as jnp
+from __future__ import annotations
 
 from pacjax.auto import predicting
 from pacjax.auto.stack import numbers
+from pacjax.deferred import jax, jnp
 from pacjax.mixed import posterior as mixed
 from pacjax.mixed.likelihoods.interface import Size
 

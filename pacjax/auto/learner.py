@@ -1,13 +1,16 @@
 """The default as a `MetaLearner`."""
 
+from __future__ import annotations
+
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+import pacjax
+from pacjax import trees
 from pacjax.auto import joint, packing, predicting
 from pacjax.auto.predicting import Posterior
 from pacjax.core.arrays import as_float64
@@ -17,10 +20,7 @@ from pacjax.core.predictions import Prediction
 from pacjax.data import Data, Scaling, Summary, Task
 from pacjax.data.naming import stored_as
 from pacjax.data.thinning import MAX_CONTEXT_ROWS, thinned
-from pacjax.meta.recipes import mean_of, recipe
-
-# Matrix products on accelerators round too coarsely, by default, for the factorisations here.
-_precise = jax.default_matmul_precision("highest")
+from pacjax.deferred import jax, jnp
 
 
 class Base(NamedTuple):
@@ -32,6 +32,13 @@ class Base(NamedTuple):
     sample: Callable[[jax.Array, PyTree, Posterior, jax.Array], Prediction] | None = None
     kl: Callable[[PyTree, Posterior], jax.Array] | None = None
     joint: Callable[[PyTree, Posterior, jax.Array], tuple[jax.Array, jax.Array]] | None = None
+
+
+class _Transformation(NamedTuple):
+    """Stands for optax's `GradientTransformation`."""
+
+    init: Callable[..., Any]
+    update: Callable[..., Any]
 
 
 _EFFECTS = (
@@ -76,51 +83,76 @@ def stacked_model(
 
 @functools.lru_cache(maxsize=32)
 def _build(layout: packing.Layout) -> MetaLearner:
-    """Cached, so that models of the same layout share their compiled programs."""
+    """Cached, so that models of the same layout share their compiled programs.
 
-    @_precise
+    Only `init` and the `host_path` need no JAX. The rest is built when it is first called.
+    """
+    built, is_label = functools.cache(lambda: _under_jax(layout)), layout.distribution == "labels"
+
+    def later(name: str) -> Callable[..., Any]:
+        return lambda *given, **named: operator.attrgetter(name)(built())(*given, **named)
+
+    names = "task_terms", "objective", "adapt", "predict"
+    names += ("sample", "kl") if is_label else ("joint",)
+    parts: dict[str, Any] = {name: later(name) for name in names}
+    on_host = functools.partial(_on_host, is_label)
+    return MetaLearner(
+        init=lambda key, summary: (packing.initial(layout, summary), None),
+        precondition=_Transformation(later("precondition.init"), later("precondition.update")),
+        host_path=HostPath(parts["adapt"], parts["predict"], on_host, MAX_CONTEXT_ROWS),
+        tunable=True,
+        **parts,
+    )
+
+
+@np.errstate(all="ignore")
+def _on_host(
+    is_label: bool, shared: Shared, contexts: Data, x: np.ndarray, outliers: Any = None
+) -> Prediction:
+    """`outliers` is a list, which gets the inputs and targets of discounted rows."""
+    params, frozen = as_float64((shared.params, shared.frozen))
+    params, scaling = trees.map(lambda leaf: leaf[0], params), frozen["scaling"]
+    y_shape = () if is_label else np.shape(scaling.y_mean)
+    if (contexts.x.shape[2:], contexts.y.shape[2:]) != (scaling.x_mean.shape, y_shape):
+        # This refuses rows of another shape, as `adapt` does.
+        first = trees.map(lambda leaf: leaf[0], contexts)
+        jax.eval_shape(Scaling.rows, shared.frozen["scaling"], first)
+    # Rounded as JAX would, so that a target at a limit equals the stored one.
+    dtype = shared.frozen["scaling"].x_mean.dtype
+    known, y = as_float64((contexts.x, contexts.y.reshape(contexts.mask.shape).astype(dtype)))
+    known, new = (a.reshape(*a.shape[:2], -1) for a in (known, as_float64(x)))
+    posterior = predicting.adapt(
+        packing.unpack(Shared(params, frozen)), Data(known, y, contexts.mask)
+    )
+    if outliers is not None and (wild := predicting.are_outliers(posterior.adapted)).any():
+        outliers.append((contexts.x[wild], contexts.y[wild]))
+    found = predicting.predict(posterior, new)
+    shape = *x.shape[:2], *contexts.y.shape[2:], -1
+    return trees.map(lambda leaf: leaf.reshape(shape).astype(dtype), found)
+
+
+def _under_jax(layout: packing.Layout) -> MetaLearner:
+    # Matrix products on accelerators round too coarsely, by default, for the factorisations here.
+    precise = jax.default_matmul_precision("highest")
+
+    @precise
     def adapt(key: jax.Array, particle: Shared, data: Data) -> Posterior:
         x, y, mask = thinned(key, data, latest=layout.ordered)
         return predicting.adapt(packing.unpack(particle), Data(x, y.ravel().astype(float), mask))
 
-    @_precise
+    @precise
     def predict(params: PyTree, posterior: Posterior, x: jax.Array) -> Prediction:
         found = predicting.predict(posterior, x)
-        return (
-            found if layout.distribution == "labels" else jax.tree.map(lambda a: a[:, None], found)
-        )
+        return found if layout.distribution == "labels" else trees.map(lambda a: a[:, None], found)
 
-    @_precise
+    @precise
     def sample(key: jax.Array, params: PyTree, posterior: Posterior, x: jax.Array) -> Prediction:
         return predicting.sample(key, posterior, x)
 
-    @_precise
+    @precise
     def moments(params: PyTree, posterior: Posterior, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         mean, covariance = joint.moments(posterior, x)
         return mean[None], covariance[None]
-
-    @np.errstate(all="ignore")
-    def on_host(shared: Shared, contexts: Data, x: np.ndarray, outliers: Any = None) -> Prediction:
-        """`outliers` is a list, which gets the inputs and targets of discounted rows."""
-        params, frozen = as_float64((shared.params, shared.frozen))
-        params, scaling = jax.tree.map(lambda leaf: leaf[0], params), frozen["scaling"]
-        y_shape = np.shape(scaling.y_mean) if layout.distribution != "labels" else ()
-        if (contexts.x.shape[2:], contexts.y.shape[2:]) != (scaling.x_mean.shape, y_shape):
-            # This refuses rows of another shape, as `adapt` does.
-            first = jax.tree.map(lambda leaf: leaf[0], contexts)
-            jax.eval_shape(Scaling.rows, shared.frozen["scaling"], first)
-        # Rounded as JAX would, so that a target at a limit equals the stored one.
-        dtype = shared.frozen["scaling"].x_mean.dtype
-        known, y = as_float64((contexts.x, contexts.y.reshape(contexts.mask.shape).astype(dtype)))
-        known, new = (a.reshape(*a.shape[:2], -1) for a in (known, as_float64(x)))
-        posterior = predicting.adapt(
-            packing.unpack(Shared(params, frozen)), Data(known, y, contexts.mask)
-        )
-        if outliers is not None and (wild := predicting.are_outliers(posterior.adapted)).any():
-            outliers.append((contexts.x[wild], contexts.y[wild]))
-        found = predicting.predict(posterior, new)
-        shape = *x.shape[:2], *contexts.y.shape[2:], -1
-        return jax.tree.map(lambda leaf: leaf.reshape(shape).astype(dtype), found)
 
     def task_terms(key: jax.Array, particle: Shared, local: None, task: Task) -> Terms:
         rows = task.rows
@@ -135,12 +167,8 @@ def _build(layout: packing.Layout) -> MetaLearner:
         predict,
     )
     if layout.distribution == "labels":
-        kl = _precise(lambda params, posterior: predicting.kl(posterior))
+        kl = precise(lambda params, posterior: predicting.kl(posterior))
         base = base._replace(sample=sample, kl=kl)
     else:
         base = base._replace(joint=moments)
-    learner = recipe(base, task_terms=task_terms, objective=mean_of("loss"), adapt=adapt)
-    shortcut = HostPath(learner.adapt, learner.predict, on_host, MAX_CONTEXT_ROWS)
-    return learner._replace(
-        init=lambda key, summary: (packing.initial(layout, summary), None), host_path=shortcut
-    )
+    return pacjax.recipe(base, task_terms=task_terms, objective=pacjax.mean_of("loss"), adapt=adapt)

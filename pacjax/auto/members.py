@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
-import jax
 import numpy as np
 import tqdm
 
+from pacjax import trees
 from pacjax.auto import backtests, formulas, predicting, settings
 from pacjax.auto.episodes import Batch
 from pacjax.auto.formulas import Columns, Formula
@@ -115,7 +115,7 @@ def _attempt(work: _Work, generator: np.random.Generator, formula: Formula) -> M
         with np.errstate(all="ignore"):
             member = _fit(work, generator, formula)
             # It will be saved and used in float32.
-            if not all(np.isfinite(np.float32(leaf)).all() for leaf in jax.tree.leaves(member[2:])):
+            if not all(np.isfinite(np.float32(leaf)).all() for leaf in trees.leaves(member[2:])):
                 raise FloatingPointError("a value is not finite")
         return member
     except (FloatingPointError, np.linalg.LinAlgError) as error:
@@ -194,10 +194,10 @@ def _predictions(
     model: Arrays, prior: mixed.Prior, tasks: training.Tasks, batch: Batch
 ) -> Iterator[np.ndarray]:
     """Of the scored rows, given the prior of all of the batch's rows."""
-    rows = prior, tasks.y, jax.tree.map(lambda a: np.broadcast_to(a, tasks.y.shape), tasks.size)
+    rows = prior, tasks.y, trees.map(lambda a: np.broadcast_to(a, tasks.y.shape), tasks.size)
     for one in batch.episodes:
         (known, y, size), (new, _, new_size) = (
-            jax.tree.map(lambda a, at=(one.tasks, places): a[at], rows)
+            trees.map(lambda a, at=(one.tasks, places): a[at], rows)
             for places in (one.context, one.query)
         )
         adapted = posterior.adapt([model], [known], y, size, one.mask)

@@ -2,15 +2,16 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from pacjax import trees
 from pacjax.auto.families import UNLIMITED
 from pacjax.auto.stack import numbers, terms
 from pacjax.core.arrays import namespace
 from pacjax.core.learner import Shared
 from pacjax.data import Scaling, Summary
 from pacjax.data.task import AnyArray
+from pacjax.deferred import canonical
 from pacjax.mixed import model as mixed
 from pacjax.mixed import standardizing
 from pacjax.mixed.departures import DEPARTURES
@@ -77,16 +78,17 @@ def unit_scaling(layout: Layout, summary: Summary) -> Scaling:
 
 def initial(layout: Layout, summary: Summary) -> Shared:
     """A model that has seen nothing but the summary."""
-    scaling = Scaling.from_summary(summary, inputs=True, targets=False)
-    return _shared(layout, summary, *_blank(layout, summary, scaling.x_mean, scaling.x_factor))
+    std = summary.x_std
+    factor = (std > 0) / namespace(std).where(std > 0, std, 1)
+    return _shared(layout, summary, *_blank(layout, summary, summary.x_mean, factor))
 
 
 def _shared(layout: Layout, summary: Summary, params: Arrays, frozen: Arrays) -> Shared:
     """With one particle. NumPy's arrays stay so, which spares tracing hundreds of them."""
-    dtype = jax.dtypes.canonicalize_dtype(float)
+    dtype = canonical(float)
     frozen = frozen | {"scaling": unit_scaling(layout, summary)}
-    params, frozen = jax.tree.map(lambda a: namespace(a).asarray(a, dtype), (params, frozen))
-    return Shared(jax.tree.map(lambda leaf: leaf[None], params), frozen)
+    params, frozen = trees.map(lambda a: namespace(a).asarray(a, dtype), (params, frozen))
+    return Shared(trees.map(lambda leaf: leaf[None], params), frozen)
 
 
 def _blank(layout: Layout, summary: Summary, *scale: AnyArray) -> tuple[Arrays, Arrays]:

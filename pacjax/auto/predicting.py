@@ -3,18 +3,19 @@
 Under JAX each function takes one task. On NumPy arrays, it also takes a leading axis of tasks.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-
+from pacjax import trees
 from pacjax.auto.stack import stacked
 from pacjax.auto.stack.context import Context
 from pacjax.core.arrays import each, namespace
 from pacjax.core.predictions import Prediction
 from pacjax.data import Data
 from pacjax.data.task import AnyArray
+from pacjax.deferred import jax, jnp
 from pacjax.mixed import posterior as mixed
 from pacjax.mixed.likelihoods import LIKELIHOODS
 from pacjax.mixed.likelihoods.interface import Size
@@ -110,4 +111,4 @@ def _times(model: Arrays, x: AnyArray, otherwise: float) -> AnyArray:
 
 def _combined(posterior: Posterior, found: list[AnyArray], x: AnyArray) -> Prediction:
     together = stacked.predict(posterior.model["stack"], *by_row(posterior, found, x))
-    return jax.tree.map(lambda leaf: leaf.reshape(*x.shape[:-1], leaf.shape[-1]), together)
+    return trees.map(lambda leaf: leaf.reshape(*x.shape[:-1], leaf.shape[-1]), together)

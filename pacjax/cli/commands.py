@@ -13,8 +13,6 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
 import pacjax
 from pacjax import tables
 from pacjax.cli.flags import naming
@@ -157,7 +155,7 @@ def _run(command: Callable[[Namespace], None], args: Namespace) -> None:
     try:
         with naming(vars(args).keys() | _FLAGS_OF_FIT):
             command(args)
-    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+    except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
             raise
         raise OSError(

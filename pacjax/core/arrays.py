@@ -3,24 +3,25 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import jax
-import jax.numpy as jnp
-import jax.scipy.special
 import numpy as np
+import scipy.linalg
 import scipy.special
+
+from pacjax import trees
+from pacjax.deferred import has_jax, is_array, jax, jnp
 
 Carry = TypeVar("Carry")
 
+# Up to this size, a fused loop costs less than a call of a linear-algebra library.
+TINY = 8
 _PLAIN = frozenset({np.ndarray, np.float64, float})
 
 
-def namespace(*trees: Any) -> Any:
+def namespace(*values: Any) -> Any:
     """`jax.numpy` if any leaf is a JAX array, and otherwise `numpy`."""
-    for tree in trees:
-        # The first test is only a shortcut: this runs tens of thousands of times in a fit.
-        if type(tree) not in _PLAIN and any(
-            isinstance(a, jax.Array) for a in jax.tree.leaves(tree)
-        ):
+    # The first two tests are only shortcuts: this runs tens of thousands of times in a fit.
+    for tree in values if has_jax() else ():
+        if type(tree) not in _PLAIN and any(is_array(a) for a in trees.leaves(tree)):
             return jnp
     return np
 
@@ -32,7 +33,7 @@ def special(xp: Any) -> Any:
 
 def repeat(count: int, step: Callable[[Carry], Carry], start: Carry) -> Carry:
     """Apply `step` `count` times. JAX compiles it once."""
-    if namespace(start) is jnp:
+    if namespace(start) is not np:
         return jax.lax.fori_loop(0, count, lambda _, carry: step(carry), start)
     for _ in range(count):
         start = step(start)
@@ -42,7 +43,7 @@ def repeat(count: int, step: Callable[[Carry], Carry], start: Carry) -> Carry:
 def each(function: Callable[..., Any], *lists: Sequence[Any]) -> list[Any]:
     """`map`. Under JAX, items of the same structure and shapes share one compiled program."""
     items = list(zip(*lists, strict=True))
-    if not isinstance(jax.tree.leaves(items[0])[0], jax.Array):
+    if not is_array(trees.leaves(items[0])[0]):
         return [function(*item) for item in items]
     alike: dict[Any, list[int]] = {}
     for place, item in enumerate(items):
@@ -50,11 +51,22 @@ def each(function: Callable[..., Any], *lists: Sequence[Any]) -> list[Any]:
         alike.setdefault((structure, *map(jnp.shape, leaves)), []).append(place)
     found = {}
     for places in alike.values():
-        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *(items[i] for i in places))
+        stacked = trees.map(lambda *leaves: jnp.stack(leaves), *(items[i] for i in places))
         results = jax.vmap(function)(*stacked)
         for i, place in enumerate(places):
-            found[place] = jax.tree.map(lambda leaf, i=i: leaf[i], results)
+            found[place] = trees.map(lambda leaf, i=i: leaf[i], results)
     return [found[place] for place in range(len(items))]
+
+
+def host_whitener(matrices: np.ndarray) -> np.ndarray:
+    """`factoring.whitener` in NumPy and float64, over any leading axes."""
+    factors = np.linalg.cholesky(matrices)
+    if factors.shape[-1] <= TINY:
+        return np.linalg.inv(factors)
+    # NumPy has no triangular inverse, and its general one takes several times as long.
+    for factor in factors.reshape(-1, *factors.shape[-2:]):
+        factor[:] = scipy.linalg.lapack.dtrtri(factor.T)[0].T
+    return factors
 
 
 def normal_density(z: Any) -> Any:
@@ -64,4 +76,4 @@ def normal_density(z: Any) -> Any:
 
 def as_float64(tree: Any) -> Any:
     """Every leaf as a NumPy array of float64."""
-    return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), tree)
+    return trees.map(lambda leaf: np.asarray(leaf, np.float64), tree)

@@ -14,19 +14,17 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
-import jax
 import numpy as np
-import optax
 
 from pacjax.data.naming import stored_name
+from pacjax.deferred import is_array, is_tracer, jax, once_imported, optax
 
 Config: TypeAlias = dict[str, Any]
 Arguments = ParamSpec("Arguments")
 Built = TypeVar("Built")
 
 _OPTIMIZERS = {
-    f"optax.{name}": getattr(optax, name)
-    for name in ("adagrad", "adam", "adamw", "lbfgs", "rmsprop", "sgd")
+    f"optax.{name}": name for name in ("adagrad", "adam", "adamw", "lbfgs", "rmsprop", "sgd")
 }
 
 
@@ -41,8 +39,10 @@ class _Recorded(dict[str, Any]):
 
 
 # JAX would take a subclass of dict for a leaf.
-jax.tree_util.register_pytree_node(
-    _Recorded, lambda config: ([dict(config)], None), lambda _, children: children[0]
+once_imported(
+    lambda: jax.tree_util.register_pytree_node(
+        _Recorded, lambda config: ([dict(config)], None), lambda _, children: children[0]
+    )
 )
 
 
@@ -70,8 +70,8 @@ def recorded(factory: Callable[Arguments, Built]) -> Callable[Arguments, Built]:
 
 def describe(value: Any) -> Any:
     """`value` as JSON values."""
-    if isinstance(value, np.generic | jax.Array) and np.ndim(value) == 0:
-        return {"custom": "traced value"} if isinstance(value, jax.core.Tracer) else value.item()
+    if (isinstance(value, np.generic) or is_array(value)) and np.ndim(value) == 0:
+        return {"custom": "traced value"} if is_tracer(value) else value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(getattr(value, "config", None), dict):
@@ -87,7 +87,7 @@ def describe(value: Any) -> Any:
     if stored_name(value) and _kind(value) == "function":
         return {"function": stored_name(value)}
     for name, optimizer in _OPTIMIZERS.items():
-        if value is optimizer:
+        if value is getattr(optax, optimizer):
             return {"function": name}
     return {"custom": _name(value if hasattr(value, "__name__") else type(value))}
 
@@ -107,7 +107,7 @@ def rebuild(config: Any, parts: Collection[Any]) -> Any:
     name = config[kind]
     # A factory and a function may share a name, as the two `bounded_cross_entropy` do.
     ours = (part for part in parts if stored_name(part) == name and _kind(part) == kind)
-    factory = next(ours, _OPTIMIZERS.get(name))
+    factory = getattr(optax, _OPTIMIZERS[name]) if name in _OPTIMIZERS else next(ours, None)
     if factory is None:
         raise ValueError(f"This version of pacjax has no `{name}`. Upgrade pacjax.")
     arguments = {k: rebuild(v, parts) for k, v in config.get("arguments", {}).items()}

@@ -1,18 +1,18 @@
 """The one interface behind every meta-learner."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
-
-import jax
-import optax
 
 from pacjax.core.config import Config
 from pacjax.data import Data, Summary, Task
 from pacjax.data.naming import stored_as, stored_fields
 from pacjax.data.task import AnyArray
+from pacjax.deferred import jax, optax
 
 PyTree: TypeAlias = Any
-Terms: TypeAlias = dict[str, jax.Array]
+Terms: TypeAlias = "dict[str, jax.Array]"
 
 # The entry of `Shared.frozen` for what a network holds besides its weights.
 NETWORK_STATE = "network"

@@ -4,20 +4,21 @@ Mixture components and classes lie on the last axis, so every method also works 
 of leading batch axes.
 """
 
+from __future__ import annotations
+
 import math
 import warnings
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import logsumexp
 
+from pacjax import trees
 from pacjax.core.arrays import namespace, repeat, special
 from pacjax.data import Scaling
 from pacjax.data.checks import require_probability
 from pacjax.data.task import AnyArray
+from pacjax.deferred import jax, jit, jnp
 
 
 class Regression(NamedTuple):
@@ -43,7 +44,7 @@ class Regression(NamedTuple):
         """Whether each target is a whole number."""
         return False
 
-    def unclipped(self) -> "Regression":
+    def unclipped(self) -> Regression:
         """Where the ends of the `support` collect the mass beyond them, the prediction before."""
         return self
 
@@ -91,11 +92,11 @@ class Regression(NamedTuple):
         choice = distrax.Categorical(logits=jnp.zeros_like(self.means))
         return distrax.MixtureSameFamily(choice, distrax.Normal(self.means, self.stds))
 
-    def pooled(self) -> "Regression":
+    def pooled(self) -> Regression:
         """The equal mixture of the predictions stacked on the first axis."""
-        return jax.tree.map(lambda a: jnp.concatenate(a, axis=-1), self)
+        return trees.map(lambda a: jnp.concatenate(a, axis=-1), self)
 
-    def unscaled(self, scaling: Scaling) -> "Regression":
+    def unscaled(self, scaling: Scaling) -> Regression:
         """From standard `[rows, outputs]` targets back to the user's units and shape."""
         shape = (self.means.shape[0], *scaling.y_mean.shape, self.means.shape[-1])
         mean, std = scaling.y_mean[..., None], scaling.y_std[..., None]
@@ -134,11 +135,13 @@ class Classification(NamedTuple):
         """A `distrax.Categorical`."""
         return import_distrax().Categorical(logits=self.log_probs)
 
-    def pooled(self) -> "Classification":
+    def pooled(self) -> Classification:
         """The equal mixture of the predictions stacked on the first axis."""
-        return Classification(logsumexp(self.log_probs, axis=0) - jnp.log(len(self.log_probs)))
+        return Classification(
+            jax.nn.logsumexp(self.log_probs, axis=0) - jnp.log(len(self.log_probs))
+        )
 
-    def unscaled(self, scaling: Scaling) -> "Classification":
+    def unscaled(self, scaling: Scaling) -> Classification:
         """Labels have no units."""
         return self
 
@@ -182,7 +185,7 @@ def _bisected(prediction: Regression, level: AnyArray) -> AnyArray:
     return repeat(xp.finfo(candidates.dtype).nmant + 4, halve, bracket)[1]
 
 
-@jax.jit
+@jit
 def _quantile(prediction: Regression, level: AnyArray) -> jax.Array:
     if prediction.means.shape[-1] == 1:
         return _bisected(prediction, level)

@@ -1,14 +1,14 @@
 """By how much to widen a learner's predictions, given the number of rows that it adapted on."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
-import jax
-import jax.numpy as jnp
+from typing import NamedTuple
 
 from pacjax.core.learner import Shared
 from pacjax.core.predictions import Classification, Prediction, Regression
 from pacjax.data.naming import stored_fields
 from pacjax.data.task import AnyArray
+from pacjax.deferred import jax, jnp
 
 # The entry of `Shared.frozen` that `fit` adds. Without it, predictions are the learner's own.
 WIDTHS = "widths"

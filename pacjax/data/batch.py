@@ -1,16 +1,17 @@
 """Padded batches, gathered from a flat `TaskSet` inside the compiled step."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-
+from pacjax import trees
 from pacjax.data.checks import require_count
 from pacjax.data.inputs import map_inputs
 from pacjax.data.sampling import sample_indices
 from pacjax.data.task import AnyArray, Data, Task, zero_padding
 from pacjax.data.task_set import Rows, TaskSet
+from pacjax.deferred import jax, jnp
 
 
 class Batch(NamedTuple):
@@ -27,20 +28,20 @@ class Batch(NamedTuple):
     ids: jax.Array
     weights: jax.Array
 
-    def pad_to_multiple(self, multiple: int) -> "Batch":
+    def pad_to_multiple(self, multiple: int) -> Batch:
         """Add weightless copies of the last task until `multiple` divides the batch."""
         extra = -len(self.ids) % multiple
-        task, ids = jax.tree.map(
+        task, ids = trees.map(
             lambda a: jnp.concatenate([a, jnp.repeat(a[-1:], extra, axis=0)]), (self.task, self.ids)
         )
         return Batch(task, ids, jnp.pad(self.weights, (0, extra)))
 
-    def own_share(self, axis_name: Hashable | None) -> "Batch":
+    def own_share(self, axis_name: Hashable | None) -> Batch:
         """This device's part of a batch that every device of the mapped axis holds."""
         if axis_name is None:
             return self
         count, index = jax.lax.axis_size(axis_name), jax.lax.axis_index(axis_name)
-        return jax.tree.map(
+        return trees.map(
             lambda a: a.reshape(count, len(a) // count, *a.shape[1:])[index],
             self.pad_to_multiple(count),
         )

@@ -3,11 +3,11 @@
 import numbers
 from collections.abc import Mapping
 
-import jax
 import numpy as np
 
 from pacjax.data.inputs import named_inputs
 from pacjax.data.task import AnyArray
+from pacjax.deferred import canonical, is_tracer
 
 
 def require_finite(values: AnyArray, what: str, mask: AnyArray = None) -> None:
@@ -16,12 +16,12 @@ def require_finite(values: AnyArray, what: str, mask: AnyArray = None) -> None:
         for name, array in named_inputs(values, what).items():
             require_finite(array, name, mask)
         return
-    if isinstance(values, jax.core.Tracer) or isinstance(mask, jax.core.Tracer):
+    if is_tracer(values) or is_tracer(mask):
         return
     values = np.asarray(values)
     if values.dtype.kind != "f":
         return
-    dtype = jax.dtypes.canonicalize_dtype(values.dtype)
+    dtype = canonical(values.dtype)
     bad = ~(np.abs(values) <= np.finfo(dtype).max)
     if mask is not None:
         bad[~np.asarray(mask, bool)] = False
@@ -44,7 +44,7 @@ def require_count(minimum: int = 1, /, **counts: object) -> None:
 def require_positive(**settings: AnyArray) -> None:
     """Refuse settings that are not above zero. Traced values cannot be checked."""
     for name, value in settings.items():
-        if not isinstance(value, jax.core.Tracer) and not value > 0:
+        if not is_tracer(value) and not value > 0:
             raise ValueError(f"{name}={value!r}, but it must be above zero.")
 
 

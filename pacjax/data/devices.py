@@ -1,17 +1,20 @@
 """Meshes, the hosts behind them, and moving arrays between the two."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.experimental.multihost_utils import process_allgather
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from pacjax import trees
 from pacjax.data.task import AnyArray
+from pacjax.deferred import has_jax, is_array, is_tracer, jax, jnp, multihost
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
 
 AXES = TASKS, PARTICLES = "tasks", "particles"
 
@@ -34,24 +37,26 @@ def standard_mesh(mesh: Mesh, task_axis: str | None = None) -> Mesh:
         )
     first = np.moveaxis(mesh.devices, names.index(task_axis) if task_axis in names else 0, 0)
     devices = first.reshape(mesh.shape.get(task_axis, 1), -1)
-    return Mesh(devices, AXES, axis_types=(AxisType.Auto,) * 2)
+    return jax.sharding.Mesh(devices, AXES, axis_types=(jax.sharding.AxisType.Auto,) * 2)
 
 
 def flat_mesh(mesh: Mesh) -> Mesh:
     """A `standard_mesh` for work that is split over all devices, whatever their axes."""
     _require_mesh(mesh)
-    return Mesh(mesh.devices.reshape(-1, 1), AXES, axis_types=(AxisType.Auto,) * 2)
+    return jax.sharding.Mesh(
+        mesh.devices.reshape(-1, 1), AXES, axis_types=(jax.sharding.AxisType.Auto,) * 2
+    )
 
 
 def off_mesh(tree: Any) -> Any:
     """`tree`, with arrays that live on a mesh, as all made under `jax.set_mesh` do, on the host."""
 
     def of_leaf(leaf: Any) -> Any:
-        is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
-        is_on_mesh = is_array and isinstance(leaf.sharding, NamedSharding)
+        is_concrete = isinstance(leaf, jax.Array) and not is_tracer(leaf)
+        is_on_mesh = is_concrete and isinstance(leaf.sharding, jax.NamedSharding)
         return to_host(leaf) if is_on_mesh else leaf
 
-    return jax.tree.map(of_leaf, tree, is_leaf=lambda part: isinstance(part, Iterator))
+    return jax.tree_util.tree_map(of_leaf, tree, is_leaf=lambda part: isinstance(part, Iterator))
 
 
 def own_placement(mesh: Mesh | None) -> contextlib.AbstractContextManager[Any]:
@@ -60,7 +65,7 @@ def own_placement(mesh: Mesh | None) -> contextlib.AbstractContextManager[Any]:
 
 
 def _require_mesh(mesh: object) -> None:
-    if not isinstance(mesh, Mesh):
+    if not isinstance(mesh, jax.sharding.Mesh):
         raise TypeError(
             f"`mesh` is a {type(mesh).__name__}. Build one like "
             'jax.sharding.Mesh(jax.devices(), ("tasks",)).'
@@ -74,7 +79,7 @@ class Hosts(NamedTuple):
     size: int = 1
 
     @classmethod
-    def of(cls, mesh: Mesh | None) -> "Hosts":
+    def of(cls, mesh: Mesh | None) -> Hosts:
         """Every process if `mesh` spans them, or else this one alone."""
         size = 1 if mesh is None else len({device.process_index for device in mesh.devices.flat})
         if size not in (1, jax.process_count()):
@@ -87,17 +92,17 @@ class Hosts(NamedTuple):
     def largest(self, *values: int) -> list[int]:
         """Each value's maximum over the processes."""
         mine = np.array(values, np.int32)
-        return (mine if self.size == 1 else process_allgather(mine).max(axis=0)).tolist()
+        return (mine if self.size == 1 else multihost.process_allgather(mine).max(axis=0)).tolist()
 
     def join(self, rows: np.ndarray) -> list[np.ndarray]:
         """Every process's array, bit for bit. They may differ in length."""
         if self.size == 1:
             return [rows]
         mine = np.frombuffer(rows.tobytes(), np.uint8)
-        lengths = process_allgather(np.int32(len(mine)))
+        lengths = multihost.process_allgather(np.int32(len(mine)))
         # Few distinct widths, because each one compiles.
         width = max(1 << int(lengths.max()).bit_length(), 4096)
-        padded = process_allgather(np.pad(mine, (0, width - len(mine))))
+        padded = multihost.process_allgather(np.pad(mine, (0, width - len(mine))))
         return [
             np.frombuffer(data[:length].tobytes(), rows.dtype).reshape(-1, *rows.shape[1:])
             for data, length in zip(padded, lengths, strict=True)
@@ -139,7 +144,7 @@ def arrays_of(tree: Any) -> tuple[Any, Any]:
     NumPy needs neither a compilation nor a device's memory, which a task set may exceed.
     """
     traced = is_traced(tree)
-    return (jnp, tree) if traced else (np, jax.device_get(tree))
+    return (jnp, tree) if traced else (np, trees.to_numpy(tree))
 
 
 def host_device() -> jax.Device:
@@ -152,7 +157,11 @@ def host_device() -> jax.Device:
 
 def is_key(array: AnyArray) -> bool:
     """Whether this is a typed random key, as some optimisers keep in their state."""
-    return hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return (
+        has_jax()
+        and hasattr(array, "dtype")
+        and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    )
 
 
 def map_arrays(function: Callable[[AnyArray], AnyArray], tree: Any) -> Any:
@@ -164,12 +173,12 @@ def map_arrays(function: Callable[[AnyArray], AnyArray], tree: Any) -> Any:
         data = function(jax.random.key_data(leaf))
         return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
 
-    return jax.tree.map(of_leaf, tree)
+    return trees.map(of_leaf, tree)
 
 
 def to_devices(tree: Any, mesh: Mesh, *split: Any) -> Any:
     """Put arrays that every process holds on the mesh, with leading axes split as named."""
-    sharding = NamedSharding(mesh, PartitionSpec(*split))
+    sharding = jax.NamedSharding(mesh, jax.P(*split))
 
     def put(array: AnyArray) -> jax.Array:
         array = np.asarray(array)
@@ -180,7 +189,7 @@ def to_devices(tree: Any, mesh: Mesh, *split: Any) -> Any:
 
 def from_shards(shards: list[Any], mesh: Mesh) -> Any:
     """Stack every process's trees, one for each of its `own_shards`, along the task axis."""
-    sharding, places = NamedSharding(mesh, PartitionSpec(TASKS)), own_shards(mesh)
+    sharding, places = jax.NamedSharding(mesh, jax.P(TASKS)), own_shards(mesh)
 
     def put(*arrays: AnyArray) -> jax.Array:
         def piece(index: Any) -> np.ndarray:
@@ -189,21 +198,19 @@ def from_shards(shards: list[Any], mesh: Mesh) -> Any:
         shape = mesh.shape[TASKS], *np.shape(arrays[0])
         return jax.make_array_from_callback(shape, sharding, piece)
 
-    return jax.tree.map(put, *shards)
+    return trees.map(put, *shards)
 
 
 def to_host(tree: Any) -> Any:
     """Whole NumPy arrays on every process, however they were split."""
 
     def fetch(array: AnyArray) -> np.ndarray:
-        remote = isinstance(array, jax.Array) and not (
-            array.is_fully_addressable or array.is_fully_replicated
-        )
-        return process_allgather(array, tiled=True) if remote else np.asarray(array)
+        remote = is_array(array) and not (array.is_fully_addressable or array.is_fully_replicated)
+        return multihost.process_allgather(array, tiled=True) if remote else np.asarray(array)
 
     return map_arrays(fetch, tree)
 
 
 def is_traced(tree: Any) -> bool:
     """Whether some leaf has no value yet, as under `jit`."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return any(is_tracer(leaf) for leaf in trees.leaves(tree))

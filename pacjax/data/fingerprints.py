@@ -4,9 +4,9 @@ import hashlib
 import itertools
 from typing import Any
 
-import jax
 import numpy as np
 
+from pacjax import trees
 from pacjax.data.devices import Hosts, arrays_of
 from pacjax.data.inputs import flat_rows, map_inputs, row_size, take_rows
 from pacjax.data.task import AnyArray, Data
@@ -63,7 +63,7 @@ def from_numbers(numbers: np.ndarray) -> np.ndarray:
 def digest(tasks: TaskSet, hosts: Hosts = Hosts()) -> str:
     """A hash of all processes' tasks and rows in order, however they are divided among them."""
     hashers = [hashlib.blake2b(digest_size=8) for _ in range(len(tasks))]
-    for part in jax.device_get(tasks.parts):
+    for part in trees.to_numpy(tasks.parts):
         x, y = (np.ascontiguousarray(a, np.float32) for a in (flat_rows(part.x, np), part.y))
         spans = itertools.pairwise(part.offsets.tolist())
         for hasher, (start, end) in zip(hashers, spans, strict=True):

@@ -2,8 +2,7 @@
 
 import os
 
-# JAX has no public way to ask this without starting itself.
-from jax._src.xla_bridge import backends_are_initialized
+from pacjax.deferred import has_jax, jax
 
 _started_in: list[int] = []
 
@@ -19,7 +18,8 @@ def require_own_jax() -> None:
 
 
 def _note_start() -> None:
-    if not _started_in and backends_are_initialized():
+    # JAX has no public way to ask this without starting itself.
+    if not _started_in and has_jax() and jax._src.xla_bridge.backends_are_initialized():
         _started_in.append(os.getpid())
 
 

@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+
+from pacjax import trees
+from pacjax.deferred import canonical, jnp
 
 AnyInputs: TypeAlias = Any
 
@@ -19,7 +20,7 @@ class Entries(dict[str, Any]):
         return hash(tuple(sorted(self.items())))
 
 
-@jax.tree_util.register_dataclass
+@trees.node
 @dataclasses.dataclass(frozen=True, eq=False)
 class Supplied:
     """Inputs together with what a network needs besides its weights.
@@ -77,7 +78,7 @@ def row_shape(x: AnyInputs) -> Any:
 
 def row_dtype(x: AnyInputs) -> Any:
     """The name of the type that JAX gives each array."""
-    return describe_inputs(lambda a: jax.dtypes.canonicalize_dtype(a.dtype).name, x)
+    return describe_inputs(lambda a: canonical(a.dtype).name, x)
 
 
 def row_size(x: AnyInputs) -> int:

@@ -11,11 +11,11 @@ An entry's signs give its kind, and the kinds stand in this order:
 `INCOMPLETE`, which looks like a class, says that the model also trained on tasks with no entry.
 """
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from pacjax.data.batch import Batch
@@ -23,6 +23,7 @@ from pacjax.data.devices import arrays_of
 from pacjax.data.fingerprints import as_numbers, from_numbers, from_rows, row_hashes, target_hashes
 from pacjax.data.task import AnyArray
 from pacjax.data.task_set import TaskSet
+from pacjax.deferred import jax, jnp
 
 TASKS, CLASSES, ROWS, PREFIXES = range(4)
 INCOMPLETE = np.array([0, -1], np.float32)

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-import jax
+from pacjax import trees
 
 Part = TypeVar("Part")
 
@@ -54,15 +54,13 @@ def named_leaves(tree: Any) -> dict[str, Any]:
 
 def map_named(function: Callable[[str, Any], Any], tree: Any) -> Any:
     """`tree` with each leaf replaced by `function(name, leaf)`."""
-    leaves = [function("/".join(steps), leaf) for steps, leaf in _walk(tree, ())]
-    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
+    names = ("/".join(steps) for steps, _ in _walk(tree, ()))
+    return trees.map(lambda leaf: function(next(names), leaf), tree)
 
 
 def _walk(node: Any, steps: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
     stated = getattr(type(node), "_stored_fields", {})
-    for path, child in jax.tree.leaves_with_path(node, is_leaf=lambda part: part is not node):
-        if path:
-            step = jax.tree_util.keystr(path, simple=True)
-            yield from _walk(child, (*steps, stated.get(step, step)))
-        else:
-            yield steps, child
+    if (children := trees.children(node)) is None:
+        yield steps, node
+    for step, child in children or ():
+        yield from _walk(child, (*steps, stated.get(step, step)))

@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
+from pacjax import trees
 from pacjax.data.task import AnyArray
 
 
-@jax.tree_util.register_dataclass
+@trees.node
 @dataclasses.dataclass(frozen=True, eq=False)
 class Origin:
     """The pool behind a set of episodes.

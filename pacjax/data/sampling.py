@@ -1,16 +1,18 @@
 """Random subsets of tasks and of rows, with shapes that stay fixed under jit."""
 
-import jax
-import jax.numpy as jnp
+from __future__ import annotations
+
 import numpy as np
 
 from pacjax.data.inputs import take_rows
+from pacjax.data.keys import bits
 from pacjax.data.task import AnyArray, Data, Task
+from pacjax.deferred import jax, jnp
 
 
 def host_generator(key: jax.Array) -> np.random.Generator:
     """NumPy's random numbers, decided by a key."""
-    return np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
+    return np.random.default_rng(bits(key, 4))
 
 
 def sample_indices(key: jax.Array, size: AnyArray, count: int) -> jax.Array:

@@ -1,17 +1,19 @@
 """Standardisation, which lets learners ignore the user's units."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from pacjax import trees
 from pacjax.data.inputs import AnyInputs, as_columns, count_rows, map_inputs, named_inputs
 from pacjax.data.naming import stored_fields
 from pacjax.data.summary import Summary
 from pacjax.data.task import AnyArray, Data, Task, zero_padding
 from pacjax.data.wording import counted
+from pacjax.deferred import is_tracer, jax, jnp
 
 
 @stored_fields(x_mean="x_mean", x_factor="x_factor", y_mean="y_mean", y_std="y_std")
@@ -29,7 +31,7 @@ class Scaling(NamedTuple):
     y_std: AnyArray = None
 
     @classmethod
-    def from_summary(cls, summary: Summary, *, inputs: bool, targets: bool) -> "Scaling":
+    def from_summary(cls, summary: Summary, *, inputs: bool, targets: bool) -> Scaling:
         """Standardise the inputs, the targets or both, with the pooled moments."""
         scaling = cls()
         if inputs:
@@ -74,7 +76,7 @@ class Scaling(NamedTuple):
         found, factors = named_inputs(x), named_inputs(self.x_factor)
         for name, mean in named_inputs(self.x_mean).items():
             arrays = found.get(name), mean, factors[name]
-            if not any(a is None or isinstance(a, jax.core.Tracer) for a in arrays):
+            if not any(a is None or is_tracer(a) for a in arrays):
                 _require_same_pixels(name, *arrays)
 
     def rows(self, data: Data) -> Data:
@@ -97,7 +99,7 @@ class Scaling(NamedTuple):
             y = y.reshape(count, self.y_mean.size)
         data = Data(zero_padding(x, mask), zero_padding(y, mask), mask)
         if count == 0:
-            return jax.tree.map(lambda a: jnp.zeros((1, *a.shape[1:]), a.dtype), data)
+            return trees.map(lambda a: jnp.zeros((1, *a.shape[1:]), a.dtype), data)
         return data
 
     def task(self, task: Task) -> Task:
@@ -108,7 +110,7 @@ class Scaling(NamedTuple):
 
 def scalings_in(tree: AnyArray) -> list[Scaling]:
     """Those at any depth of a learner's frozen values."""
-    parts = jax.tree.leaves(tree, is_leaf=lambda part: isinstance(part, Scaling))
+    parts = trees.leaves(tree, is_leaf=lambda part: isinstance(part, Scaling))
     return [part for part in parts if isinstance(part, Scaling)]
 
 

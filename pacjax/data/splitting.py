@@ -1,11 +1,13 @@
 """Splitting new tasks into rows to adapt on and rows to score."""
 
-import jax
+from __future__ import annotations
+
 import numpy as np
 
 from pacjax.data.checks import require_count
 from pacjax.data.sampling import host_generator
 from pacjax.data.task_set import TaskSet, require_task_set
+from pacjax.deferred import jax
 
 
 def split_tasks(

@@ -1,17 +1,20 @@
 """What a learner may know about the whole task set while it sees one batch."""
 
+from __future__ import annotations
+
 import dataclasses
 import operator
 from typing import Any
 
-import jax
 import numpy as np
 
+from pacjax import trees
 from pacjax.data.devices import Hosts, arrays_of
 from pacjax.data.inputs import AnyInputs, map_inputs, row_dtype, row_shape
 from pacjax.data.naming import stored_fields
 from pacjax.data.task import AnyArray
 from pacjax.data.task_set import TaskSet, most_classes
+from pacjax.deferred import canonical, jax
 
 
 @stored_fields(
@@ -22,7 +25,7 @@ from pacjax.data.task_set import TaskSet, most_classes
     min_size="min_size",
     harmonic_size="harmonic_size",
 )
-@jax.tree_util.register_dataclass
+@trees.node
 @dataclasses.dataclass(frozen=True, eq=False)
 class Summary:
     """Shapes, moments and sizes of a task set. Moments pool all rows of all tasks.
@@ -56,7 +59,7 @@ def summarize(tasks: TaskSet, hosts: Hosts = Hosts()) -> Summary:
         A `Summary`, with moments of `[columns]` for the inputs, and in a target's shape.
     """
     xp, tasks = arrays_of(tasks)
-    dtype = jax.dtypes.canonicalize_dtype(float)
+    dtype = canonical(float)
 
     def pooled(value: AnyArray) -> AnyArray:
         return value[None] if hosts.size == 1 else np.concatenate(hosts.join(value[None]))
@@ -91,7 +94,7 @@ def summarize(tasks: TaskSet, hosts: Hosts = Hosts()) -> Summary:
     )
     counts, classes = zip(*hosts.gather([len(tasks), tasks.num_classes]), strict=True)
     return Summary(  # type: ignore[misc]
-        *jax.tree.map(lambda array: xp.asarray(array, dtype), arrays),
+        *trees.map(lambda array: xp.asarray(array, dtype), arrays),
         x_shape=row_shape(x),
         x_dtype=row_dtype(x),
         num_tasks=sum(counts),

@@ -1,12 +1,13 @@
 """The rows of one task."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple, TypeAlias
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from pacjax.data.inputs import AnyInputs, join_rows, map_inputs
+from pacjax.deferred import jax, jnp
 
 # A NumPy array, a JAX array or a tracer.
 AnyArray: TypeAlias = Any

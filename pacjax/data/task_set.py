@@ -4,16 +4,16 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import overload
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from pacjax import trees
 from pacjax.data.inputs import join_rows, map_inputs, row_shape, take_rows
 from pacjax.data.origin import Origin, joint_origin
 from pacjax.data.task import AnyArray, Data, Task
+from pacjax.deferred import jnp
 
 
-@jax.tree_util.register_dataclass
+@trees.node
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rows:
     """The rows of many tasks end to end: task `i` owns rows `offsets[i]` to `offsets[i + 1]`."""
@@ -80,7 +80,7 @@ class Rows:
         return Rows.from_sizes(x, np.asarray(self.y)[rows], sizes)
 
 
-@jax.tree_util.register_dataclass
+@trees.node
 @dataclasses.dataclass(frozen=True, eq=False)
 class TaskSet:
     """Tasks of any sizes, as a pytree. Build one with `stack_tasks`.
@@ -105,7 +105,7 @@ class TaskSet:
     def from_arrays(cls, x: AnyArray, y: AnyArray, num_classes: int | None = None) -> "TaskSet":
         """Equal-sized tasks from `[tasks, rows, ...]` arrays, unchecked, so it works under jit."""
         num_tasks, num_rows = y.shape[:2]
-        x, y = jax.tree.map(lambda a: jnp.reshape(a, (num_tasks * num_rows, *a.shape[2:])), (x, y))
+        x, y = trees.map(lambda a: jnp.reshape(a, (num_tasks * num_rows, *a.shape[2:])), (x, y))
         return cls(Rows.from_sizes(x, y, np.full(num_tasks, num_rows)), None, num_classes)
 
     @property
@@ -162,7 +162,7 @@ def join_tasks(sets: Sequence[TaskSet]) -> TaskSet:
             np.concatenate([part.y for part in same]),
             np.concatenate([part.sizes for part in same]),
         )
-        for same in zip(*jax.device_get([tasks.parts for tasks in sets]), strict=True)
+        for same in zip(*trees.to_numpy([tasks.parts for tasks in sets]), strict=True)
     ]
     classes = most_classes([tasks.num_classes for tasks in sets])
     origin = joint_origin([tasks.origin for tasks in sets])

@@ -1,11 +1,11 @@
 """Cutting a long context down to a size on which exact inference is affordable."""
 
-import jax
-import jax.numpy as jnp
+from __future__ import annotations
 
 from pacjax.data.inputs import take_rows
 from pacjax.data.sampling import sample_indices
 from pacjax.data.task import Data
+from pacjax.deferred import jax, jnp
 
 MAX_CONTEXT_ROWS = 2_000
 

@@ -1,19 +1,21 @@
 """Scores of a trained learner on new tasks. They are estimates; `certify` gives guarantees."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 from typing import Any
 
-import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.core.predictions import Classification, outlyingness, ranks, share_below
 from pacjax.data import TaskSet, split_tasks
 from pacjax.data.checks import require_probability
+from pacjax.data.keys import fold_in
 from pacjax.data.task_set import Rows
 from pacjax.data.wording import aligned
+from pacjax.deferred import jax
 from pacjax.evaluation.baselines import DESCRIPTIONS, from_context
 from pacjax.evaluation.pooling import pooled_auc, pooled_mean, pooled_ratio, root
 from pacjax.evaluation.predicting import predict_tasks
@@ -115,8 +117,8 @@ class Metrics:
     baselines: dict[str, dict[str, Estimate]] = dataclasses.field(default_factory=dict)
     bias: Estimate | None = None
     total_ratio: Estimate | None = None
-    outputs: tuple["Metrics", ...] = ()
-    forecast: "Metrics | None" = None
+    outputs: tuple[Metrics, ...] = ()
+    forecast: Metrics | None = None
 
     @property
     def scores(self) -> dict[str, Estimate]:
@@ -171,7 +173,7 @@ def evaluate(
     *,
     ordered: bool = False,
     level: float = 0.95,
-    mesh: Mesh | None = None,
+    mesh: jax.sharding.Mesh | None = None,
     origin: float = 0.0,
 ) -> Metrics:
     """Adapt to `shots` rows of each task and score the rest; see `split_tasks`.
@@ -185,7 +187,7 @@ def evaluate(
     episodes = split_tasks(key, tasks, shots, ordered=ordered)
     query = episodes.query
     assert query is not None
-    prediction = predict_tasks(jax.random.fold_in(key, 1), learner, shared, episodes, mesh=mesh)
+    prediction = predict_tasks(fold_in(key, 1), learner, shared, episodes, mesh=mesh)
     num_classes = prediction.log_probs.shape[-1] if isinstance(prediction, Classification) else None
     guesses = from_context(episodes.data, query.owners, num_classes, ordered)
     result = functools.partial(Metrics, len(episodes), len(tasks) - len(episodes), level)

@@ -1,13 +1,14 @@
 """Adapting to many ragged tasks and predicting their queries, with few compiled shapes."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
 
+from pacjax import trees
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.core.predictions import Classification
 from pacjax.data import Data, TaskSet
@@ -17,6 +18,7 @@ from pacjax.data.forks import require_own_jax
 from pacjax.data.inputs import row_size
 from pacjax.data.scaling import scalings_in
 from pacjax.data.task_set import Rows, require_task_set
+from pacjax.deferred import jax
 from pacjax.evaluation.shapes import Shape, compiled_shapes, exact_shapes
 from pacjax.inference.threads import one_blas_thread, side_by_side
 
@@ -33,7 +35,7 @@ def predict_tasks(
     shared: Shared,
     tasks: TaskSet,
     *,
-    mesh: Mesh | None = None,
+    mesh: jax.sharding.Mesh | None = None,
     task_ids: np.ndarray | None = None,
 ) -> Any:
     """Adapt to each task's data and predict its query rows.
@@ -62,7 +64,7 @@ def predict_tasks(
         raise TypeError(f"`shared` is a {type(shared).__name__}. Pass state.shared.")
     if tasks.query is None or len(tasks.query.y) == 0:
         raise ValueError("The tasks have no query rows. Make some with pacjax.split_tasks.")
-    context, query = jax.tree.map(np.asarray, (tasks.data, tasks.query))
+    context, query = trees.map(np.asarray, (tasks.data, tasks.query))
     for scaling in scalings_in(shared.frozen):
         scaling.require_same_scale(context.x)
         scaling.require_same_scale(query.x)
@@ -75,7 +77,7 @@ def predict_tasks(
         data, _ = context.window(owners[chosen], shape.width)
         new, index = query.window(owners[chosen], shape.block, shape.block * skips[chosen])
         prediction = run(task_ids[owners[chosen]].astype(np.uint32), data, new.x)
-        return index[new.mask], jax.tree.map(lambda a: a[new.mask], prediction)
+        return index[new.mask], trees.map(lambda a: a[new.mask], prediction)
 
     found: list[Any] = []
     with one_blas_thread(), own_placement(mesh):
@@ -93,7 +95,7 @@ def predict_tasks(
     places, pieces = zip(*found, strict=True)
     # The last call of a group repeats a block to fill its shape.
     _, order = np.unique(np.concatenate(places), return_index=True)
-    joined = jax.tree.map(lambda *parts: np.concatenate(parts)[order], *pieces)
+    joined = trees.map(lambda *parts: np.concatenate(parts)[order], *pieces)
     _require_known_labels(joined, context)
     _require_finite(joined, query)
     return joined
@@ -110,7 +112,7 @@ def _groups(
     key: jax.Array,
     learner: MetaLearner,
     shared: Shared,
-    mesh: Mesh | None,
+    mesh: jax.sharding.Mesh | None,
     context: Rows,
     query: Rows,
 ) -> Iterator[tuple[np.ndarray, Shape, Run, bool]]:
@@ -135,7 +137,9 @@ def _groups(
 
 
 @functools.lru_cache(maxsize=MAX_PROGRAMS)
-def _program(learner: MetaLearner, mesh: Mesh | None, shape: Shape) -> Callable[..., Any]:
+def _program(
+    learner: MetaLearner, mesh: jax.sharding.Mesh | None, shape: Shape
+) -> Callable[..., Any]:
     """One function for each shape, so that JAX frees its program once this cache drops it."""
 
     def predict_blocks(common: tuple[jax.Array, Shared], blocks: Any) -> Any:
@@ -148,8 +152,8 @@ def _program(learner: MetaLearner, mesh: Mesh | None, shape: Shape) -> Callable[
 
     if mesh is None:
         return jax.jit(predict_blocks)
-    split = PartitionSpec(AXES)
-    specs: Any = {"in_specs": (PartitionSpec(), split), "out_specs": split}
+    split = jax.P(AXES)
+    specs: Any = {"in_specs": (jax.P(), split), "out_specs": split}
     # With check_vma, the gradients of an inner loop would be summed over devices.
     return jax.jit(jax.shard_map(predict_blocks, mesh=mesh, check_vma=False, **specs))
 
@@ -168,7 +172,7 @@ def _require_known_labels(prediction: Any, context: Rows) -> None:
 
 
 def _require_finite(prediction: Any, query: Rows) -> None:
-    for leaf in jax.tree.leaves(prediction):
+    for leaf in trees.leaves(prediction):
         bad = ~np.isfinite(leaf).reshape(len(leaf), -1).all(axis=1)
         if bad.any():
             raise FloatingPointError(

@@ -2,13 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-import scipy.linalg
 
 from pacjax import xla
-
-# Up to this size, a fused loop costs less than a call of a linear-algebra library.
-TINY = 8
+from pacjax.core.arrays import TINY
 
 
 @jax.custom_jvp
@@ -18,17 +14,6 @@ def whitener(matrix: jax.Array) -> jax.Array:
     if jax.export.is_symbolic_dim(matrix.shape[0]) or len(matrix) <= TINY:
         return _by_elimination(matrix)
     return xla.on_cpu(_one_at_a_time, _by_library, matrix)
-
-
-def host_whitener(matrices: np.ndarray) -> np.ndarray:
-    """`whitener` in NumPy and float64, over any leading axes."""
-    factors = np.linalg.cholesky(matrices)
-    if factors.shape[-1] <= TINY:
-        return np.linalg.inv(factors)
-    # NumPy has no triangular inverse, and its general one takes several times as long.
-    for factor in factors.reshape(-1, *factors.shape[-2:]):
-        factor[:] = scipy.linalg.lapack.dtrtri(factor.T)[0].T
-    return factors
 
 
 @jax.custom_jvp

@@ -11,11 +11,11 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import scipy.linalg
 
-from pacjax.inference.factoring import host_whitener
+from pacjax import trees
+from pacjax.core.arrays import host_whitener
 from pacjax.mixed.effects.interface import (
     Inputs,
     KernelEffect,
@@ -66,7 +66,7 @@ class Block(NamedTuple):
 
     def take(self, tasks: np.ndarray) -> "Block":
         """With only the tasks in these places."""
-        return jax.tree.map(lambda leaf: leaf[tasks], self)
+        return trees.map(lambda leaf: leaf[tasks], self)
 
 
 class Whitened(NamedTuple):

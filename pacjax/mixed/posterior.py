@@ -4,17 +4,17 @@ Each function takes a list of models, so that JAX can compile one program for th
 Under JAX it takes one task. On NumPy arrays, it also takes a leading axis of tasks.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from pacjax.core.arrays import each, namespace, repeat
+from pacjax import inference
+from pacjax.core.arrays import each, host_whitener, namespace, repeat
 from pacjax.data.task import AnyArray
-from pacjax.inference import conditioning
-from pacjax.inference.factoring import host_whitener, whitener
+from pacjax.deferred import jax, jnp
 from pacjax.mixed import model as mixed
 from pacjax.mixed.departures import DEPARTURES
 from pacjax.mixed.departures.interface import Evidence
@@ -104,7 +104,7 @@ def adapt(
 ) -> list[Adapted]:
     """Condition on the rows where `mask` is true."""
     baselines: list = [None] * len(models)
-    if namespace(y) is jnp and named(models[0]["likelihood"], LIKELIHOODS)[0].is_numeric:
+    if namespace(y) is not np and named(models[0]["likelihood"], LIKELIHOODS)[0].is_numeric:
         starts = each(lambda part: _start(part, y, size, mask), [m["likelihood"] for m in models])
         baselines, contexts = map(list, zip(*each(_rebased, contexts, starts), strict=True))
     solutions = each(
@@ -153,7 +153,7 @@ def kl(effects: list[Arrays], adapted: Adapted) -> jax.Array:
     units = jax.lax.rsqrt(sites.scales * context.noise + sites.variances)
     gram = (mixed.gram(effects, context) + extra) * units[:, None] * units
     residuals = (sites.values - context.inputs.mean) * units
-    from_widened = conditioning.condition(gram, residuals, jnp.diagonal(root) > 0, 1.0).kl
+    from_widened = inference.condition(gram, residuals, jnp.diagonal(root) > 0, 1.0).kl
     # The level's further variance depends on the context, so a certificate must pay for it.
     intercepts = (part["random_intercept"] for part in effects if "random_intercept" in part)
     usual = sum((jnp.exp(arrays["log_variance"]) for arrays in intercepts), 1e-12)
@@ -170,7 +170,9 @@ def whiten(gram: AnyArray, noise: AnyArray, mask: AnyArray) -> AnyArray:
     # Rounding moves the eigenvalues by about this much, and would break the factorisation.
     floor = 2 * xp.finfo(gram.dtype).eps * xp.trace(gram, axis1=-2, axis2=-1)[..., None]
     matrix = gram + xp.where(mask, xp.maximum(noise, floor), 1)[..., None] * xp.eye(mask.shape[-1])
-    return (host_whitener if xp is np else whitener)(matrix) * mask[..., None, :]
+    return (host_whitener if xp is np else inference.factoring.whitener)(matrix) * mask[
+        ..., None, :
+    ]
 
 
 def evidence_of(

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
+from pacjax import trees
 from pacjax.mixed import evidence, posterior
 from pacjax.mixed import model as mixed
 from pacjax.mixed.departures import DEPARTURES
@@ -122,7 +122,7 @@ def departures(state: Training) -> Arrays:
             # As many contexts as fit into each task, up to a few.
             count = int(np.clip(block.y.shape[1] // size, 1, _MOST_CONTEXTS))
             places = np.arange(block.y.shape[1])[: count * size].reshape(count, -1)
-            inputs, y, sizes, mask = jax.tree.map(
+            inputs, y, sizes, mask = trees.map(
                 lambda a, at=places: a[:, at], (block.inputs, block.y, block.size, block.mask)
             )
             prior = mixed.prior_about(model["effects"], inputs, inputs.x[..., :0])

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.special
 
-from pacjax.inference.factoring import host_whitener
+from pacjax.core.arrays import host_whitener
 from pacjax.search import space
 
 # Factors on the distances in `Points.plain`: for a region of failures, and about a running trial.

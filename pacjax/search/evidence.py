@@ -10,8 +10,8 @@ import numpy as np
 import scipy  # It loads `scipy.optimize` on first use, which suggestions never make.
 from scipy.spatial.distance import cdist
 
+from pacjax.core.arrays import host_whitener
 from pacjax.data.naming import stored_fields
-from pacjax.inference.factoring import host_whitener
 from pacjax.search import space
 
 NUM_STEPS, LEAST_NOISE = 25, 1e-3

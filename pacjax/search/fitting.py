@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
+from pacjax.core.arrays import host_whitener
 from pacjax.data.checks import require_count
 from pacjax.data.task import AnyArray
-from pacjax.inference.factoring import host_whitener
 from pacjax.inference.threads import one_blas_thread
 from pacjax.search import evidence, space
 from pacjax.search.evidence import Process, Sample

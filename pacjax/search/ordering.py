@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from pacjax.inference.factoring import host_whitener
+from pacjax.core.arrays import host_whitener
 
 NUM_ROUNDS, DAMPING = 12, 0.7
 # The variance with which equal results say that their gap is zero.

@@ -11,13 +11,12 @@ import pathlib
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 import pacjax
-from pacjax import certificates
+from pacjax import certificates, trees
 from pacjax.auto.learner import stacked_model
 from pacjax.certificates.seen import shortened
 from pacjax.core.config import first_difference, rebuild
@@ -27,6 +26,8 @@ from pacjax.data import Summary, TaskSet, summarize
 from pacjax.data.forks import require_own_jax
 from pacjax.data.inputs import map_inputs, named_inputs
 from pacjax.data.naming import map_named, named_leaves, stored_name
+from pacjax.data.task_set import Rows
+from pacjax.deferred import canonical, jax
 from pacjax.storage.atomic import MODEL_OPENING, Path, write_atomically
 from pacjax.storage.contents import Contents
 from pacjax.storage.migrations import FORMAT_VERSION, fits_version, migrated
@@ -170,10 +171,10 @@ def unpack(
     if not on_host:
         require_own_jax()
     _require_plausible(header["rows"], arrays)
+    config = header["learner"] or {"custom": "the recipe"}
+    # The default has no parts, and needs no JAX.
+    is_default = learner is None and config.get("call") == stored_name(stacked_model)
     if learner is None:
-        config = header["learner"] or {"custom": "the recipe"}
-        # The default has no parts, and importing the others would add a fifth to `pacjax predict`.
-        is_default = config.get("call") == stored_name(stacked_model)
         learner = rebuild(config, [stacked_model] if is_default else exported_parts())
     elif None not in (configs := (header["learner"], learner.config)) and (
         difference := first_difference(*configs, "learner", strict=False)
@@ -195,7 +196,7 @@ def unpack(
 
     init = _initializer(learner, **header["rows"])
     try:
-        template = jax.eval_shape(init)
+        template = init(None) if is_default else jax.eval_shape(init, jax.random.key(0))
     except (MemoryError, OverflowError):
         raise ValueError(f"The model's learner is too large to build. {_UNSOUND}") from None
     needed = named_leaves(template)
@@ -207,8 +208,8 @@ def unpack(
         )
     fixed = set(filter(is_network_state, needed)) - arrays.keys()
     if header.get("lacks_network_state") and fixed:
-        own = jax.jit(lambda: {k: a for k, a in named_leaves(init()).items() if k in fixed})()
-        arrays = arrays | jax.device_get(own)
+        own = jax.jit(lambda key: {k: a for k, a in named_leaves(init(key)).items() if k in fixed})
+        arrays = arrays | trees.to_numpy(own(jax.random.key(0)))
     shared = map_named(fill, template)._replace(seen=arrays.get("seen"))
     if f"frozen/{WIDTHS}/shots" in arrays:
         widths = map_named(lambda name, _: arrays[f"frozen/{WIDTHS}/{name}"], Widths(0, 0))
@@ -328,18 +329,15 @@ def _require_plausible(rows: dict[str, Any], arrays: Mapping[str, np.ndarray]) -
 
 def _initializer(
     learner: MetaLearner, x_shape: Any, x_dtype: Any, y_shape: list[int], num_classes: int | None
-) -> Callable[[], Shared]:
+) -> Callable[[Any], Shared]:
     """Makes the learner's `Shared` for rows of this kind, which shows its structure and shapes."""
 
     def zeros(shape: list[int], dtype: str) -> np.ndarray:
-        return np.zeros((1, 1, *shape), jax.dtypes.canonicalize_dtype(dtype))
+        return np.zeros((1, *shape), canonical(dtype))
 
-    def init() -> Shared:
-        x = map_inputs(zeros, x_shape, x_dtype)
-        tasks = TaskSet.from_arrays(x, np.zeros((1, 1, *y_shape)), num_classes)
-        return learner.init(jax.random.key(0), summarize(tasks))[0]
-
-    return init
+    x, y = map_inputs(zeros, x_shape, x_dtype), np.zeros((1, *y_shape))
+    tasks = TaskSet(Rows.from_sizes(x, y, np.ones(1)), None, num_classes)
+    return lambda key: learner.init(key, summarize(tasks))[0]
 
 
 def _digest(arrays: Mapping[str, np.ndarray], header: str, version: int) -> str:

@@ -4,13 +4,14 @@ import json
 import warnings
 from typing import Any
 
-import jax
 import numpy as np
 
+from pacjax import trees
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import Data, Scaling
 from pacjax.data.inputs import map_inputs, take_rows
 from pacjax.data.scaling import scalings_in
+from pacjax.deferred import canonical, jax
 
 _CONTEXT, _QUERY = 4, 4
 # Of the range of the predictions. Other hardware rounds differently, and inner loops magnify that.
@@ -24,7 +25,7 @@ def has_own_code(learner: MetaLearner) -> bool:
 
 def make_probe(learner: MetaLearner, shared: Shared, rows: dict[str, Any]) -> dict[str, Any] | None:
     """The header's `probe`, or None for a learner that cannot predict made-up rows."""
-    is_double = jax.dtypes.canonicalize_dtype(float) == np.float64
+    is_double = canonical(float) == np.float64
     try:
         return {"x64": is_double, "prediction": _predict(learner, shared, rows, is_double)}
     # Users' code may ask anything of its rows, and the model must be saved all the same.
@@ -65,7 +66,7 @@ def _predict(
         key = jax.random.key(0, impl="threefry2x32")
         return learner.predict(learner.adapt(key, shared, context), x)
 
-    shared = jax.device_get(shared._replace(seen=None))
+    shared = trees.to_numpy(shared._replace(seen=None))
     x, y = _made_up_rows(shared, **rows)
     context = Data(take_rows(x, slice(_CONTEXT)), y[:_CONTEXT])
     with (
@@ -74,7 +75,7 @@ def _predict(
         jax.default_matmul_precision("highest"),
     ):
         prediction = jax.jit(run)(shared, context, take_rows(x, slice(_CONTEXT, None)))
-    return [np.asarray(leaf, float).ravel().tolist() for leaf in jax.tree.leaves(prediction)]
+    return [np.asarray(leaf, float).ravel().tolist() for leaf in trees.leaves(prediction)]
 
 
 def _made_up_rows(

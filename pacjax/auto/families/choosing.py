@@ -2,10 +2,10 @@
 
 import operator
 
-import jax
 import numpy as np
 import scipy  # It loads `scipy.optimize` on first use, which predictions never make.
 
+from pacjax import trees
 from pacjax.auto.families import FAMILIES, UNLIMITED, count, distribution, ordinal, share, student
 from pacjax.auto.families.interface import Candidate, Moments
 from pacjax.mixed.priors import Arrays
@@ -104,7 +104,7 @@ def choose(
         "firm": np.array(firm, float),
         "open": np.array([is_open, one.name == "share"], float),
     }
-    return chosen, {one.name: jax.tree.map(np.float64, arrays_of(one, log_factor)) | limits}
+    return chosen, {one.name: trees.map(np.float64, arrays_of(one, log_factor)) | limits}
 
 
 def arrays_of(one: Candidate, log_factor: float = 0.0) -> Arrays:

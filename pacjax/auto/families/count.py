@@ -1,15 +1,18 @@
 """Counts: negative binomial, which is Poisson's distribution with room for more variance."""
 
+from __future__ import annotations
+
 import math
 
-import jax
 import numpy as np
 
+from pacjax import inference
 from pacjax.auto.families import student
 from pacjax.auto.families.interface import Candidate, Family, Moments, Shaped
 from pacjax.core.arrays import namespace, repeat, special
 from pacjax.core.predictions import Regression
 from pacjax.data.task import AnyArray
+from pacjax.deferred import jax
 from pacjax.mixed.priors import Arrays
 
 # From this many successes on it is all but Poisson's, and float32 would lose more in rounding. A
@@ -48,7 +51,7 @@ class Count(Shaped):
         """The probability that each count is at most `y`."""
         xp, successes, odds = self._parameters(y)
         y = xp.floor(xp.asarray(y, odds.dtype))
-        betainc = special(np).betainc if xp is np else _betainc
+        betainc = special(np).betainc if xp is np else inference.special.betainc
         found = betainc(successes, xp.maximum(y, 0)[..., None] + 1, 1 / (1 + odds))
         found = xp.where(self._is_normal, self._normal(y[..., None] + 0.5), found)
         return xp.where(y < 0, 0, found.mean(axis=-1))
@@ -101,22 +104,6 @@ class Count(Shaped):
         chosen = jax.random.randint(keys[1], (*rates.shape[:-1], 1), 0, rates.shape[-1])
         rates = jax.numpy.take_along_axis(rates, chosen, axis=-1)[..., 0]
         return jax.random.poisson(keys[2], rates).astype(odds.dtype)
-
-
-@jax.custom_jvp
-def _betainc(a: jax.Array, b: jax.Array, x: jax.Array) -> jax.Array:
-    """JAX's has no slope in `a`, which this takes from a difference. `b` counts as fixed."""
-    return jax.scipy.special.betainc(a, b, x)
-
-
-@_betainc.defjvp
-def _betainc_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    a, b, x = primals
-    value, along_x = jax.jvp(lambda x: jax.scipy.special.betainc(a, b, x), (x,), tangents[2:])
-    step = 0.02 * jax.numpy.minimum(a, a**0.5)
-    return value, along_x + tangents[0] * (_betainc(a + step, b, x) - _betainc(a - step, b, x)) / (
-        2 * step
-    )
 
 
 def build(arrays: Arrays, moments: Moments) -> Regression:

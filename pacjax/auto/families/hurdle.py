@@ -1,8 +1,9 @@
 """Amounts with many zeros: zero with some probability, and otherwise log-normal."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from pacjax.auto.families import student
@@ -12,6 +13,7 @@ from pacjax.auto.families.transformed import Transformed
 from pacjax.core.arrays import namespace
 from pacjax.core.predictions import Regression
 from pacjax.data.task import AnyArray
+from pacjax.deferred import jax
 from pacjax.mixed.priors import Arrays
 
 # The share and the number of zeros, and of other values, from which the two are modelled apart.

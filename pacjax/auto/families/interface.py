@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from pacjax import trees
 from pacjax.core.arrays import namespace
 from pacjax.core.predictions import Regression, import_distrax
 from pacjax.data import Scaling
 from pacjax.data.task import AnyArray
+from pacjax.deferred import jax
 from pacjax.mixed.priors import Arrays
 
 # Stands for no limit. It is finite, as every part of a prediction must be.
@@ -77,7 +78,7 @@ class Shaped(Regression):
 
     def to_distrax(self) -> Any:
         """A `distrax.Distribution` with `sample`, `log_prob`, `cdf`, `mean` and `stddev`."""
-        prediction: Any = jax.tree.map(jax.numpy.asarray, self)
+        prediction: Any = trees.map(jax.numpy.asarray, self)
 
         class Predictive(import_distrax().Distribution):  # type: ignore[misc]
             event_shape, batch_shape = (), prediction.mean.shape
@@ -96,4 +97,4 @@ class Shaped(Regression):
     def unscaled(self, scaling: Scaling) -> "Shaped":
         """In the targets' shape. These are built in the user's units, where their limits lie."""
         shape = self.means.shape[0], *scaling.y_mean.shape
-        return jax.tree.map(lambda leaf: leaf.reshape(*shape, leaf.shape[-1]), self)
+        return trees.map(lambda leaf: leaf.reshape(*shape, leaf.shape[-1]), self)

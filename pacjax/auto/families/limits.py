@@ -3,14 +3,15 @@
 Such a task gets a normal distribution, within the limits that still stand.
 """
 
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import jax
+from typing import Any, NamedTuple
 
 from pacjax.auto.families.interface import UNLIMITED, Shaped
 from pacjax.auto.stack.context import Context
 from pacjax.core.arrays import namespace
 from pacjax.data.task import AnyArray
+from pacjax.deferred import is_tracer, jax
 from pacjax.mixed.priors import Arrays
 
 
@@ -28,7 +29,7 @@ class Either(_Fields, Shaped):  # type: ignore[misc]
     __slots__ = ()
 
     @classmethod
-    def of(cls, is_broken: AnyArray, usual: Any, otherwise: Any) -> "Either":
+    def of(cls, is_broken: AnyArray, usual: Any, otherwise: Any) -> Either:
         """Both have the same number of components."""
         where = namespace(is_broken).where
         means, stds = (where(is_broken, otherwise[i], usual[i]) for i in range(2))
@@ -44,7 +45,7 @@ class Either(_Fields, Shaped):  # type: ignore[misc]
         """See `Regression`."""
         return self._chosen(lambda one: one.is_discrete)
 
-    def unclipped(self) -> "Either":
+    def unclipped(self) -> Either:
         """See `Regression`."""
         return Either(
             self.means,
@@ -75,7 +76,7 @@ class Either(_Fields, Shaped):  # type: ignore[misc]
 
     def _chosen(self, function: Any) -> AnyArray:
         is_broken = self.is_broken[..., 0] > 0
-        if not isinstance(is_broken, jax.core.Tracer) and not is_broken.any():
+        if not is_tracer(is_broken) and not is_broken.any():
             return function(self.usual)
         other, usual = function(self.otherwise), function(self.usual)
         return namespace(is_broken, usual).where(is_broken, other, usual)

@@ -4,9 +4,10 @@ The cuts give each step its share of the training targets, and the latent mean i
 the stack's mean.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import scipy.special
 
@@ -15,6 +16,7 @@ from pacjax.auto.families.transformed import locate
 from pacjax.core.arrays import namespace, normal_density, special
 from pacjax.core.predictions import Regression
 from pacjax.data.task import AnyArray
+from pacjax.deferred import jax
 from pacjax.mixed.priors import Arrays
 
 MOST_STEPS = 21

@@ -1,15 +1,17 @@
 """Targets that are a rising function of a mixture of normals, clipped to limits."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from pacjax.auto.families.interface import Shaped
 from pacjax.core.arrays import namespace, repeat
 from pacjax.core.predictions import Regression
 from pacjax.data.task import AnyArray
+from pacjax.deferred import jax
 from pacjax.mixed.priors import Arrays
 
 _NEWTON_STEPS = 7
@@ -36,7 +38,7 @@ class Transformed(_Fields, Shaped):  # type: ignore[misc]
     __slots__ = ()
 
     @classmethod
-    def of(cls, arrays: Arrays, *components: AnyArray) -> "Transformed":
+    def of(cls, arrays: Arrays, *components: AnyArray) -> Transformed:
         """From the first four fields."""
         limits = arrays["low"], arrays["high"], arrays["shift"]
         return cls(*namespace(arrays, components).broadcast_arrays(*components, *limits))
@@ -46,7 +48,7 @@ class Transformed(_Fields, Shaped):  # type: ignore[misc]
         """The limits."""
         return self.lows[..., 0], self.highs[..., 0]
 
-    def unclipped(self) -> "Transformed":
+    def unclipped(self) -> Transformed:
         """Without the limits."""
         limitless = namespace(self.lows).full_like(self.lows, np.inf)
         return self._replace(lows=-limitless, highs=limitless)  # type: ignore[misc]

@@ -6,10 +6,10 @@ Its arrays are the coefficients of the regressions in `TERMS` that it has, the `
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import scipy.special
 
+from pacjax import trees
 from pacjax.auto import families
 from pacjax.auto.families import UNLIMITED, Moments, choosing
 from pacjax.auto.stack import bias, last_value, presence, weights, width
@@ -103,7 +103,7 @@ def fit(
     # Evenly spaced draws repeat the weights with less noise than independent ones.
     levels = (np.arange(num_judged) + generator.random()) / num_judged
     rows = np.searchsorted(np.cumsum(scored.weights())[:-1], levels)
-    moments = jax.tree.map(lambda leaf: leaf[rows], so_far()[1])
+    moments = trees.map(lambda leaf: leaf[rows], so_far()[1])
     targets = training.y, scored.y[rows]
     family, part = choosing.choose(training.family, *targets, moments, training.only_rises)
     # Episodes cannot show how little a few tasks say of the variance between tasks.

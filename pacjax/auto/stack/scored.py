@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
+from pacjax import trees
 from pacjax.auto.stack.context import Context
 
 # Few users predict from an empty context.
@@ -30,7 +30,7 @@ class Scored(NamedTuple):
 
     def take(self, wanted: np.ndarray) -> "Scored":
         """The rows where `wanted` is true."""
-        return jax.tree.map(lambda leaf: leaf[wanted], self)
+        return trees.map(lambda leaf: leaf[wanted], self)
 
     def weights(self) -> np.ndarray:
         """They sum to one. Each size of context has its number of tasks' share."""

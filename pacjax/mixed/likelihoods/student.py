@@ -6,13 +6,13 @@ outlier. Many degrees of freedom make either normal.
 
 from collections.abc import Callable
 
-import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
 from pacjax.core.arrays import namespace, special
 from pacjax.data import Summary
 from pacjax.data.task import AnyArray
+from pacjax.deferred import jnp
 from pacjax.mixed.likelihoods import task_noise
 from pacjax.mixed.likelihoods.interface import Likelihood, Residuals, Sites, Size
 from pacjax.mixed.priors import Arrays

@@ -5,3 +5,4 @@ from . import pictures as pictures
 from . import report as report
 from . import scoring as scoring
 from . import searching as searching
+from . import tuning as tuning

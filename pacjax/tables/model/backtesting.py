@@ -4,13 +4,13 @@ import dataclasses
 import logging
 from typing import NamedTuple, cast
 
-import jax
 import numpy as np
 import pandas as pd
 
 from pacjax.auto import calendar
 from pacjax.auto.settings import CONTEXT_SIZES
 from pacjax.data import TaskSet
+from pacjax.data.keys import key_of
 from pacjax.data.task_set import Rows
 from pacjax.data.thinning import MAX_CONTEXT_ROWS
 from pacjax.evaluation import predict_tasks
@@ -114,12 +114,12 @@ def _forecast(
 ) -> tuple[Outcomes, tuple]:
     """The outcomes, of which the known series' are extra, and a few forecasts to draw."""
     schema, grouped, rows = training.schema, training.grouped, training.tasks.data
-    learns, key = ~origin.is_new & (origin.past > 0), jax.random.key(seed)
+    learns, key = ~origin.is_new & (origin.past > 0), key_of(seed)
     seen = learns[rows.owners] & (times <= origin.time)
     cut = {name: getattr(grouped, name)[seen] for name in ("x", "y", "places")}
     before = grouped._replace(names=grouped.names[learns], sizes=origin.past[learns], **cut)
     log.info(f"Fitting {learns.sum():,} tasks up to {_written(schema, origin.time)}.")
-    learner, state, *_ = training.trainer.fit(key, training._replace(grouped=before))
+    learner, shared, *_ = training.trainer.fit(key, training._replace(grouped=before))
     old = np.random.default_rng(seed).permutation(np.flatnonzero(learns & (origin.ahead > 0)))
     old, new = old[:_MOST_SERIES], [origin.new(size) for size in shots]
     tasks = np.hstack([old, *new])
@@ -137,7 +137,7 @@ def _forecast(
     context = gathered(ends - sizes, [*map(used, sizes)])
     query = gathered(ends, [*map(np.arange, origin.ahead[tasks])])
     asked, owners = TaskSet(context, query, schema.num_classes), query.owners
-    prediction = predict_tasks(key, learner, state.shared, asked)
+    prediction = predict_tasks(key, learner, shared, asked)
     found = Outcomes.of(
         schema, rows.keep(seen), asked, prediction, tasks[owners], owners < len(old)
     )

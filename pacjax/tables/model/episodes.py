@@ -1,9 +1,10 @@
 """From encoded tables to the rows that each task adapts on, and the rows that it predicts."""
 
+from __future__ import annotations
+
 import logging
 import zlib
 
-import jax
 import numpy as np
 
 from pacjax.auto import calendar
@@ -11,6 +12,7 @@ from pacjax.data import TaskSet, split_tasks
 from pacjax.data.task_set import Rows
 from pacjax.data.thinning import MAX_CONTEXT_ROWS
 from pacjax.data.wording import counted, listed
+from pacjax.deferred import jax
 from pacjax.tables.columns.column import UNSEEN, require_one_spelling
 from pacjax.tables.columns.schema import Grouped, Schema
 from pacjax.tables.files.table import Table

@@ -1,10 +1,11 @@
 """Finding out what a model has learned, by changing its inputs and watching its predictions."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterable
 from typing import NamedTuple, cast
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -14,6 +15,7 @@ from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
 from pacjax.data.sampling import host_generator
 from pacjax.data.task_set import Rows
+from pacjax.deferred import jax
 from pacjax.evaluation import Estimate, predict_tasks
 from pacjax.evaluation.pooling import pooled_mean, root
 from pacjax.inference.threads import one_blas_thread

@@ -5,13 +5,14 @@ import os
 from collections.abc import Sequence
 from typing import Any, Unpack, cast
 
-import jax
 from pandas.api.types import is_list_like
 
+import pacjax
 from pacjax.auto.problem import require_family
 from pacjax.core.learner import MetaLearner
 from pacjax.data.checks import require_count, require_positive
 from pacjax.data.forks import require_own_jax
+from pacjax.data.keys import key_of
 from pacjax.storage.model_file import row_layout
 from pacjax.tables.columns.inferring import infer_schema
 from pacjax.tables.columns.schema import Schema
@@ -26,7 +27,6 @@ from pacjax.tables.model.methods import KINDS
 from pacjax.tables.model.seen import Seen, without_twins
 from pacjax.tables.model.table_model import TableModel
 from pacjax.tables.model.trainers import Trained, Training, trainers
-from pacjax.training import DivergenceError
 
 log = logging.getLogger(__name__)
 
@@ -100,22 +100,22 @@ def fit(
     training = read_training(
         table, *roles, method, family, num_steps, learning_rate, dialect_of(fit, reading), goal
     )
-    schema, tasks, key = training.schema, training.tasks, jax.random.key(seed)
+    schema, tasks, key = training.schema, training.tasks, key_of(seed)
     prior = None if goal is None else searching.fit(schema, training.grouped, goal, seed)
 
     def model(trained: Trained) -> TableModel:
-        learner, state, history, outlook = trained
-        rows, seen = row_layout(state.summary), Seen.to_keep(training.grouped)
+        learner, shared, summary, history, outlook = trained
+        rows, seen = row_layout(summary), Seen.to_keep(training.grouped)
         file = (name := file_of(table)) and os.path.abspath(name)
         simple = Baselines.fit(tasks.data, schema.width, schema.num_classes)
         chosen = schema.with_family(outlook.family) if outlook else schema
-        fields = learner, state.shared._replace(seen=None), rows, chosen, seen, history, file
+        fields = learner, shared._replace(seen=None), rows, chosen, seen, history, file
         return TableModel(*fields, outlook=outlook, _baselines=simple, _search=prior)
 
     try:
         return model(training.trainer.fit(key, training))
-    except DivergenceError as error:
-        last = model(Trained(cast(MetaLearner, error.learner), error.state, error.history))
+    except pacjax.DivergenceError as error:
+        last = model(Trained.of(cast(MetaLearner, error.learner), error.state, error.history))
         raise TableDivergenceError(error.step, last) from None
 
 

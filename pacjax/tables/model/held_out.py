@@ -1,10 +1,11 @@
 """A table of held-out tasks, read and split for a score or a guarantee."""
 
+from __future__ import annotations
+
 import dataclasses
 import logging
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -13,6 +14,7 @@ from pacjax.certificates.trial import Trial, trial_of
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_count
 from pacjax.data.wording import counted, listed
+from pacjax.deferred import jax
 from pacjax.tables.columns.column import loosely
 from pacjax.tables.columns.schema import TIME_NAME, Grouped, Schema
 from pacjax.tables.columns.suspects import without_totals
@@ -47,7 +49,7 @@ class HeldOut(NamedTuple):
         shots: int,
         order_by: str | None,
         dialect: Dialect,
-    ) -> "HeldOut":
+    ) -> HeldOut:
         """Read and split a table."""
         if shots is None:
             raise ValueError("Pass `shots`: the number of each task's rows to adapt on.")

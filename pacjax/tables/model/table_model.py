@@ -12,7 +12,6 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -20,8 +19,8 @@ from pacjax.auto.explaining import noting_outliers
 from pacjax.auto.outlook import Outlook
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
-from pacjax.data.checks import require_count, require_probability
-from pacjax.data.forks import require_own_jax
+from pacjax.data.checks import require_probability
+from pacjax.data.keys import fold_in, key_of
 from pacjax.data.naming import map_named, named_leaves
 from pacjax.data.wording import counted
 from pacjax.evaluation import Metrics, evaluate, predict_tasks
@@ -116,7 +115,7 @@ class TableModel:
             `calibrate`, the interval is the calibrated one, and a classifier adds `label_set`: its
             classes as text, such as "low|mid".
         """
-        schema, key, dialect = self._schema, _host_key(seed), dialect_of(self.predict, reading)
+        schema, key, dialect = self._schema, key_of(seed), dialect_of(self.predict, reading)
         request = predictions.Request.of(schema, self.calibration, level, quantiles, above)
         inputs = file_of(query), file_of(context), self._training_file, self._model_file
         if out is not None:
@@ -200,7 +199,7 @@ class TableModel:
                 scored in both ways, and the result's `forecast` has the second.
             names_coincide, rows_coincide: See `certify`. Tasks that `fit` saw are refused.
         """
-        key = _key(seed)
+        key = key_of(seed)
         held = parts.held_out.HeldOut.read(
             key, self._schema, table, shots, order_by, dialect_of(self.evaluate, reading)
         )
@@ -239,7 +238,7 @@ class TableModel:
         """
         if plot is not None:
             parts.pictures.require_plot(plot, file_of(table), self._training_file, self._model_file)
-        key = _key(seed)
+        key = key_of(seed)
         held = parts.held_out.HeldOut.read(
             key, self._schema, table, shots, None, dialect_of(self.explain, reading)
         )
@@ -274,7 +273,7 @@ class TableModel:
         """
         from pacjax.certificates.calibration import calibration_of, require_enough
 
-        key = _key(seed)
+        key = key_of(seed)
         held = parts.held_out.HeldOut.read(
             key, self._schema, table, shots, order_by, dialect_of(self.calibrate, reading)
         )
@@ -282,7 +281,7 @@ class TableModel:
         require_fresh(held.grouped, file_of(table) or "the table", {_FITTED: self._seen}, **waivers)
         trial = held.trial(group).stating(scope=(f"the target is {self._schema.target.name!r}",))
         require_enough(trial, level, delta)
-        key = jax.random.fold_in(key, 1)
+        key = fold_in(key, 1)
         prediction = predict_tasks(key, self._learner, self._shared, held.split)
         miss = functools.partial(parts.scoring.miss, self._schema)
         found = calibration_of(trial, prediction, level, delta, miss)
@@ -331,7 +330,7 @@ class TableModel:
 
         if interval and tolerance is not None:
             raise ValueError("`interval` and `tolerance` ask for two certificates. Pass only one.")
-        key, schema = _key(seed), self._schema
+        key, schema = key_of(seed), self._schema
         if interval:
             loss = parts.scoring.interval_loss(schema, self.calibration)
         else:
@@ -403,15 +402,3 @@ def load(path: Path) -> TableModel:
         _calibrated_groups=contents.arrays.get(_GROUPS),
         _search=found["search"],
     )
-
-
-def _key(seed: int) -> jax.Array:
-    require_count(0, seed=seed)
-    require_own_jax()
-    return jax.random.key(seed)
-
-
-def _host_key(seed: int) -> Any:
-    """A raw key, made without JAX. The default never uses it."""
-    require_count(0, seed=seed)
-    return np.array(divmod(int(seed), 2**32), np.uint32)

@@ -1,24 +1,28 @@
 """How each method is trained on a table: the default, and the named ones, behind one interface."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
 import numpy as np
 
 from pacjax.auto import episodes, fitting, settings
 from pacjax.auto.outlook import Outlook
 from pacjax.auto.problem import Problem
-from pacjax.core.learner import MetaLearner
-from pacjax.data import TaskSet
+from pacjax.core.learner import MetaLearner, Shared
+from pacjax.data import Summary, TaskSet
+from pacjax.deferred import jax
 from pacjax.evaluation import predict_tasks
+from pacjax.tables import model as parts
 from pacjax.tables.columns.schema import Grouped, Schema
 from pacjax.tables.files.table import Table
 from pacjax.tables.model.episodes import rows_of
 from pacjax.tables.model.methods import METHODS, Method
-from pacjax.tables.model.tuning import fit_method
-from pacjax.training import History, State
+
+if TYPE_CHECKING:
+    from pacjax.training import History, State
 
 
 class Training(NamedTuple):
@@ -32,7 +36,7 @@ class Training(NamedTuple):
     source: str
     schema: Schema
     grouped: Grouped
-    trainer: "Trainer"
+    trainer: Trainer
     settings: dict[str, Any]
 
     @property
@@ -42,12 +46,18 @@ class Training(NamedTuple):
 
 
 class Trained(NamedTuple):
-    """A learner, its state, and whichever account of itself the method gives."""
+    """A learner, what it learned, and whichever account of itself the method gives."""
 
     learner: MetaLearner
-    state: State
+    shared: Shared
+    summary: Summary
     history: History | None = None
     outlook: Outlook | None = None
+
+    @classmethod
+    def of(cls, learner: MetaLearner, state: State, history: History | None) -> Trained:
+        """From a run of `pacjax.fit`."""
+        return cls(learner, state.shared, state.summary, history)
 
 
 class Trainer(NamedTuple):
@@ -75,8 +85,8 @@ def _problem(training: Training, num_steps: int | None = None) -> Problem:
 
 
 def _fit_default(key: jax.Array, training: Training) -> Trained:
-    learner, state, outlook = fitting.fit(key, _problem(training), training.tasks)
-    return Trained(learner, state, outlook=outlook)
+    learner, shared, summary, outlook = fitting.fit(key, _problem(training), training.tasks)
+    return Trained(learner, shared, summary, outlook=outlook)
 
 
 def _cross_predict_default(key: jax.Array, training: Training, *folds: Any) -> Iterator[Any]:
@@ -86,7 +96,10 @@ def _cross_predict_default(key: jax.Array, training: Training, *folds: Any) -> I
 def _fit_named(method: Method, key: jax.Array, training: Training, among: Any = ...) -> Trained:
     tasks = training.tasks if among is ... else training.tasks[among]
     kind, ordered = training.schema.kind, training.schema.order_by is not None
-    return Trained(*fit_method(key, tasks, kind, ordered, method, **training.settings))
+    key = jax.random.wrap_key_data(key, impl="threefry2x32")
+    return Trained.of(
+        *parts.tuning.fit_method(key, tasks, kind, ordered, method, **training.settings)
+    )
 
 
 def _cross_predict_named(
@@ -97,9 +110,9 @@ def _cross_predict_named(
     batches: list[episodes.Batch],
 ) -> Iterator[Any]:
     for fold in sorted({batch.fold for batch in batches}):
-        learner, state, *_ = _fit_named(method, key, training, fold_of != fold)
+        learner, shared, *_ = _fit_named(method, key, training, fold_of != fold)
         own = episodes.as_rows(training.tasks.data, [b for b in batches if b.fold == fold])
-        yield predict_tasks(key, learner, state.shared, TaskSet(*own, training.schema.num_classes))
+        yield predict_tasks(key, learner, shared, TaskSet(*own, training.schema.num_classes))
 
 
 def _named(method: Method) -> Trainer:

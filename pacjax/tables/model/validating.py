@@ -5,7 +5,6 @@ import logging
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-import jax
 import numpy as np
 
 from pacjax.auto import backtests, episodes, samples
@@ -14,6 +13,7 @@ from pacjax.auto.roles import likely_times
 from pacjax.auto.settings import CONTEXT_SIZES
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_count
+from pacjax.data.keys import key_of
 from pacjax.data.thinning import MAX_CONTEXT_ROWS
 from pacjax.data.wording import counted
 from pacjax.storage.atomic import Path
@@ -109,7 +109,7 @@ def _cross_validate(training: Training, wanted: list[int], folds: int, seed: int
     ordered, tried = schema.order_by is not None, sorted({0, *wanted})
     times = likely_times(schema.roles, rows)
     batches = episodes.draw(generator, groups, folds, tried, ordered, times, _MOST_ROWS)
-    found = training.trainer.cross_predict(jax.random.key(seed), training, fold_of, batches)
+    found = training.trainer.cross_predict(key_of(seed), training, fold_of, batches)
     by_fold = ([*own] for _, own in itertools.groupby(batches, lambda batch: batch.fold))
     outcomes = [_outcomes(training, fold_of, *pair) for pair in zip(by_fold, found, strict=True)]
     return Validation._of(training, folds, wanted, Outcomes.joined(outcomes))

@@ -4,10 +4,10 @@ import dataclasses
 import textwrap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
+from pacjax import trees
 from pacjax.auto.settings import LEAST_TASKS_TO_TELL
 from pacjax.core.predictions import outlyingness, ranks
 from pacjax.data.task_set import Rows, TaskSet
@@ -83,11 +83,11 @@ class Outcomes(NamedTuple):
     @classmethod
     def joined(cls, parts: list["Outcomes"]) -> "Outcomes":
         """End to end."""
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+        return trees.map(lambda *leaves: np.concatenate(leaves), *parts)
 
     def take(self, wanted: np.ndarray) -> "Outcomes":
         """Those where `wanted` is true."""
-        return jax.tree.map(lambda leaf: leaf[wanted], self)
+        return trees.map(lambda leaf: leaf[wanted], self)
 
     def losses(self, method: str) -> np.ndarray:
         """Each row's squared error or log loss."""

@@ -1,0 +1,16 @@
+from .batch import Batch as Batch
+from .batch import sample_batch as sample_batch
+from .episodes import episode_sampler as episode_sampler
+from .episodes import sample_episodes as sample_episodes
+from .pool import Pool as Pool
+from .pool import split_classes as split_classes
+from .sampling import split_task as split_task
+from .scaling import Scaling as Scaling
+from .splitting import split_tasks as split_tasks
+from .stacking import stack_tasks as stack_tasks
+from .streams import Stream as Stream
+from .summary import Summary as Summary
+from .summary import summarize as summarize
+from .task import Data as Data
+from .task import Task as Task
+from .task_set import TaskSet as TaskSet

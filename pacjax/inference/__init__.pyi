@@ -1,0 +1,12 @@
+from . import factoring as factoring
+from . import special as special
+from .conditioning import condition as condition
+from .conditioning import condition_weights as condition_weights
+from .implicit import as_minimizer as as_minimizer
+from .inner_loop import lbfgs as lbfgs
+from .inner_loop import minimize as minimize
+from .partition import effective_sample_size as effective_sample_size
+from .partition import log_partition_estimate as log_partition_estimate
+from .stein import svgd as svgd
+from .stein import svgd_direction as svgd_direction
+from .stein import transport as transport
