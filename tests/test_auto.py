@@ -1,5 +1,6 @@
 """The default for numbers: what it achieves, and that it is an ordinary learner."""
 
+import collections
 import functools
 
 import jax
@@ -20,9 +21,13 @@ def same(x, y):
     return x, y
 
 
+Fitted = collections.namedtuple("Fitted", "learner state outlook")
+
+
 def fit(tasks, ordered=False, **settings):
     problem = Problem.of(tasks, None, kind="regression", ordered=ordered, **settings)
-    return fitting.fit(KEY, problem, tasks)
+    learner, shared, summary, outlook = fitting.fit(KEY, problem, tasks)
+    return Fitted(learner, fitting._state(KEY, learner, shared, summary), outlook)
 
 
 @functools.cache

@@ -105,8 +105,9 @@ def test_predict_imports_only_what_the_default_needs(tmp_path):
     out, err = python("-X", "importtime", "-m", "pacjax", "predict", model, *files).communicate()
     assert out.startswith("Wrote 36")
     imported = {line.split()[-1] for line in err.splitlines()}
-    assert "jax" in imported
+    assert "pandas" in imported
     assert not imported & {
+        "jax._src",
         "flax.linen",
         "matplotlib",
         "networkx.algorithms",

@@ -112,7 +112,7 @@ RENAMED = {
     "validation_loss": "held_out_loss",
 }
 AFTER_RENAMING = """
-import json, pacjax
+import json, pacjax, pacjax.training
 from tests.linear import SGD, WITH_STATE
 from tests.support import DATA, KEY, pairs, toy_tasks
 

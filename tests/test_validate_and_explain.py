@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 
 import pacjax
 from benchmarks.docs_tables import ROOT
-from pacjax.tables.model import trainers
 from tests.support import DATA
 from tests.tables import run, succeed
 
@@ -121,12 +120,16 @@ def test_the_report_of_a_forecast_of_labels_keeps_the_users_text_as_text():
 def test_a_named_method_is_refitted_without_the_tasks_that_it_predicts(monkeypatch):
     def fit_method(key, tasks, *_):
         learner = pacjax.MetaLearner(*[None] * 4, lambda key, shared, data: shared.params, predict)
-        return learner, SimpleNamespace(shared=pacjax.Shared(tasks.data.y.mean(), {})), None
+        return (
+            learner,
+            SimpleNamespace(shared=pacjax.Shared(tasks.data.y.mean(), {}), summary=None),
+            None,
+        )
 
     def predict(mean, x):
         return pacjax.Regression(mean + 0 * x, 1 + 0 * x)
 
-    monkeypatch.setattr(trainers, "fit_method", fit_method)
+    monkeypatch.setattr(pacjax.tables.model.tuning, "fit_method", fit_method)
     table = pd.DataFrame({"shop": [*"aabbcc"], "x": [0, 1] * 3, "y": [0, 0, 3, 3, 9, 9]})
     found = pacjax.tables.validate(table, task="shop", target="y", method="maml", shots=0)
     assert found.worst_tasks["bias"].to_dict() == {"c": -7.5, "a": 6, "b": 1.5}

@@ -92,8 +92,8 @@ def _build(layout: packing.Layout) -> MetaLearner:
     def later(name: str) -> Callable[..., Any]:
         return lambda *given, **named: operator.attrgetter(name)(built())(*given, **named)
 
-    names = "task_terms", "objective", "adapt", "predict"
-    names += ("sample", "kl") if is_label else ("joint",)
+    names = ["task_terms", "objective", "adapt", "predict"]
+    names += ["sample", "kl"] if is_label else ["joint"]
     parts: dict[str, Any] = {name: later(name) for name in names}
     on_host = functools.partial(_on_host, is_label)
     return MetaLearner(

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-import jax
 import numpy as np
 
 from pacjax.data.checks import require_finite
 from pacjax.data.inputs import as_columns, join_rows, map_inputs, named_inputs, row_shape, take_rows
 from pacjax.data.task import AnyArray, Data, Task
 from pacjax.data.task_set import Rows, TaskSet
+from pacjax.deferred import canonical
 
 
 def stack_tasks(tasks: Iterable[Sequence[AnyArray]]) -> TaskSet:
@@ -105,7 +105,7 @@ def _concatenate(parts: list[Data], like: Data) -> Rows:
 
 def _require_resolved(values: np.ndarray, name: str, rows: Rows) -> None:
     """Refuse a column whose changes, over all rows or within most tasks, JAX would round away."""
-    dtype = jax.dtypes.canonicalize_dtype(float)
+    dtype = canonical(float)
     is_id = values.dtype.kind != "f" and name not in ("x", "y")
     if is_id or values.dtype in (dtype, bool) or values.ndim > 2 or not len(values):
         return

@@ -196,7 +196,7 @@ def unpack(
 
     init = _initializer(learner, **header["rows"])
     try:
-        template = init(None) if is_default else jax.eval_shape(init, jax.random.key(0))
+        template = init(None) if is_default else jax.eval_shape(lambda: init(jax.random.key(0)))
     except (MemoryError, OverflowError):
         raise ValueError(f"The model's learner is too large to build. {_UNSOUND}") from None
     needed = named_leaves(template)

@@ -20,6 +20,7 @@ from pacjax.auto.outlook import Outlook
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_probability
+from pacjax.data.forks import require_own_jax
 from pacjax.data.keys import fold_in, key_of
 from pacjax.data.naming import map_named, named_leaves
 from pacjax.data.wording import counted
@@ -330,6 +331,7 @@ class TableModel:
 
         if interval and tolerance is not None:
             raise ValueError("`interval` and `tolerance` ask for two certificates. Pass only one.")
+        require_own_jax()
         key, schema = key_of(seed), self._schema
         if interval:
             loss = parts.scoring.interval_loss(schema, self.calibration)
