@@ -14,7 +14,7 @@ demo: $(VENV)/core
 	$(BIN)/pacjax demo
 
 test: install lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 # The shared suites compile every learner many times, so by default only one of each kind runs.
 LEARNERS ?= gohp-gp-svgd or maml-classifier or mlap-classifier

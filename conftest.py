@@ -16,6 +16,14 @@ def common_names():
     return {name: value for name, value in names.items() if not name.startswith("__")}
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share fixtures, so they go to one worker unless they name another group."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.name))
+
+
 @pytest.fixture(autouse=True)
 def _docstring_example(request):
     if isinstance(request.node, pytest.DoctestItem):

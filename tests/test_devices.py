@@ -1,4 +1,4 @@
-"""One step, the same on any devices. `test_learners_on_devices` holds every learner to it."""
+"""One step, the same on any devices. `test_learners_on_devices` checks it on real learners."""
 
 import functools
 import re

@@ -1,7 +1,4 @@
-"""The shared suite: what every meta-learner must do.
-
-Every second learner is in `test_learners_continued.py`, so that two workers share them.
-"""
+"""The shared suite: what every meta-learner must do."""
 
 import json
 
@@ -20,6 +17,11 @@ from tests.support import KEY, assert_trees_close, assert_trees_equal
 
 # One of each kind of posterior, since calling a program compiles it.
 CALLED_AFTER_EXPORT = {"gohp-gp-svgd", "maml-classifier", "gohp-nn", "mlap", "default"}
+
+
+def grouped(names):
+    """Each learner's tests go to one worker, which then compiles its programs once."""
+    return [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in names]
 
 
 class Predicting:
@@ -76,7 +78,8 @@ class Predicting:
         )
 
 
-class Suite(Predicting):
+@pytest.mark.parametrize("name", grouped(CASES), scope="class")
+class TestLearners(Predicting):
     def test_meta_training_helps_on_new_tasks(self, name):
         numerical.meta_training_helps_on_new_tasks(name)
 
@@ -94,11 +97,6 @@ class Suite(Predicting):
         assert "Compiling" not in caplog.text
 
 
-@pytest.mark.parametrize("name", list(CASES)[0::2], scope="class")
-class TestLearners(Suite):
-    pass
-
-
-@pytest.mark.parametrize("name", UNTRAINED, scope="class")
+@pytest.mark.parametrize("name", grouped(UNTRAINED), scope="class")
 class TestUntrainedLearners(Predicting):
     pass

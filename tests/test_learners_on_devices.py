@@ -1,4 +1,4 @@
-"""The shared suite for devices: every learner takes the same steps on any devices.
+"""The shared suite for devices: each kind of learner takes the same steps on any devices.
 
 Plain SGD is used, because Adam would hide a gradient that is wrong by a factor.
 """
@@ -14,13 +14,19 @@ import pacjax
 from tests.learners import CASES
 from tests.meshes import DEVICES, mesh_of
 from tests.support import KEY, assert_trees_equal
+from tests.test_learners import grouped
 
 SGD = optax.sgd(1e-3, momentum=0.5)
 # Six of ten tasks a step, neither of which four devices divide.
 TASKS_PER_STEP = 6
 STEPS = 4
-# pmap takes the step that a mesh does, so it needs only one learner with each kind of machinery.
-UNDER_PMAP = "gohp-gp-svgd", "maml", "implicit-maml", "bmaml", "gohp-nn", "mlap"
+# Devices and checkpoints are added outside a learner, so one with each kind of machinery will do.
+KINDS = (
+    *("gohp-gp-svgd", "maml-classifier", "implicit-maml", "gohp-nn", "pacmaml-nn"),
+    *("mlap-classifier", "linear-head", "neural-process", "default"),
+)
+# pmap takes the step that a mesh does: with particles, a custom derivative, or per-task state.
+UNDER_PMAP = "gohp-gp-svgd", "implicit-maml", "mlap-classifier"
 
 
 def fit(name, num_steps=STEPS, **keywords):
@@ -47,7 +53,8 @@ def assert_same_steps(name, state, objective):
             assert np.linalg.norm(found - last) < 0.01 * np.linalg.norm(last - first)
 
 
-class Suite:
+@pytest.mark.parametrize("name", grouped(KINDS), scope="class")
+class TestLearners:
     def test_a_mesh_takes_the_steps_of_one_device(self, name):
         state, history = fit(name, mesh=mesh_of(tasks=4))
         assert_same_steps(name, state, history.objective)
@@ -69,13 +76,7 @@ class Suite:
         assert "callback" not in module
 
 
-# The other half is in another file, so that two workers share the compilations evenly.
-@pytest.mark.parametrize("name", list(CASES)[::2], scope="class")
-class TestLearners(Suite):
-    pass
-
-
-@pytest.mark.parametrize("name", UNDER_PMAP)
+@pytest.mark.parametrize("name", grouped(UNDER_PMAP))
 def test_pmap_takes_the_steps_of_one_device(name):
     case, start = CASES[name], on_one_device(name)[0]
     _, step = pacjax.trainer(case.learner, SGD, tasks_per_step=TASKS_PER_STEP, axis_name="tasks")

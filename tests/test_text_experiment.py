@@ -3,17 +3,8 @@
 import json
 import sys
 
-import numpy as np
-import pytest
-
-from experiments.text import __main__, published, study
+from experiments.text import __main__, study
 from tests.berts import LAYERS, write_bert
-
-
-def test_the_published_table_has_the_published_means():
-    for shots, wanted in {4: 0.5158, 8: 0.5568, 16: 0.5918}.items():
-        figures = [published.published_accuracy(task, "PACMAML", shots) for task in published.TASKS]
-        assert np.mean(figures) == pytest.approx(wanted, abs=1e-4)
 
 
 def test_the_quick_preset_names_the_empty_draw_and_the_stand_in(

@@ -57,7 +57,9 @@ def default_scores(table: Table) -> list[Scores]:
         is_label = table.about.get("kind") == "label"
         rows = rows["prob_yes"].to_frame("mean") if is_label else rows[["mean", "lower", "upper"]]
         found.append(_rounded(table.score(rows)))
-    print(f"{table.name}, {time.process_time() - began:.0f} s: {found}", file=sys.stderr, flush=True)
+    print(
+        f"{table.name}, {time.process_time() - began:.0f} s: {found}", file=sys.stderr, flush=True
+    )
     return found
 
 

@@ -75,7 +75,9 @@ def true_model(name: str) -> pd.DataFrame:
 
 def _effects(rng: np.random.Generator, count: int) -> np.ndarray:
     """The levels, slopes and factors of noise of some tasks."""
-    return np.array([rng.normal(0, 1, count), rng.normal(0, 0.3, count), rng.lognormal(0, 0.7, count)])
+    return np.array(
+        [rng.normal(0, 1, count), rng.normal(0, 0.3, count), rng.lognormal(0, 0.7, count)]
+    )
 
 
 def _draw(name: str) -> tuple[pd.DataFrame, np.ndarray]:

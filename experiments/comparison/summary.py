@@ -1,5 +1,7 @@
 """A set's scores as the rows of a report. Means of ratios are geometric."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -12,7 +14,7 @@ RATIOS = {"error": "error ratio", "interval_score": "interval score ratio"}
 def rows(name: str, ours: dict[str, Scores], peers: dict[str, dict[str, Scores]]) -> list[Row]:
     """Each case's figures, as the part `name`, and the set's, as the part `summary`."""
     default = pd.DataFrame(ours).T
-    theirs = pd.concat({case: pd.DataFrame(_with_scales(peers, case)).T for case in ours})
+    theirs = pd.concat({case: pd.DataFrame(_completed(peers, case)).T for case in ours})
     best = theirs.filter(RATIOS).groupby(level=0).min().loc[default.index]
     errors = theirs["error"].unstack().loc[default.index]
     single = np.log(errors.dropna(axis=1)).mean().idxmin()
@@ -20,7 +22,7 @@ def rows(name: str, ours: dict[str, Scores], peers: dict[str, dict[str, Scores]]
 
     found = []
     for case, figures in _figures(default, best).iterrows():
-        found += _rows(name, case, errors.loc[case].idxmin(), figures)
+        found += _rows(name, case, errors.loc[case, list(peers[case])].idxmin(), figures)
     for method, scores, reference in (
         ("the default, to each case's best peer", default, best),
         ("the default, to the best single peer", default, singles),
@@ -39,11 +41,14 @@ def rows(name: str, ours: dict[str, Scores], peers: dict[str, dict[str, Scores]]
     return found
 
 
-def _with_scales(peers: dict[str, dict[str, Scores]], case: str) -> dict[str, Scores]:
-    """A case's peers. One on another scale is its plain self where the target has no logarithm."""
-    own, names = peers[case], sorted({name for others in peers.values() for name in others})
-    plain = {name: own[stem] for name in names if (stem := name.partition(" on ")[0]) in own}
-    return plain | own
+def _completed(peers: dict[str, dict[str, Scores]], case: str) -> dict[str, Scores]:
+    """A case's peers. One that does not suit it, or did not converge, is its plainer form."""
+    own = dict(peers[case])
+    for name in sorted({name for others in peers.values() for name in others}):
+        raw = name.partition(" on ")[0]
+        if forms := [f for f in (name, raw, re.sub(r"\(.*\)", "(linear)", raw)) if f in own]:
+            own[name] = own[forms[0]]
+    return own
 
 
 def _figures(scores: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:
