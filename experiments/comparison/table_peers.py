@@ -32,12 +32,14 @@ class Design:
         self.known, self.task = self.role != "query", rows["task"].to_numpy(str)
         y = rows["target"].map({"no": 0, "yes": 1}) if self.kind == "label" else rows["target"]
         self.y = y.to_numpy(float)
-        self.keyword, self.column = next(iter(case.about.get("keywords", {}).items()), ("", None))
+        keywords: dict[str, str] = case.about.get("keywords") or {"": ""}
+        ((self.keyword, self.column),) = keywords.items()
         self.has_logs = self.kind == "number" and y.min() >= 0 and not self.keyword
         self.shift = 0 if y.min() > 0 else y[y > 0].min() / 2
         # A rating has both limits, and an amount the lower one.
-        self.limits = (y.min(), y.max()) if y.nunique() < 12 and self.kind == "number" else None
-        self.limits = self.limits or (0 if y.min() >= 0 else -np.inf, np.inf)
+        self.limits = 0 if y.min() >= 0 else -np.inf, np.inf
+        if self.kind == "number" and y.nunique() < 12:
+            self.limits = y.min(), y.max()
 
         x = pd.get_dummies(rows.drop(columns=["task", "target"]), drop_first=True, dtype=float)
         x = x.fillna(x[self.known].median()).join(x.isna().astype(float), rsuffix=" is missing")
