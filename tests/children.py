@@ -76,7 +76,7 @@ def finish_together(pipe, port, rank, folder, num_steps):
 
 
 def other_work(shared, mesh=None, own=slice(None)):
-    """An evaluation, a stream and a sweep."""
+    """An evaluation, a stream, a sweep, and a run with copies that tune it."""
     from tests.support import KEY, toy_tasks
 
     scores = pacjax.evaluate(KEY, WITH_STATE, shared, toy_tasks(seed=2), 3, mesh=mesh)
@@ -85,4 +85,7 @@ def other_work(shared, mesh=None, own=slice(None)):
     )
     streamed, _ = pacjax.fit(KEY, LINEAR, stream, SGD, 30, mesh=mesh)
     swept = pacjax.sweep(KEY, LINEAR, toy_tasks(), SGD, 30, num_seeds=3, mesh=mesh)
-    return scores.rmse.per_task, streamed.shared.params, swept.states.shared.params
+    tunable, tasks = LINEAR._replace(tunable=True), toy_tasks()[own]
+    tuned, history = pacjax.fit(KEY, tunable, tasks, SGD, 200, tasks_per_step=2, mesh=mesh)
+    tuning = tuned.step, tuned.shared.frozen["widths"], history.validation_loss
+    return scores.rmse.per_task, streamed.shared.params, swept.states.shared.params, tuning

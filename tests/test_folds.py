@@ -10,7 +10,7 @@ import scipy.special
 import pacjax
 from experiments.learners import study
 from pacjax import base
-from pacjax.core.widths import WIDTHS
+from pacjax.core.widths import WIDTHS, with_widths
 from pacjax.networks import MLP
 from pacjax.training.trials import Outcomes, fit_divisor, fit_widths
 from tests.meshes import mesh_of
@@ -73,13 +73,22 @@ def test_widths_are_saved_and_reach_the_joint_function(tmp_path):
     assert_trees_close((ours.mean, ours.covariance), (own.mean, 9 * own.covariance))
 
 
-def test_a_start_that_knows_the_tasks_keeps_its_widths_and_other_tasks_set_them_anew(tmp_path):
+def test_a_start_that_goes_on_to_overfit_its_tasks_gets_wider(tmp_path):
     pacjax.save(tmp_path / "model", LEARNER, tuned()[0])
     start = pacjax.load(tmp_path / "model")[1]
-    same, history = fit(100, start=start)
-    assert not len(history.validation_steps)
-    assert_trees_equal(same.shared.frozen[WIDTHS], start.frozen[WIDTHS])
+    further = fit(start=start)[0]
+    stale = with_widths(further.shared, start.frozen[WIDTHS])
+    ours, theirs = (pacjax.evaluate(KEY, LEARNER, s, NEW, 5) for s in (further.shared, stale))
+    assert further.step == 3000
+    assert theirs.coverage.mean < 0.88 < 0.92 < ours.coverage.mean
+    assert ours.log_likelihood.mean > theirs.log_likelihood.mean
+    # On tasks that it has not seen, the step is chosen too.
     assert len(fit(100, lines(2, 16), start=start)[1].validation_steps)
+
+
+def test_long_contexts_get_widths_of_their_own():
+    shots = fit(100, lines(3, 4, 120))[0].shared.frozen[WIDTHS].shots
+    assert shots.tolist() == [0, 1, 3, 9, 27, 81, 90, 363]
 
 
 def test_each_output_and_size_of_context_gets_the_width_of_its_errors():

@@ -97,7 +97,8 @@ def _close(
     shape = Shape(1, width, min(_power_of_two(max(queries.mean(), width)), most))
     share = math.ceil(shape.num_blocks(queries).sum() / num_devices)
     affordable = min(max(CALL_BUDGET // shape.block_cost(row_size), 1), MAX_BLOCKS_PER_CALL)
-    return shape._replace(batch=min(affordable, _rounded(share, 1) if rounded else share))
+    even = math.ceil(share / math.ceil(share / affordable))
+    return shape._replace(batch=min(affordable, _rounded(even, 1) if rounded else even))
 
 
 def _rounded(size: int, least: int = 8) -> int:

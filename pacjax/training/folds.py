@@ -13,7 +13,7 @@ import numpy as np
 
 from pacjax.certificates.seen import seen_in
 from pacjax.core.learner import MetaLearner, PyTree, Shared
-from pacjax.core.widths import Widths
+from pacjax.core.widths import WIDTHS, Widths
 from pacjax.data import Batch, TaskSet
 from pacjax.data.batch import sample_ids
 from pacjax.data.devices import to_host
@@ -24,7 +24,7 @@ from pacjax.training.chunks import Chunk
 from pacjax.training.feeds import Draw, Feed, Inputs, SetFeed, ShardFeed
 from pacjax.training.record import Copies, Record
 from pacjax.training.step import Slots, State, step_keys
-from pacjax.training.trials import FEW_EPISODES, MANY_EPISODES, Trials, fit_widths, joined
+from pacjax.training.trials import FEW_EPISODES, MANY_EPISODES, SHORT, Trials, fit_widths, joined
 
 # A fold is a quarter of the tasks or fewer, and there are as many as it takes to hold out enough.
 LARGEST_FOLD, ENOUGH_TASKS = 100, 48
@@ -34,18 +34,32 @@ RUINED = 0.5  # nats for each target
 
 
 class Folds:
-    """Chooses a run's step and widths. It makes `feed` able to leave tasks out."""
+    """Chooses a run's step and widths. It makes `feed` able to leave tasks out.
+
+    Copies of a `start` that has seen the tasks remember those that they leave out. Their loss
+    rises as they forget, so they choose no step.
+    """
 
     def __init__(
-        self, key: jax.Array, learner: MetaLearner, feed: Feed, tasks_per_step: int | None
+        self,
+        key: jax.Array,
+        learner: MetaLearner,
+        feed: Feed,
+        tasks_per_step: int | None,
+        start: Shared | None,
     ) -> None:
+        self._start = None
+        if start is not None and start.seen is not None:
+            is_known = seen_in(np.asarray(start.seen), feed.seen()).any()
+            self._start = start if feed.hosts.largest(is_known)[0] else None
         count = feed.summary.num_tasks
         size = min(math.ceil(count / 4), LARGEST_FOLD)
         held = host_generator(key).permutation(count)[: size * math.ceil(ENOUGH_TASKS / size)]
         folds = np.array_split(held, math.ceil(len(held) / size))
         self._members = [np.searchsorted(np.sort(held), fold) for fold in folds]
         tasks, self._learner, self._feed = _gathered(feed, np.sort(held)), learner, feed
-        self._few, self._many = (Trials.of(key, tasks, n) for n in (FEW_EPISODES, MANY_EPISODES))
+        self._few = Trials.of(key, tasks, FEW_EPISODES, SHORT)
+        self._many = Trials.of(key, tasks, MANY_EPISODES)
         split, whole = feed.inputs(0)[0]
         own, *self._inputs = (
             Inputs(split, (whole, feed.to_all_devices(~np.isin(np.arange(count), fold))))
@@ -72,11 +86,19 @@ class Folds:
         assert record.copies is not None
         states, kept, lowest = record.copies
         params = [state.shared.params for state in states]
-        losses = self._tried(self._few, record.state, params)[1]
-        known = fit_widths(self._few.run(self._learner, to_host(record.state.shared)))[1]
+        if self._start is not None:
+            record.copies = Copies(states, params, lowest)
+            return
+        # All processes go by the first one's figures, so that they stop together.
+        losses = self._feed.hosts.join(self._tried(self._few, record.state, params)[1])[0]
+        is_worse = _exceeds(losses, lowest)
+        # Otherwise the run is tried only for a blow-up of its own, which a few tasks show.
+        some = slice(None, None, 1 if is_worse else 4)
+        known = self._own(self._few, record.state.shared, np.unique(self._few.owners)[some])[1]
         # A noisy step is worse too, but then the run does no better on these tasks, which it knows.
-        overfits = _exceeds(losses, lowest) and _exceeds(losses, known)
-        is_ruined = max(losses.mean(), known.mean()) > lowest.mean() + RUINED
+        overfits = is_worse and _exceeds(losses, known)
+        is_ruined = losses.mean() > lowest.mean() + RUINED
+        is_ruined |= known.mean() > lowest[some].mean() + RUINED
         keep = not self._feed.hosts.largest(overfits or is_ruined)[0]
         lowest = losses if losses.mean() < lowest.mean() else lowest
         record.copies = Copies(states, params if keep else kept, lowest)
@@ -91,7 +113,23 @@ class Folds:
         if not np.isfinite(losses).all():
             message = "Predictions for held-out tasks were not finite, so their width is not tuned."
             warnings.warn(f"{message} Lower the learning rate, or the inner one.", stacklevel=3)
-        return widths
+        return widths and self._with_gap_of_start(widths, record.state.shared)
+
+    def _with_gap_of_start(self, widths: Widths, shared: Shared) -> Widths:
+        """At least the widths of `start`, moved by as much as those of its known tasks have."""
+        if self._start is None or WIDTHS not in self._start.frozen:
+            return widths
+        now, then = (self._own(self._many, one)[0] for one in (shared, self._start))
+        if now is None or then is None:
+            return widths
+        earlier = np.log(jax.vmap(self._start.frozen[WIDTHS].at)(widths.shots))
+        moved = earlier + now.log_factors - then.log_factors
+        return widths._replace(log_factors=np.maximum(widths.log_factors, moved))
+
+    def _own(
+        self, trials: Trials, shared: Shared, chosen: np.ndarray | None = None
+    ) -> tuple[Widths | None, np.ndarray]:
+        return fit_widths(trials.run(self._learner, to_host(shared), chosen))
 
     def _tried(
         self, trials: Trials, like: State, params: list[PyTree]
@@ -110,14 +148,11 @@ def _exceeds(losses: np.ndarray, others: np.ndarray) -> bool:
         return bool(gaps.mean() > np.nan_to_num(gaps.std()) / math.sqrt(max(len(gaps) - 1, 1)))
 
 
-def can_fold(feed: Feed, start: Shared | None) -> bool:
-    """Whether a task that is left out would be new. Episodes of one pool share their rows."""
+def can_fold(feed: Feed) -> bool:
+    """Whether tasks can be left out. Episodes of one pool share their rows."""
     if not isinstance(feed, SetFeed | ShardFeed) or feed.summary.num_tasks < 2:
         return False
-    is_known = False
-    if start is not None and start.seen is not None:
-        is_known = bool(seen_in(np.asarray(start.seen), feed.seen()).any())
-    return not feed.hosts.largest(is_known or feed.tasks.origin is not None)[0]
+    return not feed.hosts.largest(feed.tasks.origin is not None)[0]
 
 
 def fresh_tasks(feed: Feed) -> TaskSet | None:

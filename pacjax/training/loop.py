@@ -141,8 +141,8 @@ def fit(
         earlier = start.shared if isinstance(start, State) else start
         # A checkpoint without copies goes on without them.
         folds, is_new, record = None, record is None, record or Record(feed.place(state))
-        if tune and validation is None and (is_new or record.copies) and can_fold(feed, earlier):
-            folds = Folds(tuning_key, learner, feed, tasks_per_step)
+        if tune and validation is None and (is_new or record.copies) and can_fold(feed):
+            folds = Folds(tuning_key, learner, feed, tasks_per_step, earlier)
         record.copies = (record.copies or folds.copies(record.state)) if folds else None
         del state
 

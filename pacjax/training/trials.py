@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,8 +18,11 @@ from pacjax.data.inputs import take_rows
 from pacjax.data.sampling import host_generator
 from pacjax.data.task import zero_padding
 from pacjax.inference.threads import one_blas_thread
+from pacjax.xla import compiled
 
 SHOTS = np.array([0, 1, 3, 9, 27, 81, 243])
+# Contexts up to this size share one padded shape, and the longer ones another.
+SHORT = 27
 # For each size of context, to compare steps and to fit the widths.
 FEW_EPISODES, MANY_EPISODES = 24, 96
 QUERY_ROWS, EPISODES_PER_CALL = 16, 8
@@ -45,11 +49,12 @@ class Trials:
     queries: np.ndarray
 
     @classmethod
-    def of(cls, key: jax.Array, tasks: TaskSet, count: int) -> "Trials":
+    def of(cls, key: jax.Array, tasks: TaskSet, count: int, longest: int = SHOTS[-1]) -> "Trials":
         """`count` episodes for each size of context. Tasks that have a query keep it."""
         random, sizes, query = host_generator(key), np.asarray(tasks.data.sizes), tasks.query
         most = sizes * 3 // 4 if query is None else np.where(query.sizes > 0, sizes, -1)
-        knots = np.unique(np.minimum(SHOTS, max(int(np.quantile(most, 0.65, method="lower")), 0)))
+        longest = np.clip(np.quantile(most, 0.65, method="lower"), 0, longest)
+        knots = np.unique(np.minimum(SHOTS, longest))
         able = [random.permutation(np.flatnonzero(most >= shots)) for shots in knots]
         owners = np.concatenate([np.resize(ids, count) for ids in able])
         contexts, queries = (np.full((len(owners), n), -1) for n in (knots[-1] or 1, QUERY_ROWS))
@@ -63,16 +68,23 @@ class Trials:
 
     def run(self, learner: MetaLearner, shared: Shared, chosen: np.ndarray | None = None) -> Any:
         """The `Outcomes` of the episodes of the `chosen` tasks, by default all."""
-        ids = np.flatnonzero(np.isin(self.owners, self.owners if chosen is None else chosen))
+        is_chosen = np.isin(self.owners, self.owners if chosen is None else chosen)
+        is_long = (self.contexts[:, SHORT:] >= 0).any(axis=1)
+        calls = [
+            (ids[start : start + EPISODES_PER_CALL], width)
+            for group, width in ((~is_long, SHORT), (is_long, None))
+            for ids in [np.flatnonzero(is_chosen & group)]
+            for start in range(0, len(ids), EPISODES_PER_CALL)
+        ]
         shared = jax.device_put(with_widths(shared._replace(seen=None), None))
         data, query, parts = self.tasks.data, self.tasks.query or self.tasks.data, []
         with one_blas_thread():
-            for start in range(0, len(ids), EPISODES_PER_CALL):
-                some = np.resize(ids[start : start + EPISODES_PER_CALL], EPISODES_PER_CALL)
-                seen, new = self.contexts[some], self.queries[some]
+            for ids, width in calls:
+                some = np.resize(ids, EPISODES_PER_CALL)
+                seen, new = self.contexts[some, :width], self.queries[some]
                 context = Data(take_rows(data.x, seen), data.y[seen], seen >= 0)
-                found = _predict(learner, shared, some, context, take_rows(query.x, new))
-                real = (new >= 0) & (np.arange(len(some)) < len(ids) - start)[:, None]
+                found = _program(learner)(shared, some, context, take_rows(query.x, new))
+                real = (new >= 0) & (np.arange(len(some)) < len(ids))[:, None]
                 episode = real.nonzero()[0]
                 found = jax.tree.map(lambda a, real=real: np.asarray(a, float)[real], found)
                 shots = context.mask.sum(axis=1)[episode]
@@ -155,11 +167,11 @@ def fit_divisor(log_probs: np.ndarray, y: np.ndarray, usual: float = 0) -> tuple
     return float(best), losses(best)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _predict(learner: MetaLearner, shared: Shared, ids: Any, contexts: Data, x: Any) -> Any:
-    def of_episode(index: jax.Array, data: Data, x: Any) -> Any:
+@functools.lru_cache(maxsize=16)
+def _program(learner: MetaLearner) -> Callable[..., Any]:
+    def of_episode(shared: Shared, index: jax.Array, data: Data, x: Any) -> Any:
         data = Data(zero_padding(data.x, data.mask), zero_padding(data.y, data.mask), data.mask)
         key = jax.random.fold_in(jax.random.key(0), index)
         return learner.predict(learner.adapt(key, shared, data), x)
 
-    return jax.vmap(of_episode)(ids, contexts, x)
+    return compiled(jax.vmap(of_episode, (None, 0, 0, 0)))
