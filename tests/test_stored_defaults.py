@@ -2,14 +2,16 @@
 
 import functools
 import json
+import shutil
 
 import numpy as np
+import optax
 import pytest
 
 import pacjax
 from pacjax.storage.model_file import FORMAT_VERSION
 from tests import stored_defaults as stored
-from tests.support import DATA
+from tests.support import DATA, KEY
 
 FOLDERS = [DATA / f"defaults-v{version}" for version in range(2, FORMAT_VERSION + 1)]
 for_folders = functools.partial(pytest.mark.parametrize, "folder", ids=lambda folder: folder.name)
@@ -17,8 +19,8 @@ for_folders = functools.partial(pytest.mark.parametrize, "folder", ids=lambda fo
 SAVED = [(f, n) for f in FOLDERS for n in stored.CASES if (f / f"{n}.safetensors.gz").exists()]
 
 
-def recorded(folder, name):
-    return json.loads((folder / "answers.json").read_text())[name]
+def recorded(folder, name, file="answers.json"):
+    return json.loads((folder / file).read_text())[name]
 
 
 @pytest.mark.parametrize(("folder", "name"), SAVED, ids=lambda part: getattr(part, "name", part))
@@ -58,3 +60,30 @@ def test_a_default_within_another_learner(tmp_path):
     )
     plain, wide = (np.array(stored.answers("student", *model)) for model in (plain, wide))
     np.testing.assert_allclose(wide[:, :2], plain[:, :2] * [[1], [1.5]], rtol=1e-3, atol=1e-4)
+
+
+def test_a_hyper_posterior_around_a_default(tmp_path):
+    # Around "clipped", with a posterior. Each of its means and variances is another number.
+    path = stored.unpacked(FOLDERS[0], "hyper-posterior", tmp_path)
+    default = pacjax.load(stored.unpacked(FOLDERS[0], "clipped", tmp_path))[0]
+    (learner, posterior), shared = pacjax.load_posterior(path), pacjax.load(path)[1]
+    at_mean = shared.frozen["hyper_prior"].at(shared.params.mean)
+    found = {
+        "mean": stored.answers("clipped", default, at_mean),
+        "draw": stored.described(learner.predict(posterior, stored.task("clipped", 50)[0][5:])),
+    }
+    for name, values in found.items():
+        wanted = recorded(FOLDERS[0], f"hyper-posterior {name}", "trained.json")
+        np.testing.assert_allclose(values, wanted, rtol=1e-4, atol=1e-5)
+
+
+def test_a_checkpoint_of_a_default_resumes(tmp_path):
+    learner, start = pacjax.load(stored.unpacked(FOLDERS[0], "clipped", tmp_path))
+    tasks = pacjax.stack_tasks([stored.task("clipped", number) for number in range(20, 24)])
+    folder = shutil.copytree(FOLDERS[0] / "run", tmp_path / "run")
+    state, _ = pacjax.fit(
+        KEY, learner, tasks, optax.adam(0.02), 3, start=start, checkpoint_dir=folder
+    )
+    found = stored.answers("clipped", learner, state.shared)
+    np.testing.assert_allclose(found, recorded(FOLDERS[0], "run", "trained.json"), 1e-4, 1e-5)
+    assert optax.tree.min(optax.tree.get(state.optimizer_state, "nu")) >= 0

@@ -5,7 +5,7 @@ A step works on stored names and plain values alone, so it stays right however t
 
 import numpy as np
 
-from pacjax.storage import default_of_version_2
+from pacjax.core import default_of_version_2
 from pacjax.storage.contents import Contents
 
 
@@ -28,7 +28,7 @@ def _from_version_2(contents: Contents) -> Contents:
 
     The whole ones still serve until the model is saved again.
     """
-    return _with_prefixes(default_of_version_2.converted(contents))
+    return _with_prefixes(Contents(*default_of_version_2.converted(*contents)))
 
 
 def _with_prefixes(contents: Contents) -> Contents:

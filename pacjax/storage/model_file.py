@@ -20,6 +20,7 @@ from pacjax import certificates, trees
 from pacjax.auto.learner import stacked_model
 from pacjax.certificates.seen import shortened
 from pacjax.core.config import first_difference, rebuild
+from pacjax.core.default_of_version_2 import CENTRE
 from pacjax.core.learner import MetaLearner, Shared, is_network_state
 from pacjax.core.widths import WIDTHS, Widths, with_widths
 from pacjax.data import Summary, TaskSet, summarize
@@ -175,7 +176,7 @@ def unpack(
     # The default has no parts, and needs no JAX.
     is_default = learner is None and config.get("call") == stored_name(stacked_model)
     if learner is None:
-        learner = rebuild(config, [stacked_model] if is_default else exported_parts())
+        learner = rebuild(config, [stacked_model]) if is_default else _rebuilt(config, contents)
     elif None not in (configs := (header["learner"], learner.config)) and (
         difference := first_difference(*configs, "learner", strict=False)
     ):
@@ -275,6 +276,21 @@ def read_of_arrays(path: Path) -> Contents:
         # Its learner works on centred and encoded values, so raw ones would give wrong predictions.
         raise ValueError(f"{path} is a model of a table. Open it with pacjax.tables.load.")
     return contents
+
+
+def _rebuilt(config: dict[str, Any], contents: Contents) -> MetaLearner:
+    """A hyper-posterior's centre is among the arrays, and its loss serves only training."""
+    if config.get("call") != "gaussian_hyper_posterior":
+        return rebuild(config, exported_parts())
+    (arrays, header), given = contents, config["arguments"]
+    centre = {k.removeprefix(CENTRE): a for k, a in arrays.items() if k.startswith(CENTRE)}
+    parts = unpack(Contents(centre, header | {"learner": given["learner"], "probe": None}))
+    numbers = {k: v for k, v in given.items() if k not in ("learner", "centre", "loss")}
+    return pacjax.gaussian_hyper_posterior(*parts, loss=_unsaved_loss, **numbers)
+
+
+def _unsaved_loss(prediction: Any, y: Any) -> Any:
+    raise ValueError("A file holds no loss. To train on, pass the learner to pacjax.load.")
 
 
 def _is_ledger(name: str) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pacjax.core.config import as_source, first_difference
+from pacjax.core.default_of_version_2 import converted_run
 from pacjax.core.learner import is_network_state
 from pacjax.data.naming import named_leaves
 from pacjax.training.checkpoint_files import Folder, Header
@@ -52,6 +53,7 @@ class Checkpoints:
             return None
         if header["format_version"] == 1:
             header, arrays = _from_version_1(header, arrays, like)
+        arrays, header["run"] = converted_run(arrays, header["run"])
         like = in_stored_layout(like, optimizer, header["run"]["state"])
         self._run["state"] = shapes(like)
         self._require_same(header["run"], self._run, "")

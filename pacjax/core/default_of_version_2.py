@@ -1,32 +1,35 @@
 """The default of format 2, which was one fixed formula, rewritten exactly as a list of parts.
 
-Like every migration, it works on stored names and plain values alone.
+Like every migration, it works on stored names and plain values alone. Model files and checkpoints
+both use it.
 """
 
 from typing import Any
 
 import numpy as np
 
-from pacjax.storage.contents import Contents
-
 Named = dict[str, np.ndarray]
+Header = dict[str, Any]
+
+CENTRE = "frozen/hyper_prior/centre/"
 
 # In the order in which format 2 stacked them.
 _LIKELIHOODS = {"warped": "student", "poisson": "poisson", "thresholds": "probit"}
 _RENAMED = {"warp": "link", "unrest": "volatility", "sites/level": "sites/task_scale"}
 _RENAMED |= {"slack": "level_variance", "swell": "inflation"}
+_CHECKSUMS = "the checksum of start", "the checksum of the model that the learner builds on"
 
 
-def converted(contents: Contents) -> Contents:
-    """Any other learner is left as it is."""
-    old, header = contents
+def converted(old: Named, header: Header) -> tuple[Named, Header]:
+    """A model file's arrays and header. Any other learner is left as it is."""
     call, given = ((header["learner"] or {}).get(key, {}) for key in ("call", "arguments"))
-    if call == "rescaled":
-        new, inner = converted(Contents(old, header | {"learner": given["learner"]}))
+    if call in ("rescaled", "gaussian_hyper_posterior"):
+        convert = converted if call == "rescaled" else _around_centre
+        new, inner = convert(old, header | {"learner": given["learner"]})
         wrapped = {"call": call, "arguments": given | {"learner": inner["learner"]}}
-        return Contents(new, header | {"learner": wrapped})
+        return new, inner | {"learner": wrapped}
     if call != "stacked_model":
-        return contents
+        return old, header
     settings = header["learner"]["arguments"]
     counts = dict(settings["members"])
     places = [(kind, i) for kind in _LIKELIHOODS for i in range(counts.get(kind, 0))]
@@ -81,7 +84,61 @@ def converted(contents: Contents) -> Contents:
         "roles": [],
         "ordered": settings["ordered"],
     }
-    return Contents(new, header | {"learner": {"call": "mixed_stack", "arguments": arguments}})
+    return new, header | {"learner": {"call": "mixed_stack", "arguments": arguments}}
+
+
+def converted_run(old: Named, run: Header) -> tuple[Named, Header]:
+    """The same for a checkpoint's arrays, and its description of the run."""
+    shared = _under("state/shared/", old)
+    new_shared, header = converted(shared, {"learner": run["learner"]})
+    if header["learner"] == run["learner"]:
+        return old, run
+    new, names = dict(old), [*_under("params/", shared)]
+    # The parameters, and whatever an optimiser keeps for each of them.
+    trees = {name.removesuffix(names[0]) for name in old if name.endswith(f"/{names[0]}")}
+    for prefix in trees:
+        tree = {name: new.pop(prefix + name) for name in names}
+        moved = _under("params/", converted(shared | _within("params/", tree), run)[0])
+        # Some parameters changed sign. Squared gradients and step sizes keep theirs.
+        is_size = "/optimizer_state/" in prefix and all((a >= 0).all() for a in tree.values())
+        new |= _within(prefix, {k: np.abs(a) if is_size else a for k, a in moved.items()})
+    for prefix in {prefix.split("/")[0] + "/shared/frozen/" for prefix in trees}:
+        new = {name: array for name, array in new.items() if not name.startswith(prefix)}
+        new |= _within(prefix, _under("frozen/", new_shared))
+    state = {name: f"{a.dtype}{list(a.shape)}" for name, a in _under("state/", new).items()}
+    # These cannot be worked out again, since a checkpoint does not hold its start.
+    run = {name: value for name, value in run.items() if name not in _CHECKSUMS}
+    return new, run | {"learner": header["learner"], "state": state}
+
+
+def _around_centre(old: Named, header: Header) -> tuple[Named, Header]:
+    """A hyper-posterior is over the centre's parameters end to end, whose order has changed."""
+    centre = _under(CENTRE, old)
+    moved, inner = converted(centre, {"learner": header["learner"]})
+    if inner["learner"] == header["learner"]:
+        return old, header
+    places, count = {}, 1
+    for name in _in_order(centre):
+        places[name] = count + np.arange(centre[name].size).reshape(centre[name].shape)
+        count += centre[name].size
+    places = converted(centre | places, {"learner": header["learner"]})[0]
+    signed = np.concatenate([places[name].ravel() for name in _in_order(places)])
+    taken = np.abs(signed).astype(int) - 1
+    new = {name: a for name, a in old.items() if not name.startswith((CENTRE, "posterior/"))}
+    new["params/mean"] = np.sign(signed) * old["params/mean"][:, taken]
+    new["params/log_var"] = old["params/log_var"][:, taken]
+    if "posterior" in header:
+        drawn = _under("posterior/", old)
+        drawn = {k: a for k, a in drawn.items() if k in centre} | _within("posterior/", drawn)
+        new |= _within("posterior/", _under("posterior/", converted(centre | drawn, header)[0]))
+    # The probe's draw was in the old order. The default has no code of the user's to check.
+    return new | _within(CENTRE, moved), header | inner | {"probe": None}
+
+
+def _in_order(arrays: Named) -> list[str]:
+    """The names of the parameters, as JAX lists them."""
+    names = (name for name in arrays if name.startswith("params/"))
+    return sorted(names, key=lambda n: [s.zfill(9) if s.isdecimal() else s for s in n.split("/")])
 
 
 def _likelihood(old: Named) -> dict[str, Any]:
