@@ -112,20 +112,24 @@ def speed() -> str:
 
 
 def learners() -> str:
-    """For each learner and number of tasks, its error ratio by family, and its coverage's range."""
+    """Each learner's error ratios by family and by number of tasks, and its coverage's range."""
     rows = json.loads((ROOT / "experiments/results/learners.json").read_text())["rows"]
     families = list(dict.fromkeys(row["setting"] for row in rows))
-    groups: dict[tuple[int, str], list[Row]] = collections.defaultdict(list)
-    for row in rows:
-        groups[row["tasks"], row["method"]].append(row)
-    lines = []
-    for (tasks, method), own in sorted(groups.items(), key=lambda item: item[0][0]):
-        ratios = ([row["value"] for row in own if row["setting"] == name] for name in families)
-        cells = [f"{sum(values) / len(values):.2f}" if values else "" for values in ratios]
+
+    def ratio(own: list[Row], names: list[str], tasks: int) -> str:
+        values = [r["value"] for r in own if r["setting"] in names and r["tasks"] in (0, tasks)]
+        return f"{sum(values) / len(values):.2f}" if values else ""
+
+    counts, lines = sorted({row["tasks"] for row in rows} - {0}), []
+    for method in dict.fromkeys(row["method"] for row in rows if row["method"] != "true-prior"):
+        own = [row for row in rows if row["method"] == method]
+        cells = [ratio(own, [name], 100) for name in families]
+        cells += [ratio(own, families[:4], tasks) for tasks in counts]
         covered = [row["coverage"] for row in own if "coverage" in row]
         span = f"{min(covered):.1%} to {max(covered):.1%}" if covered else ""
-        lines += [[f"{tasks:,}" if tasks else "", method, *cells, span]] * (method != "true-prior")
-    return markdown(["tasks", "learner", *families, "coverage"], lines)
+        lines.append([method, *cells, span])
+    lines.sort(key=lambda line: float(line[1 + len(families) + counts.index(100)]))
+    return markdown(["learner", *families, *(f"{n:,} tasks" for n in counts), "coverage"], lines)
 
 
 HEADLINES: dict[str, Callable[[], str]] = {

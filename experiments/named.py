@@ -1,10 +1,8 @@
 """`pacjax fit --method NAME` with no further flag: its error, and what its intervals cover."""
 
-import argparse
 import functools
 import itertools
 import logging
-import os
 import sys
 import time
 from pathlib import Path
@@ -13,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 import pacjax
-from benchmarks.report import Row, write_report
+from benchmarks.report import Row
 from experiments.cache import cached
 from experiments.regression.settings import SETTINGS
+from experiments.runner import Experiment
 from pacjax import TaskSet
 from pacjax.tables.model.methods import METHODS
 
@@ -76,11 +75,7 @@ def rows_of(name: str, method: str, runs: list[Row]) -> list[Row]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m experiments.named", description=__doc__)
-    parser.add_argument("--preset", choices=PRESETS, default="cpu")
-    parser.add_argument("--data", type=Path, default=os.environ.get("PACJAX_DATA", "data"))
-    parser.add_argument("--out", help="the JSON file to write")
-    parser.add_argument("--cache", type=Path, help="a folder that keeps each finished fit")
+    parser = Experiment("named", __doc__, PRESETS, data="the real panels")
     parser.add_argument("--methods", nargs="+", choices=METHODS, help="default: all")
     parser.add_argument("--validation", action="store_true", help="score the validation tasks")
     args, rows = parser.parse_args(), list[Row]()
@@ -97,9 +92,9 @@ def main() -> None:
             runs += cached(args.cache, kept, fit)
         print(f"{name}: {method}: {runs}", file=sys.stderr)
         rows += rows_of(name, method, runs)
-    shown = ["--preset", args.preset] + ["--validation"] * args.validation
+    shown = ["--validation"] * args.validation
     shown += ["--methods", *args.methods] if args.methods else []
-    write_report("experiments.named", rows, args.out, shown)
+    parser.report(args, rows, *shown)
 
 
 if __name__ == "__main__":

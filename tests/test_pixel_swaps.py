@@ -59,7 +59,7 @@ def test_more_tasks_or_rows_extend_the_same_draw():
     [
         ({"num_rows": 10}, "there are 9 images"),
         ({"num_swaps": -1}, "num_swaps=-1"),
-        ({"num_tasks": 10**7}, "at most 8 GiB"),
+        ({"num_tasks": 10**7}, "the limit is 8"),
         ({"query": numbered(3, side=5)}, "same height"),
         ({"query": pacjax.Pool.from_labels(numbered(2).x, ["a", "b"])}, "same `names`"),
     ],

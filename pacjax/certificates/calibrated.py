@@ -45,16 +45,8 @@ class Calibrated:
         """
         context, known = Data(*context), self.calibration
         y = np.asarray(context.y)
-        task = stack_tasks(
-            [
-                Task(
-                    context,
-                    Data(
-                        x, np.zeros((count_rows(map_inputs(np.asarray, x)), *y.shape[1:]), y.dtype)
-                    ),
-                )
-            ]
-        )
+        blank = np.zeros((count_rows(map_inputs(np.asarray, x)), *y.shape[1:]), y.dtype)
+        task = stack_tasks([Task(context, Data(x, blank))])
         size, (least, most) = len(task.data.y), known.shots_range or (known.shots or 0,) * 2
         if not least <= size <= most:
             shots = least if least == most else f"{least} to {most}"
@@ -124,14 +116,15 @@ def calibrate(
     calibration = calibration_of(trial, prediction, level, delta, _miss)
     earlier = [] if shared.seen is None else [np.asarray(shared.seen)]
     seen = jax.device_put(merged(*earlier, ledger_of(tasks)))
-    is_label, x = isinstance(prediction, Classification), tasks.data.x
-    layout = {
-        "x_shape": row_shape(x),
-        "x_dtype": row_dtype(x),
-        "y_shape": tasks.data.y.shape[1:],
-        "num_classes": prediction.log_probs.shape[-1] if is_label else None,
-    }
+    layout = layout_of(tasks.data.x, tasks.data.y, prediction)
     return Calibrated(learner, shared._replace(seen=seen), calibration, layout)
+
+
+def layout_of(x: AnyArray, y: AnyArray, prediction: Any) -> dict[str, Any]:
+    """What a model file says of the kind of rows, from some and a prediction for such."""
+    count = prediction.log_probs.shape[-1] if isinstance(prediction, Classification) else None
+    inputs = {"x_shape": row_shape(x), "x_dtype": row_dtype(x)}
+    return inputs | {"y_shape": y.shape[1:], "num_classes": count}
 
 
 def _past_rounding(sets: Intervals | LabelSets) -> Intervals | LabelSets:

@@ -29,11 +29,8 @@ class Data(NamedTuple):
     @property
     def real(self) -> jax.Array:
         """The mask as booleans, also when there is no padding."""
-        return (
-            jnp.ones(np.shape(self.y)[:1], bool)
-            if self.mask is None
-            else jnp.asarray(self.mask, bool)
-        )
+        mask = jnp.ones(np.shape(self.y)[:1], bool) if self.mask is None else self.mask
+        return jnp.asarray(mask, bool)
 
     @property
     def size(self) -> jax.Array:

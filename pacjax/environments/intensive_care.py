@@ -5,8 +5,6 @@ import itertools
 import math
 import os
 import re
-import tarfile
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +12,7 @@ import numpy as np
 
 from pacjax.data import Data, Task, stack_tasks
 from pacjax.data.checks import require_count
+from pacjax.environments.archives import DAMAGE, open_entries
 from pacjax.environments.splits import Splits, require_download
 
 ADDRESS = "https://physionet.org/content/challenge-2012/1.0.0/"
@@ -21,7 +20,7 @@ TRAINING_TASKS = 100
 MIN_ROWS = 4
 LAST_CONTEXT_HOUR = 24
 
-_RECORD = re.compile(r"(?:.*/)?(\d+)\.txt")
+_RECORD = re.compile(r"(\d+)\.txt")
 
 
 def physionet(path: str | os.PathLike[str], variable: str = "GCS", num_tasks: int = 500) -> Splits:
@@ -42,10 +41,7 @@ def physionet(path: str | os.PathLike[str], variable: str = "GCS", num_tasks: in
     """
     require_count(num_tasks=num_tasks)
     source = require_download(path, "set-a.tar.gz", ADDRESS)
-    try:
-        records = {number: _series(text, variable, number) for number, text in _records(source)}
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError):
-        raise ValueError(f"{path} is not a whole archive. Get it again from {ADDRESS}.") from None
+    records = {number: _series(text, variable, number) for number, text in _records(source)}
     patients = [records[number] for number in sorted(records) if len(records[number].y) >= MIN_ROWS]
     episodes = (_episode(patient) for patient in reversed(patients[TRAINING_TASKS:]))
     new = list(itertools.islice(filter(None, episodes), 2 * num_tasks))
@@ -59,21 +55,14 @@ def physionet(path: str | os.PathLike[str], variable: str = "GCS", num_tasks: in
 
 
 def _records(source: Path) -> Iterator[tuple[int, bytes]]:
-    if source.is_dir():
-        for file in source.rglob("*.txt"):
-            if match := _RECORD.fullmatch(file.name):
-                yield int(match[1]), file.read_bytes()
-    elif source.suffix == ".zip":
-        with zipfile.ZipFile(source) as archive:
-            for match in filter(None, map(_RECORD.fullmatch, archive.namelist())):
-                yield int(match[1]), archive.read(match[0])
-    else:
-        with tarfile.open(source) as tar:
-            for member in tar:
-                if (match := _RECORD.fullmatch(member.name)) and (
-                    stream := tar.extractfile(member)
-                ):
-                    yield int(match[1]), stream.read()
+    try:
+        with open_entries(source) as entries:
+            for name, how in entries.items():
+                if (match := _RECORD.fullmatch(name.name)) and how and (stream := how()):
+                    with stream:
+                        yield int(match[1]), stream.read()
+    except (ValueError, *DAMAGE) as error:
+        raise ValueError(f"{source} cannot be read. Get it again from {ADDRESS}.") from error
 
 
 def _series(record: bytes, variable: str, number: int) -> Data:
@@ -99,6 +88,5 @@ def _series(record: bytes, variable: str, number: int) -> Data:
 def _episode(patient: Data) -> Task | None:
     x, y, _ = patient
     cut = int(np.sum(x <= LAST_CONTEXT_HOUR))
-    return (
-        Task(Data(x[:cut], y[:cut]), Data(x[cut:], y[cut:])) if MIN_ROWS <= cut < len(x) else None
-    )
+    is_usable = MIN_ROWS <= cut < len(x)
+    return Task(Data(x[:cut], y[:cut]), Data(x[cut:], y[cut:])) if is_usable else None

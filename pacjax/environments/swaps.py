@@ -5,9 +5,8 @@ import numpy as np
 
 from pacjax.data import Pool, TaskSet
 from pacjax.data.checks import require_count
+from pacjax.data.pool import require_room
 from pacjax.data.task_set import Rows
-
-MAX_BYTES = 2**33
 
 
 def pixel_swaps(
@@ -52,8 +51,7 @@ def pixel_swaps(
             f"num_rows={num_rows:,}, but there are {len(images.y):,} images. Lower it."
         )
     size = num_tasks * (num_rows * images.x[0].nbytes + (0 if query is None else query.x.nbytes))
-    if size > MAX_BYTES:
-        raise ValueError(f"The tasks would take {size / 2**30:,.0f} GiB. Ask for at most 8 GiB.")
+    require_room(size, "Ask for fewer tasks or rows")
 
     seed = np.asarray(jax.random.bits(key, (4,), np.uint32)).tolist()
     # A generator for each task, so that asking for more tasks or rows changes no permutation.

@@ -33,11 +33,8 @@ class Joint(NamedTuple):
     def of(cls, means: jax.Array, covariances: jax.Array, scaling: Scaling) -> "Joint":
         """From the particles' own, in standard units."""
         centre, unit = scaling.y_mean.reshape(-1, 1), scaling.y_std.reshape(-1, 1)
-        gaps, rows, shape = (
-            (means - means.mean(axis=0)) * unit,
-            means.shape[-1],
-            scaling.y_std.shape,
-        )
+        gaps = (means - means.mean(axis=0)) * unit
+        rows, shape = means.shape[-1], scaling.y_std.shape
         means = centre + unit * means
         covariances = (covariances + covariances.mT) * (unit[..., None] ** 2 / 2)
         covariance = jnp.mean(covariances + gaps[..., None] * gaps[..., None, :], axis=0)

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacjax.core.learner import PyTree
+from pacjax.data.pool import require_room
 from pacjax.data.task import AnyArray
 from pacjax.networks.mlp import dense
 from pacjax.networks.pretrained import Files
-
-MAX_BYTES = 2**33
 
 # The states after some layers, and the sum of the pooled states so far.
 Progress = tuple[AnyArray, AnyArray]
@@ -169,11 +168,8 @@ class Encoder(_Fields, nn.Module):
     def _empty_rows(self, count: int, states: tuple[int, ...], what: str) -> np.ndarray:
         """Room for the rows of an encoder with frozen layers, whose `states` have this shape."""
         row = (self._num_features,) if self.is_frozen else states
-        if (size := 4 * count * np.prod(row)) > MAX_BYTES:
-            raise ValueError(
-                f"{count:,} {what} would take {size / 2**30:,.1f} GiB, and the limit is "
-                f"{MAX_BYTES // 2**30}. Encode fewer at a time, or freeze all layers or none."
-            )
+        cure = f"Encode fewer {what} at a time, or freeze all layers or none"
+        require_room(4 * count * int(np.prod(row)), cure)
         return np.zeros((count, *row), np.float32)
 
     @nn.nowrap

@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 
+from pacjax.certificates.calibrated import layout_of
 from pacjax.core.learner import MetaLearner, PyTree, Shared
-from pacjax.core.predictions import Classification
 from pacjax.data import Data
 from pacjax.data.devices import is_key
-from pacjax.data.inputs import as_columns, map_inputs, row_dtype, row_shape
+from pacjax.data.inputs import as_columns, map_inputs, row_dtype
 from pacjax.data.naming import map_named, named_leaves
 from pacjax.storage.atomic import Path
 from pacjax.storage.contents import Contents
@@ -39,14 +39,7 @@ def with_posterior(
             "as save_posterior(path, learner, state.shared, pacjax.Data(x, y), posterior)."
         )
     x, y = as_columns(map_inputs(np.asarray, context.x)), np.asarray(context.y)
-    prediction = jax.eval_shape(learner.predict, posterior, x)
-    is_label = isinstance(prediction, Classification)
-    rows = {
-        "x_shape": row_shape(x),
-        "x_dtype": row_dtype(x),
-        "y_shape": y.shape[1:],
-        "num_classes": prediction.log_probs.shape[-1] if is_label else None,
-    }
+    rows = layout_of(x, y, jax.eval_shape(learner.predict, posterior, x))
     arrays, header = pack(learner, shared, rows)
     for name, leaf in named_leaves(posterior).items():
         arrays[_PREFIX + name] = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)

@@ -72,10 +72,8 @@ class Checkpoints:
     def save(self, record: Record) -> None:
         """Write the run so far, unless that has been done."""
         if record.done > self._saved_step:
-            position, arrays = (
-                self._feed.position(record.done),
-                record.to_arrays(self._feed.collect),
-            )
+            position = self._feed.position(record.done)
+            arrays = record.to_arrays(self._feed.collect)
             header = {"step": record.done, "run": self._run, "position": position}
             writes = self._feed.hosts.rank == 0
             taken = writes and self._folder.is_taken()

@@ -50,7 +50,7 @@ class Folds:
     ) -> None:
         self._start = None
         if start is not None and start.seen is not None:
-            is_known = seen_in(np.asarray(start.seen), feed.seen()).any()
+            is_known = bool(seen_in(np.asarray(start.seen), feed.seen()).any())
             self._start = start if feed.hosts.largest(is_known)[0] else None
         count = feed.summary.num_tasks
         size = min(math.ceil(count / 4), LARGEST_FOLD)

@@ -73,7 +73,7 @@ def fit(
         patience: Stop after this many steps without a better validation score; None never does.
         tune: Whether held-out tasks set the width of predictions for each size of context. Without
             `validation`, up to four copies of the run each leave out some of `tasks`, which also
-            pick the step. That takes two to five times as long. False gives `trainer`'s result.
+            pick the step. That takes several times as long. False gives `trainer`'s result.
         start: A `Shared` whose parameters and scaling to begin with, or a `State` to take
             `num_steps` further, with its own key. Hyper-parameters are those of `learner`.
         mesh: The devices. If they span several processes, each passes its own training tasks, and

@@ -1,0 +1,15 @@
+from .catalogue import read_tfds as read_tfds
+from .idx import read_idx as read_idx
+from .images import read_image_list as read_image_list
+from .images import read_images as read_images
+from .intensive_care import physionet as physionet
+from .laser import swissfel as swissfel
+from .pixels import read_image as read_image
+from .sensors import berkeley as berkeley
+from .splits import Splits as Splits
+from .swaps import pixel_swaps as pixel_swaps
+from .synthetic import cauchy as cauchy
+from .synthetic import sinusoid as sinusoid
+from .text import Texts as Texts
+from .text import glue as glue
+from .text import leopard as leopard
