@@ -76,6 +76,7 @@ def test_widths_are_saved_and_reach_the_joint_function(tmp_path):
 def test_a_start_that_goes_on_to_overfit_its_tasks_gets_wider(tmp_path):
     pacjax.save(tmp_path / "model", LEARNER, tuned()[0])
     start = pacjax.load(tmp_path / "model")[1]
+    assert_trees_equal(fit(0, start=start)[0].shared.frozen, start.frozen)
     further = fit(start=start)[0]
     stale = with_widths(further.shared, start.frozen[WIDTHS])
     ours, theirs = (pacjax.evaluate(KEY, LEARNER, s, NEW, 5) for s in (further.shared, stale))

@@ -45,7 +45,10 @@ class Predicting:
         learner, state = case_of(name).learner, trained(name)
         pacjax.save(tmp_path / "model", learner, state)
         has_own_parts = '"custom"' in json.dumps(learner.config)
-        if has_own_parts:
+        if name == "gaussian-hyper-posterior":
+            # Its own parts are its centre, which the file has, and a loss that only training needs.
+            assert_trees_equal(pacjax.load(tmp_path / "model")[1].params, state.shared.params)
+        elif has_own_parts:
             with pytest.raises(ValueError, match=r"pacjax.load\(path, learner=...\)"):
                 pacjax.load(tmp_path / "model")
         loaded, shared = pacjax.load(tmp_path / "model", learner if has_own_parts else None)

@@ -137,11 +137,13 @@ def fit(
             record = checkpoints.resume(state, num_steps, optimizer)
             stack.enter_context(checkpoints.catching_sigterm())
         tune = tune and learner.tunable and learner.host_path is None
+        # A start that does not move keeps its widths.
+        may_fold = tune and validation is None and (num_steps > 0 or start is None)
         tuning_key = jax.random.fold_in(key, 5)
         earlier = start.shared if isinstance(start, State) else start
         # A checkpoint without copies goes on without them.
         folds, is_new, record = None, record is None, record or Record(feed.place(state))
-        if tune and validation is None and (is_new or record.copies) and can_fold(feed):
+        if may_fold and (is_new or record.copies) and can_fold(feed):
             folds = Folds(tuning_key, learner, feed, tasks_per_step, earlier)
         record.copies = (record.copies or folds.copies(record.state)) if folds else None
         del state
