@@ -4,6 +4,7 @@ None of these changes a finite value. The reasons were measured on CPUs with jax
 release may make one needless: `python -m benchmarks.speed` tells.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,10 +19,24 @@ _CPU_OPTIONS = {
 }
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit`, with the options that suit a training loop."""
+def compiled(function: Callable[..., Any], *, runs_once: bool = False) -> Any:
+    """`jax.jit`, with the options that suit a training loop, or else the shortest compilation."""
     tuned = jax.default_backend() == "cpu" and not jax.config.read("jax_disable_most_optimizations")
-    return jax.jit(function, compiler_options=_CPU_OPTIONS if tuned else None)
+    options = {"xla_backend_optimization_level": 0} if runs_once else _CPU_OPTIONS
+    return jax.jit(function, compiler_options=options if tuned else None)
+
+
+def can_overlap(program: jax.stages.Compiled) -> bool:
+    """Whether calls of it from several threads are safe, and worth their memory.
+
+    Collectives and batched LAPACK calls could wait for each other (see `one_at_a_time`), and a
+    callback need not be thread-safe. A large program keeps the cores busy by itself.
+    """
+    memory: Any = program.memory_analysis()
+    if jax.default_backend() != "cpu" or memory.temp_size_in_bytes > 2**26:
+        return False
+    waits = r'replica_groups|custom_call_target=(?!.*num_batch_dims="0")'
+    return not re.search(waits, program.as_text() or "")
 
 
 def on_cpu(detour: Callable[..., Any], usual: Callable[..., Any], *arguments: Any) -> Any:
@@ -61,15 +76,6 @@ def map_leading(function: Callable[..., Any], *arguments: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), result)
 
 
-def after(earlier: Any, tree: Any) -> Any:
-    """`tree` plus a zero that is known only once `earlier` is.
-
-    XLA then knows that nothing still reads the tasks' state, and updates it without a copy.
-    """
-    zero = jnp.nan_to_num(0 * sum(leaf.ravel()[:1].sum() for leaf in jax.tree.leaves(earlier)))
-    return jax.tree.map(lambda leaf: leaf + zero.astype(leaf.dtype), tree)
-
-
 def taken(rows: jax.Array, places: jax.Array | slice) -> jax.Array:
     """`rows[places]`, read once.
 
@@ -77,12 +83,8 @@ def taken(rows: jax.Array, places: jax.Array | slice) -> jax.Array:
     """
     if isinstance(places, slice) or len(places) > 1 or not jnp.issubdtype(rows.dtype, jnp.floating):
         return rows[places]
-    return computed_once(rows[places])
-
-
-def computed_once(values: jax.Array) -> jax.Array:
-    """XLA repeats cheap operations for each use of their result, but never a division."""
-    return values / _ones_from(values)
+    # XLA repeats cheap operations for each use of their result, but never a division.
+    return rows[places] / _ones_from(rows[places])
 
 
 def kept_transposed(matrix: jax.Array, column: jax.Array) -> jax.Array:
@@ -103,14 +105,9 @@ def mapped_like(value: jax.Array, other: jax.Array) -> jax.Array:
 
 
 def summed_by_product(value: jax.Array, true: jax.Array) -> jax.Array:
-    """`mapped_like`, such that a matrix product sums the copies' gradients. See `total`."""
+    """`mapped_like`, such that a matrix product sums the copies' gradients, which is faster."""
     one = jnp.full(1, true, value.dtype)
     return jnp.matmul(one, value.reshape(1, -1), precision="highest").reshape(value.shape)
-
-
-def total(values: jax.Array, alike: jax.Array) -> jax.Array:
-    """`values.sum()` as a product, which is several times faster. `alike` has the same shape."""
-    return jnp.vdot(values, _ones_from(alike), precision="highest")
 
 
 def _ones_from(values: jax.Array) -> jax.Array:

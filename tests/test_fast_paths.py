@@ -16,8 +16,8 @@ from pacjax.inference import minimize
 from pacjax.meta.offsets import offset_posterior
 from pacjax.networks import MLP, Conv4
 from pacjax.networks.mlp import dense
-from pacjax.networks.noise import fused_normal
-from pacjax.xla import map_leading
+from pacjax.training.overlap import Overlap
+from pacjax.xla import can_overlap, map_leading, one_at_a_time
 from tests.support import KEY, assert_trees_close, toy_tasks
 
 RNG = np.random.default_rng(0)
@@ -38,10 +38,23 @@ def test_mapping_equals_vmap(length):
     assert_trees_close(found, wanted)
 
 
-@pytest.mark.parametrize("key", [KEY, jax.random.PRNGKey(7), jax.random.key(1, impl="rbg")])
-def test_fused_noise_is_that_of_jax(key):
-    found = jax.jit(fused_normal, static_argnums=1)(key, (300, 400))
-    np.testing.assert_allclose(found, jax.random.normal(key, (300, 400)), rtol=1e-6)
+def test_calls_that_overlap_keep_their_order_and_the_callers_precision(float64):
+    calls = [(np.full(1 + i % 2, i + 1e-12),) for i in range(11)]
+    found = Overlap()(jax.jit(jnp.negative), calls)
+    np.testing.assert_equal([np.asarray(one) for one in found], [-one for (one,) in calls])
+
+
+def test_programs_that_could_wait_for_each_other_do_not_overlap():
+    def can(function):
+        return can_overlap(jax.jit(function).lower(np.ones((4, 9, 9))).compile())
+
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "x")
+    specs = {"mesh": mesh, "in_specs": jax.P("x"), "out_specs": jax.P()}
+    assert can(jnp.sin)
+    assert can(one_at_a_time(jnp.linalg.cholesky))
+    assert not can(jnp.linalg.cholesky)
+    assert not can(lambda x: jax.pure_callback(np.sin, x, x))
+    assert not can(jax.shard_map(lambda x: jax.lax.psum(x, "x"), **specs))
 
 
 def test_a_layer_with_one_input_is_the_matrix_product():

@@ -16,17 +16,21 @@ def key_of(seed: int) -> Any:
 
 def fold_in(key: Any, number: int) -> Any:
     """`jax.random.fold_in`. A key in NumPy stays there."""
-    if isinstance(key, np.ndarray):
-        return np.concatenate(_threefry(key, [number]))
-    return jax.random.fold_in(key, number)
+    if (words := _words(key)).shape != (2,):
+        return jax.random.fold_in(key, number)
+    found: Any = np.concatenate(_threefry(words, [number]))
+    return found if words is key else jax.random.wrap_key_data(found, impl=jax.random.key_impl(key))
 
 
 def bits(key: Any, count: int) -> np.ndarray:
-    """`jax.random.bits`, as for JAX's default kind of key."""
-    words = key if isinstance(key, np.ndarray) else np.asarray(jax.random.key_data(key))
-    if words.shape != (2,):
+    """`jax.random.bits`."""
+    if (words := _words(key)).shape != (2,):
         return np.asarray(jax.random.bits(key, (count,), np.uint32))
     return np.bitwise_xor(*_threefry(words, range(count)))
+
+
+def _words(key: Any) -> np.ndarray:
+    return key if isinstance(key, np.ndarray) else np.asarray(jax.random.key_data(key))
 
 
 def _threefry(key: np.ndarray, counters: Any) -> tuple[np.ndarray, np.ndarray]:

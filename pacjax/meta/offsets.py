@@ -33,7 +33,7 @@ def _twice_kl(
     """Twice `kl_diagonal`. The last two are the prior's log-variances, and the task's copy."""
     precision = jnp.exp(noise / 2 - log_var)
     terms = jnp.expm1(gap + noise / 2) - gap + (shift**2 + noise) * precision
-    return xla.total(terms, precision)
+    return terms.sum()
 
 
 @_twice_kl.defjvp

@@ -13,7 +13,7 @@ from pacjax.core.learner import PyTree
 from pacjax.data.checks import require_positive, require_width
 from pacjax.data.inputs import count_rows, flat_rows, row_size
 from pacjax.data.naming import stored_as
-from pacjax.networks.noise import fused_normal, normal_like
+from pacjax.networks.noise import normal_like
 
 Layer = Callable[[PyTree, jax.Array], jax.Array]
 
@@ -69,7 +69,7 @@ class MLP(nn.Module):
         are independent Gaussians, so they are drawn in place of its far more numerous weights.
         """
         units = [mean[name]["bias"] for name in self._names]
-        noise = normal_like(key, units, (count_rows(x),), fused_normal)
+        noise = normal_like(key, units, (count_rows(x),))
         x = flat_rows(x)
         for name, unit_noise in zip(self._names, noise, strict=True):
             # The floor keeps the root's slope finite when variances underflow.

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, PartitionSpec
 
 from pacjax.core.learner import MetaLearner, PyTree
@@ -57,7 +58,8 @@ def take_steps(
 
     blank = jax.tree.map(lambda a: jnp.zeros((most, *a.shape), a.dtype), shapes)
     state, infos = jax.lax.fori_loop(jnp.int32(0), count, body, (state, blank))
-    leaves = jax.tree.leaves((state.shared.params, state.local, infos.objective))
+    # Joined where that copies little, since each array's check is compiled on its own.
+    leaves = jax.tree.leaves((ravel_pytree((state.shared.params, infos.objective))[0], state.local))
     return state, infos, functools.reduce(jnp.logical_and, (jnp.isfinite(a).all() for a in leaves))
 
 
@@ -66,15 +68,13 @@ def compile_chunk(
     learner: MetaLearner, optimizer: optax.GradientTransformation, draw: Draw, mesh: Mesh | None
 ) -> Chunk:
     """`take_steps` for one run, whose tasks and particles are split over the mesh."""
-    axes = Axes()
-    if mesh is not None:
-        axes = Axes(TASKS, PARTICLES if mesh.shape[PARTICLES] > 1 else None)
+    axes = Axes(*(name if mesh and mesh.shape[name] > 1 else None for name in (TASKS, PARTICLES)))
 
     def chunk(state: State, inputs: Inputs, count: jax.Array) -> Outcome:
         if mesh is not None:
             inputs = inputs._replace(split=jax.tree.map(lambda a: a[0], inputs.split))
         state, infos, finite = take_steps(learner, optimizer, draw, state, inputs, count, axes)
-        return state, infos, finite if mesh is None else jax.lax.psum(~finite, TASKS) == 0
+        return state, infos, finite if axes.tasks is None else jax.lax.psum(~finite, TASKS) == 0
 
     if mesh is None:
         return compiled(chunk)

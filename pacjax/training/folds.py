@@ -20,8 +20,9 @@ from pacjax.data.devices import to_host
 from pacjax.data.ledger import CLASSES, entries
 from pacjax.data.sampling import host_generator
 from pacjax.data.task_set import Rows
-from pacjax.training.chunks import Chunk
+from pacjax.training.chunks import Chunk, Outcome
 from pacjax.training.feeds import Draw, Feed, Inputs, SetFeed, ShardFeed
+from pacjax.training.overlap import Overlap
 from pacjax.training.record import Copies, Record
 from pacjax.training.step import Slots, State, step_keys
 from pacjax.training.trials import FEW_EPISODES, MANY_EPISODES, SHORT, Trials, fit_widths, joined
@@ -59,7 +60,7 @@ class Folds:
         self._members = [np.searchsorted(np.sort(held), fold) for fold in folds]
         tasks, self._learner, self._feed = _gathered(feed, np.sort(held)), learner, feed
         self._few = Trials.of(key, tasks, FEW_EPISODES, SHORT)
-        self._many = Trials.of(key, tasks, MANY_EPISODES)
+        self._many, self._overlap = Trials.of(key, tasks, MANY_EPISODES), Overlap()
         split, whole = feed.inputs(0)[0]
         own, *self._inputs = (
             Inputs(split, (whole, feed.to_all_devices(~np.isin(np.arange(count), fold))))
@@ -72,12 +73,13 @@ class Folds:
         count, tasks = len(self._members), len(np.unique(self._few.owners))
         return Copies([state] * count, [state.shared.params] * count, np.full(tasks, np.inf))
 
-    def advance(self, record: Record, chunk: Chunk, num_steps: int) -> None:
-        """Take the steps that the run has just taken."""
+    def advance(self, record: Record, chunk: Chunk, own: tuple[State, Inputs, int]) -> Outcome:
+        """The run's `chunk(*own)`. Beside it the copies take the same steps."""
         assert record.copies is not None
-        pairs = zip(record.copies.states, self._inputs, strict=True)
-        states = [jax.block_until_ready(chunk(*pair, num_steps))[0] for pair in pairs]
-        record.copies = record.copies._replace(states=states)
+        calls = [(*pair, own[2]) for pair in zip(record.copies.states, self._inputs, strict=True)]
+        outcome, *others = self._overlap(chunk, [own, *calls])
+        record.copies = record.copies._replace(states=[state for state, *_ in others])
+        return outcome
 
     def review(self, record: Record, growth: float = GROWTH) -> None:
         """Keep the present step, unless it overfits or is far worse than the best."""

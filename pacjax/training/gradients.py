@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from pacjax.core.learner import MetaLearner, PyTree, Shared, Terms, task_mean
 from pacjax.data import Batch, Summary
@@ -69,7 +70,10 @@ def gradients(
         result = jax.lax.pmean(result, axes.tasks)
         copies *= jax.lax.axis_size(axes.tasks)
     if axes.particles is not None:
-        result = jax.tree.map(lambda a: a[:num_particles], _from_all(result, axes.particles))
+        # As one array, since the devices wait for each other at every exchange.
+        unravel = ravel_pytree(jax.tree.map(lambda a: a[0], result))[1]
+        rows = _from_all(jax.vmap(lambda one: ravel_pytree(one)[0])(result), axes.particles)
+        result = jax.vmap(unravel)(rows[:num_particles])
         local_gradient = jax.lax.psum(local_gradient, axes.particles)
     local_gradient = jax.tree.map(lambda leaf: leaf / copies, local_gradient)
     return result[0], local_gradient, jax.tree.map(jnp.mean, result[1])

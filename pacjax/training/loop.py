@@ -18,6 +18,7 @@ from pacjax.data import Stream, TaskSet
 from pacjax.data.checks import require_count
 from pacjax.data.devices import off_mesh, own_placement, standard_mesh
 from pacjax.data.fingerprints import digest
+from pacjax.data.keys import fold_in
 from pacjax.data.ledger import extended, ledger_of, merged
 from pacjax.data.streams import Sampler
 from pacjax.data.task_set import require_task_set
@@ -139,7 +140,7 @@ def fit(
         tune = tune and learner.tunable and learner.host_path is None
         # A start that does not move keeps its widths.
         may_fold = tune and validation is None and (num_steps > 0 or start is None)
-        tuning_key = jax.random.fold_in(key, 5)
+        tuning_key = fold_in(key, 5)
         earlier = start.shared if isinstance(start, State) else start
         # A checkpoint without copies goes on without them.
         folds, is_new, record = None, record is None, record or Record(feed.place(state))

@@ -83,16 +83,14 @@ class Run:
                 warnings.warn(f"{message} Make it repeat, or lower num_steps.", stacklevel=3)
                 break
             began, start = time.perf_counter(), (record.state, record.done)
-            state, info, finite = self._advance(*start, -fewest)
+            state, info, finite = self._advance(*start, -fewest, self.folds)
             pace.observe(-fewest, time.perf_counter() - began)
             record.extend(state, info)
             self.diverged = self.diverged | ~finite
             if finite.ndim == 0 and not finite:
                 raise self._find_divergence(earlier, start, info)
-            if self.folds:
-                self.folds.advance(record, self.chunk, -fewest)
-                if record.done % REVIEW_STEPS == 0:
-                    self.folds.review(record)
+            if self.folds and record.done % REVIEW_STEPS == 0:
+                self.folds.review(record)
             earlier, stop = start, self._review(record.done % REVIEW_STEPS == 0)
         if checkpoints:
             checkpoints.save(record)
@@ -102,8 +100,11 @@ class Run:
         if record.done % REVIEW_STEPS:
             self._review(True)
 
-    def _advance(self, state: State, done: int, count: int) -> tuple[State, Info, np.ndarray]:
-        state, *outcome = self.chunk(state, self.feed.inputs(done)[0], count)
+    def _advance(
+        self, state: State, done: int, count: int, folds: Folds | None = None
+    ) -> tuple[State, Info, np.ndarray]:
+        own = state, self.feed.inputs(done)[0], count
+        state, *outcome = folds.advance(self.record, self.chunk, own) if folds else self.chunk(*own)
         info, finite = to_host(outcome)
         return state, jax.tree.map(lambda a: a[:count].copy(), info), finite
 

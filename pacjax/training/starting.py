@@ -17,6 +17,7 @@ from pacjax.data.ledger import TASKS, entries
 from pacjax.training.optimizers import initial_state
 from pacjax.training.record import shapes
 from pacjax.training.step import State, begin, with_seen
+from pacjax.xla import compiled
 
 
 def fresh_state(
@@ -36,7 +37,7 @@ def fresh_state(
 
 @functools.lru_cache(maxsize=16)
 def _compile(learner: MetaLearner, optimizer: optax.GradientTransformation) -> Callable[..., State]:
-    return jax.jit(functools.partial(begin, learner, optimizer))
+    return compiled(functools.partial(begin, learner, optimizer), runs_once=True)
 
 
 def hyper_parameters(shared: Shared) -> dict[str, PyTree]:

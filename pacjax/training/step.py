@@ -19,7 +19,7 @@ from pacjax.data.streams import draw_batch
 from pacjax.training.gradients import Axes, Info, gradients
 from pacjax.training.intake import as_sampler, as_task_set, first_tasks, require_named_axis
 from pacjax.training.optimizers import checked_update, descend, initial_state, training_point
-from pacjax.xla import after, taken
+from pacjax.xla import taken
 
 # Where a device keeps the state of a batch's tasks; see `update`.
 Slots = jax.Array | slice | None
@@ -190,7 +190,7 @@ def update(
     shared, optimizer_state = state.shared._replace(params=params), (ahead, behind)
     if state.local is not None:
         updates, local_state = jax.vmap(functools.partial(_update_task, optimizer, value))(
-            after((gradient, info.objective), local_gradient), own.local_optimizer_state, own.local
+            local_gradient, own.local_optimizer_state, own.local
         )
         new = optax.apply_updates(own.local, updates), local_state
         if not isinstance(places, slice):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from pacjax.data.inputs import take_rows
 from pacjax.data.sampling import host_generator
 from pacjax.data.task import zero_padding
 from pacjax.inference.threads import one_blas_thread
+from pacjax.training.overlap import Overlap
 from pacjax.xla import compiled
 
 SHOTS = np.array([0, 1, 3, 9, 27, 81, 243])
@@ -47,6 +49,7 @@ class Trials:
     owners: np.ndarray
     contexts: np.ndarray
     queries: np.ndarray
+    overlap: Overlap = dataclasses.field(default_factory=Overlap)
 
     @classmethod
     def of(cls, key: jax.Array, tasks: TaskSet, count: int, longest: int = SHOTS[-1]) -> "Trials":
@@ -78,17 +81,21 @@ class Trials:
         ]
         shared = jax.device_put(with_widths(shared._replace(seen=None), None))
         data, query, parts = self.tasks.data, self.tasks.query or self.tasks.data, []
+
+        def arguments(ids: np.ndarray, width: int | None) -> tuple[Any, ...]:
+            some = np.resize(ids, EPISODES_PER_CALL)
+            seen = self.contexts[some, :width]
+            context = Data(take_rows(data.x, seen), data.y[seen], seen >= 0)
+            return shared, some, context, take_rows(query.x, self.queries[some])
+
         with one_blas_thread():
-            for ids, width in calls:
-                some = np.resize(ids, EPISODES_PER_CALL)
-                seen, new = self.contexts[some, :width], self.queries[some]
-                context = Data(take_rows(data.x, seen), data.y[seen], seen >= 0)
-                found = _program(learner)(shared, some, context, take_rows(query.x, new))
-                real = (new >= 0) & (np.arange(len(some)) < len(ids))[:, None]
-                episode = real.nonzero()[0]
+            predictions = self.overlap(_program(learner), itertools.starmap(arguments, calls))
+            for (ids, _), found in zip(calls, predictions, strict=True):
+                real = (self.queries[ids] >= 0).nonzero()
                 found = jax.tree.map(lambda a, real=real: np.asarray(a, float)[real], found)
-                shots = context.mask.sum(axis=1)[episode]
-                parts.append(Outcomes(self.owners[some][episode], shots, query.y[new][real], found))
+                episodes, y = ids[real[0]], query.y[self.queries[ids][real]]
+                shots = (self.contexts[episodes] >= 0).sum(axis=1)
+                parts.append(Outcomes(self.owners[episodes], shots, y, found))
         return joined(parts)
 
 
