@@ -128,7 +128,7 @@ def learners() -> str:
         covered = [row["coverage"] for row in own if "coverage" in row]
         span = f"{min(covered):.1%} to {max(covered):.1%}" if covered else ""
         lines.append([method, *cells, span])
-    lines.sort(key=lambda line: float(line[1 + len(families) + counts.index(100)]))
+    lines.sort(key=lambda line: float(line[1 + len(families) + counts.index(100)] or "inf"))
     return markdown(["learner", *families, *(f"{n:,} tasks" for n in counts), "coverage"], lines)
 
 

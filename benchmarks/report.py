@@ -74,12 +74,7 @@ def update_report(
 
 def table(rows: list[Row]) -> str:
     """Markdown with a line for each setting and method, and a column for each metric."""
-    return _pivot(rows, ["setting", "method"], "metric")
-
-
-def table_by_setting(rows: list[Row]) -> str:
-    """A line for each method and a column for each setting. Later metrics stand in brackets."""
-    return _pivot(rows, ["method"], "setting")
+    return markdown(*pivot(rows, ["setting", "method"], "metric"))
 
 
 def markdown(header: list[str], body: list[list[str]]) -> str:
@@ -87,16 +82,16 @@ def markdown(header: list[str], body: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *body])
 
 
-def _pivot(rows: list[Row], labels: list[str], across: str) -> str:
+def pivot(rows: list[Row], labels: list[str], across: str) -> tuple[list[str], list[list[str]]]:
+    """A header, and a line for each value of the `labels`. A cell's later rows get brackets."""
     columns = list(dict.fromkeys(str(row[across]) for row in rows))
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in rows:
         cells = lines.setdefault(tuple(str(row[label]) for label in labels), {})
         column, text = str(row[across]), _figure(row)
         cells[column] = f"{cells[column]} ({text})" if column in cells else text
-    header = [*labels, *columns]
     body = [[*key, *(cells.get(column, "") for column in columns)] for key, cells in lines.items()]
-    return markdown(header, body)
+    return [*labels, *columns], body
 
 
 def _figure(row: Row) -> str:

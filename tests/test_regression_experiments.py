@@ -11,7 +11,7 @@ import scipy.stats
 
 import pacjax
 from benchmarks.docs_tables import ROOT
-from benchmarks.report import table, table_by_setting
+from benchmarks.report import pivot, table
 from experiments.cache import cached
 from experiments.regression import baselines, grids, search
 from experiments.regression.settings import SETTINGS
@@ -136,7 +136,7 @@ def test_tables_show_spreads_and_published_values():
         cell | {"metric": "published", "value": 0.209},
     ]
     assert table(rows).endswith("| cauchy | gp | 0.200 ± 0.004 | 0.209 |")
-    assert table_by_setting(rows).endswith("| gp | 0.200 ± 0.004 (0.209) |")
+    assert pivot(rows, ["method"], "setting")[1] == [["gp", "0.200 ± 0.004 (0.209)"]]
 
 
 def test_every_searched_cell_has_a_committed_choice_from_its_grids():
