@@ -13,6 +13,9 @@ install = $(BIN)/uv pip install --quiet --python $(BIN)/python --editable $(1) \
 demo: $(VENV)/core
 	$(BIN)/pacjax demo
 
+# They keep every core busy, so a second thread of BLAS would only spin.
+test test-newest test-lowest: export OPENBLAS_NUM_THREADS = 1
+
 test: install lint
 	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 

@@ -348,7 +348,8 @@ def test_a_handler_of_sigterm_that_was_set_in_c_is_put_back(tmp_path):
     # It stands in for that of `jax.distributed`, and Python's own keeps the tests alive.
     earlier = signal.signal(signal.SIGTERM, lambda *_: None)
     with (tmp_path / "heard").open("w") as heard:
-        faulthandler.register(signal.SIGTERM, heard)
+        # Walking the stacks of other threads as they run can crash.
+        faulthandler.register(signal.SIGTERM, heard, all_threads=False)
         try:
             fit(10, tmp_path / "run")
             signal.raise_signal(signal.SIGTERM)

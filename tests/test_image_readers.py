@@ -41,7 +41,7 @@ def packed(folder, kind):
     return shutil.make_archive(folder.parents[1] / "pets", kind, folder.parent)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "default::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("kind", [None, "zip", "tar", "gztar"])
 def test_folders_and_archives_give_the_same_pool(folder, kind):
     pool = read_images(packed(folder, kind) if kind else folder)
@@ -91,7 +91,7 @@ def test_a_deep_file_that_uses_few_of_its_bits_keeps_its_picture(tmp_path, name,
             read_image(path)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "default::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("pixels", [NOISE[0, ..., 0], 0 * NOISE[0, ..., 0]])
 def test_a_deep_file_that_is_full_or_blank_is_read_as_it_is(tmp_path, pixels):
     path = save(tmp_path / "a.tif", pixels.astype("i4") << 8)

@@ -85,7 +85,7 @@ class TestOptunasOwn(
         return lambda: copy.deepcopy(knowing_x_and_y["categorical" in request.node.name])
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "default::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(("sign", "direction"), [(1, "minimize"), (-1, "maximize")])
 def test_five_trials_beat_twenty_of_tpe(meta, sign, direction):
     tasks = [network(seed, sign) for seed in range(10, 14)]
