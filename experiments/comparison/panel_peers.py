@@ -122,7 +122,7 @@ def boosted_lags(panel: Panel, logs: bool) -> np.ndarray:
         by_series = [*z[:, -LAGS:].T, *recent, np.nanstd(z, axis=1), level_of(past)[:, 0]]
         dates = panel.dates[origin + ahead]
         by_step = [ahead, (origin + ahead) % panel.season, origin % panel.season]
-        by_step += [part.to_numpy() for part in (dates.month, dates.dayofweek, dates.hour)]
+        by_step += [part.to_numpy() for part in (dates.month, dates.day_of_week, dates.hour)]
         by_both = [z[:, ahead % panel.season - years * panel.season] for years in (1, 2)]
         by_both += [*np.moveaxis(np.dstack([future_x, future_x - x.mean(1, keepdims=True)]), 2, 0)]
         columns = np.broadcast_arrays(*(c[:, None] for c in by_series), *by_step, *by_both)
