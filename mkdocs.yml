@@ -8,45 +8,39 @@ nav:
   - Start: README.md
   - Installing: BUILD.md
   - Changes: CHANGELOG.md
-  - Using it:
+  - Tables:
       - docs/tables.md
       - docs/validate.md
       - docs/forecasts.md
-      - docs/sklearn.md
+      - docs/lme4.md
       - docs/search.md
-      - docs/tasks.md
       - docs/default.md
+  - JAX:
+      - docs/tasks.md
       - Choosing a method: docs/methods.md
-      - Few-shot classification: docs/few-shot.md
-      - docs/encoders.md
-      - docs/evaluation.md
-      - docs/certificates.md
-      - docs/calibration.md
-      - docs/model-format.md
-      - docs/troubleshooting.md
-  - Larger runs:
-      - docs/composing.md
       - docs/networks.md
+      - docs/composing.md
+      - docs/few-shot.md
       - docs/devices.md
-      - docs/checkpoints.md
-      - docs/sweeps.md
+      - docs/larger-runs.md
+      - docs/extending.md
+  - Guarantees:
+      - docs/certificates.md
+      - Calibration: docs/calibration.md
+      - docs/bounds.md
   - Results:
-      - Real tables: docs/grouped.md
-      - Searches: docs/search-results.md
-      - The papers' claims: docs/papers.md
+      - docs/grouped.md
       - Regression: docs/results.md
-      - Task size: docs/task-size.md
+      - The papers' claims: docs/papers.md
       - MNIST: docs/mnist.md
-      - Images: docs/images.md
-      - Text: docs/text.md
+      - Images and texts: docs/few-shot-results.md
+      - Searches: docs/search-results.md
+      - Guarantees: docs/certificate-results.md
       - docs/performance.md
   - Reference:
       - docs/api.md
-      - docs/bounds.md
-      - Errata: docs/errata.md
-      - docs/architecture.md
-      - docs/new-learner.md
-      - docs/base-learner.md
+      - docs/model-format.md
+      - docs/troubleshooting.md
       - docs/glossary.md
 
 validation:

@@ -1,4 +1,4 @@
-"""Install pacjax as a user would, and run the demo and the README's example: `make check-install`.
+"""Install pacjax as a user would, and run the demo and the README: `make check-install`.
 
 It installs a wheel built from the source distribution, or else the requirement that it is given,
 such as a git URL. The environment is new, lies outside the checkout, and has no extras.
@@ -45,8 +45,10 @@ def check(requirement: str | Path) -> None:
     run("env/bin/pacjax", "--version")
     run("env/bin/pacjax", "demo", "--plot", "demo.png")
     readme = (ROOT / "README.md").read_text()
-    (example,) = re.findall(r"^```python\n(.*?)^```", readme, re.DOTALL | re.MULTILINE)
-    run("env/bin/python", "-c", example)
+    examples = re.findall(r"^```python\n(.*?)^```", readme, re.DOTALL | re.MULTILINE)
+    run("env/bin/python", "-c", "\n".join(examples))
+    for command in re.findall(r"^pacjax (?:fit|predict) .*", readme, re.MULTILINE):
+        run(*f"env/bin/{command}".split())
 
 
 if __name__ == "__main__":

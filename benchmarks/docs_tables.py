@@ -9,12 +9,18 @@ each setting and method, less either if it never changes, and `benchmarks.words`
     by-method         likewise for each method
     heads=A_b,C       the headings of the first columns
 
-A summary from `benchmarks.headlines` starts with `<!-- headline: NAME -->`.
+A summary from `benchmarks.headlines` starts with `<!-- headline: NAME -->`. Without
+`--tables-only`, the command also runs the README's example of a table, for its output and picture.
 """
 
 import json
 import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
 
+from benchmarks import readme
 from benchmarks.headlines import HEADLINES, ROOT
 from benchmarks.report import markdown, pivot, rows_of
 from benchmarks.words import heading, in_words
@@ -60,3 +66,8 @@ def regenerate(page: str) -> str:
 if __name__ == "__main__":
     for path in ROOT / "README.md", *ROOT.glob("docs/*.md"):
         path.write_text(regenerate(path.read_text()))
+    if sys.argv[1:] != ["--tables-only"]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = ROOT / "README.md"
+            path.write_text(readme.with_outputs(path.read_text(), Path(folder)))
+            shutil.copy(Path(folder, readme.PICTURE), ROOT / "docs")

@@ -1,28 +1,17 @@
-"""The README's summary tables, each from the committed results of one study."""
+"""The manual's summary tables, each from the committed results of one study."""
 
 import collections
 import json
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.report import Row, markdown
 
 ROOT = Path(__file__).parents[1]
 
-_PAPERS_TASKS = {
-    "cauchy": "Cauchy",
-    "physionet_hct": "PhysioNet HCT",
-    "physionet_gcs": "PhysioNet GCS",
-    "berkeley": "Berkeley sensors",
-    "london_exam": "London exams",
-}
-_BASELINES = {
-    "context-mean": "the context's mean",
-    "last-value": "the last value",
-    "linear-differences": "a linear model of differences",
-    "mixed-lm": "a linear mixed model",
-}
+_FRESH = {"fresh": "tables", "fresh_series": "forecasts"}
 _STEPS = {
     "gp_map": "A small GP",
     "gp_svgd_5_points": "10 GP particles, 5 points",
@@ -35,67 +24,48 @@ _STEPS = {
 }
 
 
-def regression() -> str:
-    """The default's RMSE, beside the best published one and the best simple baseline's."""
-    found, lines = _figures("experiments/results/regression.json"), []
-    for setting, name in _PAPERS_TASKS.items():
-        rmse, published = found[setting, "rmse"], found[setting, "published_rmse"].values()
-        baseline = min(_BASELINES.keys() & rmse.keys(), key=rmse.__getitem__)
-        best = f"{min(published):#.3g}" if published else ""
-        simple = f"{rmse[baseline]:#.3g}, {_BASELINES[baseline]}"
-        lines.append([name, f"{rmse['auto']:#.3g}", best, simple])
-    return markdown(["Tasks", "Default", "Best published", "Best simple baseline"], lines)
+def comparison() -> str:
+    """The default on the sets that played no part in its development."""
+    path = ROOT / "experiments/results/comparison.json"
+    rows = json.loads(path.read_text())["rows"] if path.exists() else []
+    if not any(row["part"] in _FRESH for row in rows):
+        return "These sets have not been scored yet."
+
+    def line(name: str, noun: str) -> list[str]:
+        own = [row for row in rows if row["part"] == "summary" and row["setting"] == name]
+        best, single = (
+            {row["metric"]: row["value"] for row in own if row["method"] == f"the default, to {to}"}
+            for to in ("each case's best peer", "the best single peer")
+        )
+        cases = {row["setting"] for row in rows if row["part"] == name}
+        return [
+            f"{len(cases)} {noun}",
+            *(f"{to['error ratio']:.2f}" for to in (best, single)),
+            f"{best['worst error ratio']:.2f}",
+            f"{best['mean bias']:+.1%}",
+            f"{best['mean coverage']:.0%}, at least {best['least coverage']:.0%}",
+        ]
+
+    ratios = "To each one's best peer, with hindsight", "To the best single peer", "Worst ratio"
+    header = ["Cases", *ratios, "Mean bias", "95% intervals cover"]
+    return markdown(header, [line(*fresh) for fresh in _FRESH.items()])
 
 
-def classifiers() -> str:
-    """CIFAR-FS, MNIST, Omniglot and LEOPARD, each figure beside its nearest comparison."""
-    mnist, images, text = (
-        _figures(f"experiments/results/{name}.json") for name in ("mnist", "images", "text")
+def validation() -> str:
+    """How far `validate`'s estimates lie from the error on other tasks, and what they cost."""
+    report = json.loads((ROOT / "experiments/results/validation.json").read_text())
+    gaps, costs = (
+        np.array([row["value"] for row in report["rows"] if row["metric"] == metric])
+        for metric in ("gap", "cost")
     )
-
-    def swaps(metric: str) -> list[float]:
-        return [mnist[f"swaps_{count}", metric]["Catoni"] for count in (100, 200, 300)]
-
-    def shots(method: str, metric: str = "accuracy") -> str:
-        return _series(f"{text['mean', f'{metric}@{k}'][method]:.1%}" for k in (4, 8, 16))
-
-    accuracy = images["omniglot", "accuracy"]
-    pool, new = (
-        _rounded_up(images["omniglot", metric]["class_means"])
-        for metric in ("certificate", "certificate_disjoint")
-    )
-    one, five = (images[f"cifar_fs_pretrained_{k}", "accuracy"] for k in (1, 5))
-    certified = _rounded_up(images["cifar_fs_pretrained_1", "certificate"]["pacmaml"])
-    lines = [
-        [
-            "[CIFAR-FS](docs/images.md) on a frozen DINOv2, 5-way, 1 and 5 shots",
-            f"PACMAML: {one['pacmaml']:.1%} and {five['pacmaml']:.1%}. At 95% confidence, the "
-            f"1-shot error is below {certified} on episodes of the test images",
-            f"The nearest mean: {one['nearest_mean']:.1%} and {five['nearest_mean']:.1%}. On "
-            f"whitened features: {one['whitened_mean']:.1%} and {five['whitened_mean']:.1%}",
-        ],
-        [
-            "[Pixel-swapped MNIST](docs/mnist.md), 100, 200 and 300 swaps",
-            "A drawn network's error on further rows of each new task is certified at 90% "
-            "confidence. The certificates average "
-            + _series(map(_rounded_up, swaps("certificate"))),
-            "Published, without sampling error: "
-            + _series(f"{value:.3f}" for value in swaps("published_test_bound")),
-        ],
-        [
-            "[Omniglot](docs/images.md), 5-way 1-shot",
-            f"{accuracy['class_means']:.1%} accuracy. At 95% confidence each, the error is below "
-            f"{pool} on episodes of the test images, and {new} on further characters",
-            f"{accuracy['nearest_pixels']:.1%} from the nearest pixels",
-        ],
-        [
-            "[LEOPARD texts](docs/text.md), 4, 8 and 16 shots",
-            f"PACMAML: {shots('PACMAML')}",
-            f"Published: {shots('PACMAML', 'published_accuracy')}. The nearest mean on our "
-            f"encoder: {shots('nearest-mean')}",
-        ],
-    ]
-    return markdown(["Study", "pacjax", "For comparison"], lines)
+    cells = {
+        "Tables": f"{len(gaps)}",
+        "Mean gap": f"{gaps.mean():+.1f}",
+        "Gaps within 2": f"{np.sum(abs(gaps) <= 2)}",
+        "Largest gap": f"{abs(gaps).max():.1f}",
+        "CPU time over that of `fit`": f"{costs.min():.1f} to {costs.max():.1f}",
+    }
+    return f"{markdown([*cells], [[*cells.values()]])}\n\nFrom `{report['command']}`."
 
 
 def speed() -> str:
@@ -133,7 +103,7 @@ def learners() -> str:
 
 
 HEADLINES: dict[str, Callable[[], str]] = {
-    f.__name__: f for f in (regression, classifiers, speed, learners)
+    f.__name__: f for f in (comparison, validation, speed, learners)
 }
 
 
@@ -143,13 +113,3 @@ def _figures(path: str) -> dict[tuple[str, str], dict[str, float]]:
     for row in json.loads((ROOT / path).read_text())["rows"]:
         found[row["setting"], row["metric"]][row["method"]] = row["value"]
     return found
-
-
-def _rounded_up(bound: float) -> str:
-    """So that the printed figure is itself a bound."""
-    return f"{math.ceil(round(1000 * bound, 9)) / 1000:.3f}"
-
-
-def _series(figures: Iterable[str]) -> str:
-    *first, last = figures
-    return f"{', '.join(first)} and {last}"

@@ -7,9 +7,11 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import pacjax
+from benchmarks import readme
 from benchmarks.docs_tables import ROOT, regenerate
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -57,6 +59,17 @@ def test_no_code_escapes_these_tests_under_another_label():
 )
 def test_tables_are_those_of_the_committed_results(page):
     assert regenerate(page.read_text()) == page.read_text()
+
+
+def test_the_readme_is_short_and_shows_what_its_example_prints(tmp_path):
+    shown = (ROOT / "README.md").read_text()
+    assert len(shown.splitlines()) <= 140
+    printed = readme.with_outputs(re.sub(r"(?s)```text\n.*?```", "```text\n```", shown), tmp_path)
+    number = re.compile(r"[-+]?\d+\.?\d*")
+    assert number.sub("", printed).split() == number.sub("", shown).split()
+    found, wanted = (np.array(number.findall(text), float) for text in (printed, shown))
+    np.testing.assert_allclose(found, wanted, rtol=0.03, atol=1)
+    assert (tmp_path / readme.PICTURE).exists()
 
 
 def test_troubleshooting_quotes_real_messages():

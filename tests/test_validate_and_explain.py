@@ -13,7 +13,6 @@ import pytest
 from matplotlib.figure import Figure
 
 import pacjax
-from benchmarks.docs_tables import ROOT
 from tests.support import DATA
 from tests.tables import run, succeed
 
@@ -148,19 +147,6 @@ def test_a_validation_that_cannot_be_done_is_refused(flags, message):
     shops(3)[0].to_csv("t.csv", index=False)
     status, _, err = run(f"validate t.csv --task shop --target y {flags}")
     assert (status, message in err) == (2, True)
-
-
-def test_the_readme_shows_what_its_first_command_prints(real_data):
-    readme = (ROOT / "README.md").read_text()
-    flags, shown = re.search(
-        r"validate sleepstudy.csv (.*?)\n.*?```text\n(.*?)```", readme, re.S
-    ).groups()
-    printed = succeed(f"validate {real_data}/sleepstudy/sleepstudy.csv {flags}")
-    printed = printed.partition("Worst tasks")[0]
-    number = re.compile(r"-?\d+\.?\d*")
-    assert number.sub("", printed).split() == number.sub("", shown).split()
-    found, wanted = (np.array(number.findall(text), float) for text in (printed, shown))
-    np.testing.assert_allclose(found, wanted, rtol=0.03, atol=1)
 
 
 def test_explain_recovers_the_truth_in_the_users_units():

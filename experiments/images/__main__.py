@@ -123,7 +123,7 @@ def main() -> None:
         # All are read first, so that a missing file does not end a long run halfway.
         data_sets = {name: READERS[name](args.data) for name in names}
     except (OSError, ValueError) as error:
-        parser.error(f"{error} (docs/images.md says what --data must hold)")
+        parser.error(f"{error} (docs/few-shot-results.md says what --data must hold)")
     rows = []
     with parser.running(args):
         for name, pools in data_sets.items():

@@ -232,7 +232,7 @@ def main() -> None:
     try:
         images, vit = data.cifar_fs(args.data), features.encoder()
     except (OSError, ValueError) as error:
-        parser.error(f"{error} (docs/images.md says what --data must hold)")
+        parser.error(f"{error} (docs/few-shot-results.md says what --data must hold)")
     cache = args.cache and args.cache / f"images.{args.preset}.cifar_fs"
     with parser.running(args):
         rows = run(images, STUDIES[args.preset], cache, vit)

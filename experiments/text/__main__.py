@@ -9,7 +9,7 @@ def main() -> None:
     args = parser.parse_args()
     for folder in (args.data / "glue", args.data / "leopard"):
         if not folder.is_dir():
-            parser.error(f"There is no folder {folder}. docs/text.md says where to get the data.")
+            parser.error(f"There is no folder {folder}. docs/few-shot-results.md has the sources.")
     with parser.running(args):
         rows = run(args.preset, PRESETS[args.preset], args.data, args.cache)
     parser.report(args, rows)
