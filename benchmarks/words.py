@@ -25,7 +25,7 @@ _WORDS = {
     r"below_level": "share below 95%",
     r"certificate_disjoint": "certificate for new classes",
     r"stochastic_error": "error of drawn networks",
-    r"test_bound_estimate": '"test bound"',
+    r"test_bound_estimate": '"Test bound"',
     r"published_test_bound": 'published "test bound"',
     r"warm_cpu_seconds": "warm start, CPU seconds",
     r"meta_cpu_seconds": "meta-training, CPU seconds",
