@@ -48,7 +48,7 @@ docs: install
 bench: install
 	$(BIN)/pip install --quiet --editable ".[bench]"
 	$(BIN)/python -m benchmarks.speed --out benchmarks/results/speed.json
-	$(BIN)/python -m benchmarks.waits --out benchmarks/results/waits.json
+	$(BIN)/python -m benchmarks.waits --parts commands evaluate million serving cold --out benchmarks/results/waits.json
 	$(BIN)/python -m benchmarks.encoding --out benchmarks/results/encoding.json
 	$(BIN)/python -m benchmarks.search --out benchmarks/results/search.json
 	$(BIN)/python -m benchmarks.docs_tables

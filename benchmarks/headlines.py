@@ -75,9 +75,10 @@ def speed() -> str:
     def line(setting: str, name: str) -> list[str]:
         first, second = (of[setting, "speedup"] | of[setting, "speedup_other"] for of in cpus)
         peer = min(first, key=first.__getitem__)
-        return [name, peer, f"{first[peer]:.2f}", f"{min(second.values()):.2f}"]
+        split = [f"{lead:.2f}" for way, lead in cpus[0][setting, "lead"].items() if way != "pacjax"]
+        return [name, peer, f"{first[peer]:.2f}", "".join(split), f"{min(second.values()):.2f}"]
 
-    header = ["Training step", "Fastest peer", "Our lead", "On a slower CPU"]
+    header = ["Training step", "Fastest peer", "Our lead", "With a device a core", "On another CPU"]
     return markdown(header, [line(*step) for step in _STEPS.items()])
 
 

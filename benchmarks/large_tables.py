@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,33 +35,37 @@ class Case(NamedTuple):
     labels: bool = False
 
 
+RAGGED = np.resize([20, 60, 100, 140, 180], 10_000).tolist()
+MILLION = Case(RAGGED, [100] * 2_000, context=50, shots=50)
+ONE_HUGE = Case([*RAGGED[:100], 100_000], [102_000], context=100_000, shots=2_000)
+
+
 def measure(quick: bool) -> Iterator[tuple[str, str, Figures]]:
     """The setting, command and figures of each run."""
-    num_tasks, huge = 100 if quick else 10_000, 100_000
-    ragged = np.resize([20, 60, 100, 140, 180], num_tasks).tolist()
-    many = Case(ragged, [100] * (num_tasks // 5), context=50, shots=50)
-    name = f"{sum(ragged):,} rows in {num_tasks:,} tasks"
+    many = MILLION._replace(training=RAGGED[:100], new=[100] * 20) if quick else MILLION
+    name = f"{sum(many.training):,} rows in {len(many.training):,} tasks"
     cases = {
         name: many,
         f"{name}: labels": many._replace(labels=True),
-        f"one task of {huge:,} rows": Case([*ragged[:100], huge], [huge + 2_000], huge, 2_000),
+        f"one task of {ONE_HUGE.context:,} rows": ONE_HUGE,
     }
     for setting, case in list(cases.items())[1:2] if quick else cases.items():
         with tempfile.TemporaryDirectory() as folder:
-            for command, figures in _run_case(case, Path(folder)):
+            for command, figures in run_case(case, Path(folder)):
                 print(f"{setting}, {command}: {figures}", file=sys.stderr, flush=True)
                 yield setting, f"pacjax {command}", figures
 
 
-def _run_case(case: Case, folder: Path) -> Iterator[tuple[str, Figures]]:
+def run_case(case: Case, folder: Path, environment: Any = None) -> Iterator[tuple[str, Figures]]:
+    """The figures of `fit`, `predict` and `evaluate`, each run when it is asked for."""
     # A child's peak memory starts from its parent's, so this process never holds the tables.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-        truth, best = child.submit(_write_tables, case, folder).result()
+        truth, best = child.submit(write_tables, case, folder).result()
     fit = "fit train.csv --task task --target y --out model"
-    yield "fit", run_command(fit, folder)[0]
+    yield "fit", run_command(fit, folder, environment)[0]
 
     predict = "predict model --context context.csv --query query.csv --out out.csv"
-    figures, found = run_command(predict, folder)[0], pd.read_csv(folder / "out.csv")
+    figures, found = run_command(predict, folder, environment)[0], pd.read_csv(folder / "out.csv")
     if case.labels:
         wanted, probs = _log_probs(truth), found[[f"prob_{label}" for label in LABELS]].to_numpy()
         gaps = np.sum(np.exp(wanted) * (wanted - np.log(probs)), axis=1)
@@ -70,13 +74,15 @@ def _run_case(case: Case, folder: Path) -> Iterator[tuple[str, Figures]]:
         error = np.sqrt(np.mean((found["mean"] - truth) ** 2))
         yield "predict", figures | {"rmse_from_truth": float(error)}
 
-    figures, printed = run_command(f"evaluate model new.csv --shots {case.shots} --json", folder)
+    figures, printed = run_command(
+        f"evaluate model new.csv --shots {case.shots} --json", folder, environment
+    )
     scores = json.loads(printed)
     names = ["accuracy"] if case.labels else ["rmse", "coverage"]
     yield "evaluate", figures | {name: scores[name] for name in names} | best
 
 
-def _write_tables(case: Case, folder: Path) -> tuple[np.ndarray, Figures]:
+def write_tables(case: Case, folder: Path) -> tuple[np.ndarray, Figures]:
     """Returns the true function at the query's rows, and the score of knowing it."""
     _table(0, case.training, case.labels)[0].to_csv(folder / "train.csv", index=False)
     new, truth = _table(1, case.new, case.labels)
@@ -110,10 +116,20 @@ def _log_probs(truth: np.ndarray) -> np.ndarray:
     return log_softmax(3 * truth[:, None] * [-1, 0, 1] + [0, 1.5, 0], axis=1)
 
 
-def run_command(arguments: str, folder: Path) -> tuple[Figures, str]:
-    """The cost of one whole command, from starting Python, and what it printed."""
-    began, words = time.perf_counter(), [sys.executable, "-m", "pacjax", *arguments.split()]
-    with subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+def run_command(arguments: str, folder: Path, *how: Any) -> tuple[Figures, str]:
+    """`run_python` for a command of pacjax."""
+    return run_python(["-m", "pacjax", *arguments.split()], folder, *how)
+
+
+def run_python(
+    arguments: list[str], folder: Path, environment: Any = None, one_core: bool = False
+) -> tuple[Figures, str]:
+    """The cost of one whole process, from starting Python, and what it printed."""
+    pinned = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))] if one_core else []
+    began, words = time.perf_counter(), [*pinned, sys.executable, *arguments]
+    with subprocess.Popen(
+        words, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
+    ) as process:
         assert process.stdout is not None
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)

@@ -6,11 +6,13 @@ import resource
 import statistics
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import pacjax
+from experiments.comparison.cases import tables
 
 
 def table(
@@ -43,6 +45,16 @@ def varied(path: str) -> dict[str, float]:
         "over_half_a_second": sum(each > 0.5 for each in seconds),
         "growth_mb": _peak_megabytes() - before,
     }
+
+
+def grouped(folder: str) -> dict[str, float]:
+    """The CPU time of each table's fit, to its training rows."""
+    found, fit = {}, pacjax.tables.fit
+    for one in tables(Path(folder)):
+        began = time.process_time()
+        fit(one.train, task="task", target="target", order_by=one.about["time"])
+        found[one.name] = time.process_time() - began
+    return found
 
 
 def wide() -> dict[str, float]:

@@ -14,16 +14,21 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import optax
 
-import pacjax
 from benchmarks.floors import bare_mlap, floor_seconds, machine_rates, seconds_of
-from benchmarks.report import Row, num_cores, update_report, write_report
-from benchmarks.workloads import BASELINE, LEARNING_RATE, WORKLOADS, Workload, reference_point
+from benchmarks.report import Row, hardware, num_cores, stamped, update_report, write_report
+from benchmarks.workloads import (
+    BASELINE,
+    WORKLOADS,
+    Point,
+    Workload,
+    reference_point,
+)
 
 # Rounding in float32 leaves errors of about 1e-6.
 TOLERANCE = 1e-4
 BARE = "products and Adam alone"
+SPLIT = "pacjax, a device for each core"
 Figures = dict[str, float]
 
 
@@ -57,14 +62,12 @@ class Contender:
 
 def compare(workload: Workload, quick: bool, floor: float) -> dict[str, Figures]:
     """Each method's figures. All take turns, so that a slow spell of the machine hits them all."""
-    tasks, optimizer = workload.tasks(), optax.adam(LEARNING_RATE)
-    sizes: Any = {"tasks_per_step": workload.tasks_per_step, "max_rows": workload.rows_per_step}
-    fit = functools.partial(
-        pacjax.fit, jax.random.key(0), workload.learner, tasks, optimizer, progress=False, **sizes
-    )
-    own = Contender(fit, lambda: {"threads": num_cores()})
-    contenders = {"pacjax": own, **dict(_peers(workload, compiled=not quick))}
-    peers = list(contenders)[1:]
+    contenders = {"pacjax": Contender(workload.fit(tune=False), lambda: {"threads": num_cores()})}
+    if workload.split:
+        mesh = jax.make_mesh((jax.device_count(),), (workload.split,))
+        contenders[SPLIT] = Contender(workload.fit(tune=False, mesh=mesh))
+    peers = dict(_peers(workload, compiled=not quick))
+    contenders |= peers
     if workload.family == "mlap":
         contenders[BARE] = Contender(bare_mlap(workload))
     rounds, seconds = (3, 0.1) if quick else (11, 0.3) if floor < 5e-3 else (5, 3.0)
@@ -77,6 +80,9 @@ def compare(workload: Workload, quick: bool, floor: float) -> dict[str, Figures]
     for name in peers:
         ratio = statistics.median(contenders[name].times_as_long_as(contenders["pacjax"]))
         found[name]["speedup" if name == BASELINE else "speedup_other"] = ratio
+    for name in {"pacjax", SPLIT} & contenders.keys() if peers else ():
+        rounds_of = (peer.times_as_long_as(contenders[name]) for peer in peers.values())
+        found[name]["lead"] = min(map(statistics.median, rounds_of))
     if BARE in contenders and peers:
         ratios = contenders[BASELINE].times_as_long_as(contenders[BARE])
         found[BARE]["speedup_ceiling"] = statistics.median(ratios)
@@ -89,7 +95,6 @@ def _peers(workload: Workload, compiled: bool) -> Iterator[tuple[str, Contender]
     """The peers, each of which has first reproduced pacjax's gradient."""
     if importlib.util.find_spec("torch") is None:
         return
-    from benchmarks.peers import blackjax_training, torch_training
 
     def check(name: str, peer: Any) -> Figures:
         error = point.error(peer.gradient())
@@ -98,11 +103,18 @@ def _peers(workload: Workload, compiled: bool) -> Iterator[tuple[str, Contender]
         return {"gradient_error": error, "threads": peer.num_threads()}
 
     point = reference_point(workload)
+    for name, peer in peers_of(workload, point, compiled).items():
+        yield name, Contender(peer.run, functools.partial(check, name, peer))
+
+
+def peers_of(workload: Workload, point: Point, compiled: bool) -> dict[str, Any]:
+    """Those that suit the workload, by name. Nothing is compiled yet."""
+    from benchmarks.peers import blackjax_training, torch_training
+
     peers: dict[str, Any] = dict(torch_training.peers(workload, point, compiled))
     if len(jax.tree.leaves(point.state.shared.params)[0]) > 1:
         peers["blackjax"] = blackjax_training.Training(workload, point)
-    for name, peer in peers.items():
-        yield name, Contender(peer.run, functools.partial(check, name, peer))
+    return peers
 
 
 def main() -> None:
@@ -113,6 +125,7 @@ def main() -> None:
     parser.add_argument("--out", help="the JSON report")
     arguments = parser.parse_args()
     jax.config.update("jax_enable_compilation_cache", False)
+    jax.config.update("jax_num_cpu_devices", num_cores())
     rates, rows = machine_rates(), list[Row]()
 
     def report(setting: str, found: dict[str, Figures]) -> None:
@@ -128,7 +141,11 @@ def main() -> None:
         workload = WORKLOADS[setting]()
         report(setting, compare(workload, arguments.quick, floor_seconds(workload, rates)))
     write = update_report if arguments.settings else write_report
-    write("benchmarks.speed", rows, arguments.out)
+    write(
+        "benchmarks.speed",
+        stamped(rows, f"{hardware()}, {rates['gflop_per_s']:.0f} GFLOP/s"),
+        arguments.out,
+    )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The training problems that `benchmarks.speed` times, and the least work that a step needs."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ class Workload(NamedTuple):
         flops: The operations in a step's matrix products, forwards and backwards.
         rows_per_step: The rows that a step draws of each task, if not all.
         shots: How many of a task's first rows are its support, if the others are its query.
+        split: The axis of a mesh over the CPU's cores, if that is worth timing.
     """
 
     family: str
@@ -35,6 +37,7 @@ class Workload(NamedTuple):
     rows_per_step: int | None = None
     shots: int | None = None
     inner_steps: int = 0
+    split: str | None = None
 
     def tasks(self) -> pacjax.TaskSet:
         """The rows as pacjax takes them."""
@@ -42,6 +45,12 @@ class Workload(NamedTuple):
         if self.shots is None:
             return tasks
         return pacjax.split_tasks(jax.random.key(0), tasks, self.shots, ordered=True)
+
+    def fit(self, **options: Any) -> Callable[[int], Any]:
+        """`pacjax.fit`, as a function of the number of steps."""
+        arguments: Any = jax.random.key(0), self.learner, self.tasks(), optax.adam(LEARNING_RATE)
+        sizes: Any = {"tasks_per_step": self.tasks_per_step, "max_rows": self.rows_per_step}
+        return functools.partial(pacjax.fit, *arguments, progress=False, **sizes, **options)
 
 
 class Point(NamedTuple):
@@ -129,13 +138,16 @@ def _gp(num_particles: int, num_rows: int) -> Workload:
     networks = num_rows * (_passes(_layers(1, 32, 32, 1)) + _passes(_layers(1, 32, 32, 2)))
     # A factor, its inverse and their product take a third of the cube each.
     flops = num_particles * 5 * (networks + num_rows**3)
-    return Workload("gp", learner, *_sinusoids(20, num_rows), 5, flops)
+    split = "particles" if num_particles > 1 else None
+    return Workload("gp", learner, *_sinusoids(20, num_rows), 5, flops, split=split)
 
 
 def _pacoh_nn() -> Workload:
     base = pacjax.base.bnn(MLP((32,) * 4, activation="relu"), prior_std=0.05, num_prior_draws=10)
     flops = 3 * 10 * 4 * 5 * _passes(_layers(1, 32, 32, 32, 32, 1))
-    return Workload("bnn", pacjax.pacoh(base, num_particles=3), *_sinusoids(20, 5), 4, flops)
+    return Workload(
+        "bnn", pacjax.pacoh(base, num_particles=3), *_sinusoids(20, 5), 4, flops, split="particles"
+    )
 
 
 def _maml(inner_steps: int) -> Workload:
@@ -143,7 +155,9 @@ def _maml(inner_steps: int) -> Workload:
     learner = pacjax.maml(base, inner_steps=inner_steps, inner_rate=INNER_RATE)
     flops = 25 * 10 * _maml_passes(_layers(1, 40, 40, 1), inner_steps)
     x, y = _sinusoids(1000, 20)
-    return Workload("maml", learner, x, y, 25, flops, shots=10, inner_steps=inner_steps)
+    return Workload(
+        "maml", learner, x, y, 25, flops, shots=10, inner_steps=inner_steps, split="tasks"
+    )
 
 
 def _conv4_maml() -> Workload:

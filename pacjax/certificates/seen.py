@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse, special
+import scipy  # It loads `scipy.sparse` on first use, which predictions never make.
+from scipy import special
 
 from pacjax.certificates import prefixes as short
 from pacjax.data import ledger as book
@@ -137,7 +138,7 @@ def shortened(ledger: np.ndarray, like: np.ndarray) -> np.ndarray:
 class _Tasks(NamedTuple):
     """Ones where a task has one of the known rows, and its number of different rows in all."""
 
-    rows: sparse.csr_array
+    rows: "scipy.sparse.csr_array"
     sizes: np.ndarray
 
 
@@ -167,7 +168,7 @@ class _Index:
         codes = np.searchsorted(self.vocabulary, rows[known])
         ones = np.ones(len(codes), int), (owners[known], codes)
         shape = num_tasks, len(self.vocabulary)
-        return _Tasks(sparse.csr_array(ones, shape), np.bincount(owners, minlength=num_tasks))
+        return _Tasks(scipy.sparse.csr_array(ones, shape), np.bincount(owners, minlength=num_tasks))
 
     def overlaps(self, tasks: _Tasks, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
         """Blocks of pairs of a chosen task and a known one, with the number of rows they share."""

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -23,6 +24,8 @@ def run() -> NoReturn:
     from pacjax.cli.cache import keep_compiled_programs
 
     keep_compiled_programs()
+    # The commands hold BLAS to one thread anyway, and starting more is a tenth of a short one.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make half a million objects that live for good, and searching them takes a tenth of
     # a short command. Freezing them spares the last search, at exit.
     gc.set_threshold(100_000)
@@ -40,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from pacjax.cli.arguments import parser
 
     arguments = parser().parse_args(argv)
-    # Only now, so that `--help` and mistyped flags do not wait for JAX.
+    # Only now, so that `--help` and mistyped flags do not wait for the imports.
     from pacjax.cli.commands import COMMANDS
     from pacjax.data.wording import printable
 
