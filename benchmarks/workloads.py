@@ -1,6 +1,5 @@
 """The training problems that `benchmarks.speed` times, and the least work that a step needs."""
 
-import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -48,9 +47,9 @@ class Workload(NamedTuple):
 
     def fit(self, **options: Any) -> Callable[[int], Any]:
         """`pacjax.fit`, as a function of the number of steps."""
-        arguments: Any = jax.random.key(0), self.learner, self.tasks(), optax.adam(LEARNING_RATE)
+        arguments = jax.random.key(0), self.learner, self.tasks(), optax.adam(LEARNING_RATE)
         sizes: Any = {"tasks_per_step": self.tasks_per_step, "max_rows": self.rows_per_step}
-        return functools.partial(pacjax.fit, *arguments, progress=False, **sizes, **options)
+        return lambda count: pacjax.fit(*arguments, count, progress=False, **sizes, **options)
 
 
 class Point(NamedTuple):
