@@ -100,7 +100,8 @@ STOCK = {
     "default-stack": (
         stacked_model(
             members=tuple(
-                (name, "heavy_tailed", EVERY_EFFECT) for name in ("student", "poisson", "presence")
+                (name, "heavy_tailed", EVERY_EFFECT)
+                for name in ("student", "poisson", "binomial", "presence")
             ),
             stack=tuple((name, tuple(terms)) for name, terms in numbers.TERMS.items()),
             distribution="negative_binomial",

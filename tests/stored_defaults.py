@@ -93,6 +93,25 @@ def series_answers(model):
     return rows[["mean", "std", "lower", "upper"]].to_numpy().tolist()
 
 
+def herds(start):
+    row = np.arange(1_260)
+    herd, animals = start + row // 42, 1 + row % 17
+    share = 0.5 + 0.2 * np.sin(7.0 * herd) + 0.1 * np.sin(herd // 3) + 0.1 * np.sin(row % 210)
+    names = {"farm": herd // 3, "herd": herd, "vet": [f"v{i % 210}" for i in row]}
+    return pd.DataFrame({**names, "animals": animals, "y": np.round(animals * share)})
+
+
+def herd_answers(model):
+    rows = model.predict(herds(29)[45:48].assign(farm=9), herds(29)[42:45].assign(farm=9))
+    return rows[["mean", "std", "lower", "upper"]].to_numpy().tolist()
+
+
+def write_herds(folder):
+    model = pacjax.tables.fit(herds(0), task="herd", target="y", trials="animals", within="farm")
+    model.save(folder / "herds.safetensors")
+    return herd_answers(model)
+
+
 def write(folder):
     folder.mkdir()
     found = {}
@@ -115,6 +134,7 @@ def write(folder):
     model = pacjax.tables.fit(series(0), task="shop", target="y", order_by="date")
     model.save(folder / "calendar.safetensors")
     found["calendar"] = series_answers(model)
+    found["herds"] = write_herds(folder)
     rounded = jax.tree.map(lambda value: float(f"{value:.7g}"), found)
     (folder / "answers.json").write_text(json.dumps(rounded) + "\n")
     for path in [*folder.glob("*.safetensors")]:

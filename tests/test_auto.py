@@ -10,6 +10,7 @@ import pytest
 
 import pacjax
 from pacjax.auto import fitting, members
+from pacjax.auto.explaining import without_last_value
 from pacjax.auto.problem import Problem
 from pacjax.data.thinning import thinned
 from tests.support import KEY, assert_trees_close, assert_trees_equal, pairs
@@ -83,11 +84,15 @@ def settling(x, y):
 
 
 def test_a_forecast_leaves_tasks_at_rest_where_they_are():
-    plain, forecast = (scores(settling, flag, ordered=True) for flag in (False, True))
-    assert fitted(settling, True).learner.config["arguments"]["ordered"]
+    learner, state, _ = fitted(settling, True)
+    assert learner.config["arguments"]["ordered"]
+    plain, forecast = (
+        pacjax.evaluate(KEY, learner, shared, new_tasks(settling), 6, ordered=True)
+        for shared in (without_last_value(state.shared), state.shared)
+    )
     # About half of the tasks are at rest, and only their error can be removed.
     at_rest, before = (np.quantile(found.rmse.per_task, 0.25) for found in (forecast, plain))
-    assert at_rest < min(before, 0.02)
+    assert at_rest < min(before / 2, 0.02)
 
 
 def counts(x, y):
@@ -152,16 +157,17 @@ def test_a_huge_task_does_not_pass_its_deviation_off_as_the_shared_mean():
 
 
 def test_a_member_that_fails_is_dropped_with_a_note(monkeypatch, caplog):
-    def failing(problem, generator, plan, fit=members._fit):
+    def failing(work, plan, trained, score=members._scored):
         if plan.flexible and plan.robust:
             raise np.linalg.LinAlgError("not positive definite")
-        found = fit(problem, generator, plan)
-        return found if plan.flexible else found._replace(predictions=np.nan * found.predictions)
+        if not plan.flexible:
+            trained.result().state.vector[:] = np.nan
+        return score(work, plan, trained)
 
-    monkeypatch.setattr(members, "_fit", failing)
+    monkeypatch.setattr(members, "_scored", failing)
     learner, state, outlook = fit(pacjax.stack_tasks(pairs(sizes=SIZES)))
     assert list(outlook.weights) == ["flexible raw"]
-    assert "linear raw member failed numerically (a value is not finite)" in caplog.text
+    assert "linear raw member failed numerically (" in caplog.text
     assert "robust flexible raw member failed numerically (not positive definite)" in caplog.text
     assert pacjax.evaluate(KEY, learner, state.shared, new_tasks(), 6).rmse.mean < 0.15
 

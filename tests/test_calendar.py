@@ -63,15 +63,15 @@ def test_a_shared_walk_goes_on_from_its_last_value_with_a_variance_that_grows():
 
 
 def test_no_row_from_after_an_origin_goes_into_its_shared_weights(monkeypatch):
-    found, known = [], members._known
+    found, known = [], members._before
 
-    def noted(work, fold, origin, blocks, groups):
-        kept, arrays = known(work, fold, origin, blocks, groups), work.problem.rows
+    def noted(work, origin, blocks, groups):
+        kept, arrays = known(work, origin, blocks, groups), work.problem.rows
         later = arrays.y[arrays.x[:, 0] > origin]
         found.extend(np.isin(block.y[block.mask], later).any() for block in kept)
         return kept
 
-    monkeypatch.setattr(members, "_known", noted)
+    monkeypatch.setattr(members, "_before", noted)
     fit(panel(0, 6, 40), num_steps=2)
     assert len(found) >= 36
     assert not any(found)

@@ -162,7 +162,7 @@ def test_the_calibration_tasks_are_refused_with_the_uncalibrated_parameters_too(
 
 
 def test_predict_takes_the_path_that_was_calibrated():
-    def narrower(shared, contexts, x):
+    def narrower(shared, ids, contexts, x):
         return pacjax.Regression(np.zeros((*x.shape[:2], 1)), np.full((*x.shape[:2], 1), 1e-3))
 
     learner = RIGHT._replace(host_path=HostPath(RIGHT.adapt, RIGHT.predict, narrower, 100))

@@ -32,7 +32,7 @@ def test_fit_ends_with_what_to_expect_and_a_zero_among_prices_is_named():
     out = succeed(f"fit train.csv {FLAGS} --plot outlook.svg --out model")
     model, new = pacjax.tables.load("model"), shops(1)
     assert out.endswith(f"{model.outlook}\n")
-    assert "Family: positive" in str(model)
+    assert "(family positive)" in str(model)
     assert "estimates" in out
     assert "for the context's mean" in out
     assert "RMSE (estimate)" in Path("outlook.svg").read_text()
@@ -62,7 +62,7 @@ def test_a_stated_family_is_used(family):
     table = shops(change=lambda latent: np.floor(np.exp(latent)))
     model = pacjax.tables.fit(table, task="shop", target="y", family=family, num_steps=4)
     lower = model.predict(shops(1))["lower"]
-    assert f"Family: {family}" in str(model)
+    assert f"(family {family})" in str(model)
     assert (lower.min() == 0, (lower % 1 == 0).all()) == (family == "count",) * 2
 
 

@@ -29,7 +29,7 @@ WIDTHS = np.array([0.3, 1.0, 0.6])
 
 
 def distribution(name, params, mean, width):
-    moments = families.Moments(mean[:, None], width[:, None], *np.full((2, len(mean), 1), 0.6))
+    moments = families.Moments(mean[:, None], width[:, None], 1.0, *np.full((2, len(mean), 1), 0.6))
     return families.distribution({name: params}, moments)
 
 

@@ -27,7 +27,7 @@ def panel(times, num_shops=6):
 
 
 def following(training, history, horizon):
-    arguments = "shop", "sales", None, (), (), "date", None, None, "auto", "auto", None, None
+    arguments = "shop", "sales", None, (), (), "date", None, "auto", "auto", {}
     schema = read_training(panel(training, 2), *arguments, Dialect()).schema
     return next_rows(schema, read_table(panel(history, 1), schema.names), horizon)["date"].tolist()
 

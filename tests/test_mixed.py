@@ -7,27 +7,27 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.stats
-from scipy.special import ndtr
+from scipy.special import expit, ndtr
 
 from pacjax.auto import episodes, formulas, roles, samples, settings
 from pacjax.data.task_set import Rows
 from pacjax.inference.threads import one_blas_thread
-from pacjax.mixed import evidence, posterior, standardizing, training
+from pacjax.mixed import evidence, parents, posterior, standardizing, training
 from pacjax.mixed import model as mixed
 from pacjax.mixed.effects import EFFECTS
 from pacjax.mixed.effects.interface import Inputs, KernelEffect, RandomEffect, Sample, SharedEffect
-from pacjax.mixed.likelihoods import poisson, probit, student
-from pacjax.mixed.likelihoods.interface import Size
+from pacjax.mixed.likelihoods import binomial, poisson, probit, student
 from pacjax.mixed.priors import Coordinates
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
-OF_TIME = "rough", "trend", "periodic", "cycle", "level"
+OF_ONE_COLUMN = "rough", "trend", "periodic", "cycle", "level", "crossed"
 RNG = np.random.default_rng(0)
 X = np.concatenate([RNG.normal(size=(6, 7, 3)), np.eye(3)[RNG.integers(3, size=(6, 7))]], axis=-1)
 Y, MASK = RNG.normal(size=(6, 7)), np.arange(7) < np.array([[7], [1], [5], [7], [3], [6]])
+PARENTS = np.array([0, 1, 0, 2, 1, 0])
 ROLES = roles.Roles(np.array([0, 1, 2, 3, 3, 3]), np.zeros(6), time=1)
-FORMULA = formulas.Formula("", {"student": student.measure("identity", Y[MASK], Size())}, True)
+FORMULA = formulas.Formula("", {"student": student.measure("identity", Y[MASK], 1.0)}, True)
 
 
 @pytest.fixture
@@ -41,11 +41,14 @@ def one_thread():
 def test_every_effects_gradient_is_that_of_jax(name):
     effect, rng = EFFECTS[name], np.random.default_rng(0)
     sample = Sample(X[MASK], ROLES.groups, rng)
-    fixed, priors = mixed.Term(name, np.array([1] if name in OF_TIME else [1, 3]), 4).build(sample)
+    fixed, priors = mixed.Term(name, np.array([1] if name in OF_ONE_COLUMN else [1, 3]), 4).build(
+        sample
+    )
     coordinates = Coordinates.of([priors])
     (params,) = coordinates.parameters(0.3 * rng.normal(size=coordinates.size))
     # Whole numbers serve as marks and codes, and large ones are out of range.
-    x = np.round(3 * X) if name in ("gap_noise", "same_level", "extrapolation") else X
+    x = np.round(3 * X) if name in ("gap_noise", "same_level", "extrapolation", "crossed") else X
+    x = abs(x) if name == "sampling_noise" else x
     inputs = Inputs(x * [1, 1, 1, -1 if name == "gap_noise" else 1, 1, 1], Y)
 
     def check(value, gradient):
@@ -83,13 +86,13 @@ def test_every_effects_gradient_is_that_of_jax(name):
 
 
 @functools.cache
-def state():
+def state(has_parents=False):
     rng = np.random.default_rng(1)
     inputs = standardizing.measure(X[MASK], ROLES.origins, ROLES.num_levels > 1, np.zeros(6, bool))
     sample = Sample(standardizing.standardized(inputs, X[MASK]), ROLES.groups, rng)
     parts = {"inputs": inputs, "likelihood": FORMULA.likelihood, "departures": {"gated": {}}}
-    terms = formulas.terms(FORMULA, formulas.Columns.of(ROLES, [], X[MASK], Y[MASK]))
-    start = training.start(parts, terms, sample, [training.Tasks(X, Y, Size(), MASK)])
+    terms = formulas.terms(FORMULA, formulas.Columns.of(ROLES, [], X[MASK], Y[MASK], has_parents))
+    start = training.start(parts, terms, sample, [training.Tasks(X, Y, 1.0, MASK, PARENTS)])
     (block,) = start.blocks
     sites = block.sites._replace(scales=rng.uniform(0.5, 2, Y.shape))
     block = block._replace(sites=sites, inputs=block.inputs._replace(mean=rng.normal(size=Y.shape)))
@@ -105,30 +108,61 @@ def dense(effects, x, mean, owners):
     )
     precision = scipy.linalg.block_diag(*evidence.prior_precisions(effects))
     common = basis @ np.linalg.solve(precision, basis.T)
-    return common + mixed.covariance(effects, own, own) * (owners[:, None] == owners), own.noise
+    of_tasks = mixed.covariance(effects, own, own) * (owners[:, None] == owners)
+    for _, effect, arrays in mixed.effects_of(effects, RandomEffect):
+        if effect.of_parent:
+            features, numbers = effect.features(arrays, own.inputs), PARENTS[owners]
+            are_siblings = (numbers[:, None] == numbers) & (owners[:, None] != owners)
+            of_tasks += features @ features.T * are_siblings
+    return common + of_tasks, own.noise
 
 
-def test_the_gradient_is_that_of_the_evidence_of_all_rows_together():
-    (block,), owners = state().blocks, np.nonzero(MASK)[0]
+@pytest.mark.parametrize("has_parents", [False, True])
+def test_the_gradient_is_that_of_the_evidence_of_all_rows_together(has_parents):
+    (block,), owners = state(has_parents).blocks, np.nonzero(MASK)[0]
 
     def log_evidence(vector):
-        effects = state()._replace(vector=vector).effects
+        effects = state(has_parents)._replace(vector=vector).effects
         covariance, noise = dense(effects, X[MASK], block.inputs.mean[MASK], owners)
         covariance += np.diag(noise * block.sites.scales[MASK])
         return scipy.stats.multivariate_normal(cov=covariance).logpdf(block.sites.values[MASK])
 
-    vector, steps = state().vector, 1e-5 * np.eye(len(state().vector))
+    vector, steps = state(has_parents).vector, 1e-5 * np.eye(len(state(has_parents).vector))
     wanted = [(log_evidence(vector + step) - log_evidence(vector - step)) / 2e-5 for step in steps]
-    found = evidence.evaluate(state().effects, [block]).gradients
-    np.testing.assert_allclose(state().coordinates.gradient(found), wanted, rtol=1e-4, atol=1e-5)
+    found = evidence.evaluate(state(has_parents).effects, [block]).gradients
+    np.testing.assert_allclose(
+        state(has_parents).coordinates.gradient(found), wanted, rtol=1e-4, atol=1e-5
+    )
     assert np.count_nonzero(wanted) == len(vector)
+
+
+def test_siblings_tell_a_task_what_conditioning_on_their_rows_would():
+    model = state(True).model(state(True).blocks)
+    model["root"], model["overlap"] = model["root"][:, :0], model["overlap"][:, :0]
+    model["likelihood"] = {
+        "student": model["likelihood"]["student"] | {"task_degrees": 1e9, "row_degrees": 1e9}
+    }
+    rows = mixed.prior(model, X)
+    heard = parents.sent(model, rows, Y, 1.0, MASK).of_siblings(PARENTS)
+    found = parents.informed(model, rows, heard)
+
+    covariance = mixed.gram(model["effects"], rows) + rows.noise[..., None] * np.eye(7)
+    features = rows.features[..., -parents.num_features(model) :]
+    values = posterior.Start.of(model["likelihood"], Y, 1.0, MASK).sites.values - rows.inputs.mean
+    own = scipy.linalg.block_diag(*(covariance[i] - features[i] @ features[i].T for i in (2, 5)))
+    seen, both = MASK[[2, 5]].ravel(), np.concatenate(features[[2, 5]])
+    gain = np.linalg.solve((own + both @ both.T)[seen][:, seen], both[seen] @ features[0].T).T
+    wanted = rows.inputs.mean[0] + gain @ values[[2, 5]].ravel()[seen]
+    np.testing.assert_allclose(found.inputs.mean[0], wanted, atol=1e-6)
+    wanted = rows.features[0] @ rows.features[0].T - gain @ both[seen] @ features[0].T
+    np.testing.assert_allclose(found.features[0] @ found.features[0].T, wanted, atol=1e-6)
 
 
 def test_a_prediction_conditions_on_all_training_rows_and_the_context():
     (block,), model = state().blocks, state().model(state().blocks)
     x, y = X[0] + RNG.normal(size=(7, 6)) * (np.arange(6) < 3), RNG.normal(size=4)
     known, new = mixed.prior(model, x[:4]), mixed.prior(model, x[4:])
-    adapted = posterior.adapt([model], [known], y, Size(), np.ones(4, bool))
+    adapted = posterior.adapt([model], [known], y, 1.0, np.ones(4, bool))
     ((mean, *variances),), sites = (
         posterior.latents([model], adapted, [new]),
         adapted[0].solution.sites,
@@ -157,7 +191,7 @@ def test_leaving_a_task_out_equals_pooling_the_others(task):
     )
 
 
-def with_an_intercept(likelihood, y, task_std, noise, size=Size()):
+def with_an_intercept(likelihood, y, task_std, noise, size=1.0):
     """A further row's latent mean and variances, and the KL, where rows share only a level."""
     effects = [{"random_intercept": {"log_variance": np.log(task_std**2)}}]
     model = {"effects": effects, "likelihood": likelihood, "departures": {"gated": {}}}
@@ -187,12 +221,12 @@ def count_likelihood(y):
         ({"probit": ORDINAL}, label_likelihood, [0, 1, 2, 1, 1, 0]),
         ({"probit": ORDINAL}, label_likelihood, [2] * 10),
         (
-            {"poisson": poisson.measure(np.ones(1), Size()) | {"centre": 0.0}},
+            {"poisson": poisson.measure(np.ones(1), 1.0) | {"centre": 0.0}},
             count_likelihood,
             [0, 0, 1, 0, 0],
         ),
         (
-            {"poisson": poisson.measure(np.ones(1), Size()) | {"centre": 0.0}},
+            {"poisson": poisson.measure(np.ones(1), 1.0) | {"centre": 0.0}},
             count_likelihood,
             [40, 95, 61],
         ),
@@ -222,7 +256,7 @@ def test_a_context_that_the_prior_rules_out_overrules_it_and_the_kl_pays_for_tha
 
 
 def test_an_outlier_loses_its_pull_and_a_noisy_task_gets_wider_intervals():
-    arrays = student.measure("identity", np.array([-1.0, 1.0]), Size())
+    arrays = student.measure("identity", np.array([-1.0, 1.0]), 1.0)
 
     def predict(y, **degrees):
         mean, variance, noise, _ = with_an_intercept({"student": arrays | degrees}, y, 1.0, 0.1)
@@ -233,11 +267,35 @@ def test_an_outlier_loses_its_pull_and_a_noisy_task_gets_wider_intervals():
     assert predict([0.5, -0.5] * 10, task_degrees=3.0)[1] == pytest.approx(0.25, rel=0.15)
 
 
-def test_a_count_with_an_exposure_or_a_weight_tells_what_its_parts_do():
-    part = {"poisson": poisson.measure(np.ones(1), Size())}
+def test_a_count_with_an_exposure_tells_what_its_parts_do():
+    part = {"poisson": poisson.measure(np.ones(1), 1.0)}
     parts = with_an_intercept(part, [30, 50, 40, 40], 1.5, 1e-3)[:2]
-    for y, size in ((160, Size(offset=np.log(4))), (40, Size(weight=4.0))):
-        assert with_an_intercept(part, [y], 1.5, 1e-3, size)[:2] == pytest.approx(parts, rel=0.02)
+    assert with_an_intercept(part, [160], 1.5, 1e-3, 4.0)[:2] == pytest.approx(parts, rel=0.02)
+
+
+@pytest.mark.parametrize(("y", "trials"), [([1], 2), ([300], 600), ([0, 0, 1], 40), ([5, 5], 5)])
+def test_the_posterior_of_successes_matches_quadrature(y, trials):
+    part = {"binomial": binomial.measure(np.ones(1), 2.0)}
+    mean, variance, *_ = with_an_intercept(part, y, 1.5, 0.5, float(trials))
+    chances, of_noise = expit(LEVELS + NOISES), scipy.stats.norm.pdf(NOISES, 0, 0.5)
+    weights = np.prod([scipy.stats.binom.pmf(one, trials, chances) @ of_noise for one in y], axis=0)
+    weights *= scipy.stats.norm.pdf(LEVELS[:, 0], 0, 1.5)
+    centre = np.average(LEVELS[:, 0], weights=weights)
+    assert mean == pytest.approx(centre, abs=0.05)
+    assert variance == pytest.approx(np.cov(LEVELS[:, 0], aweights=weights, ddof=0), rel=0.2)
+
+
+def test_a_compressed_context_predicts_what_the_whole_one_does():
+    model, rng = state().model(state().blocks), np.random.default_rng(0)
+    model["effects"] = [part for part in model["effects"] if "rough" not in part]
+    x = X[0, 0] + rng.normal(size=(1, 700, 6)) * (np.arange(6) < 2)
+    known, new = mixed.prior(model, x[:, :600]), mixed.prior(model, x[:, 600:])
+    (whole,) = posterior.adapt([model], [known], x[:, :600, 0], 1.0, np.arange(600)[None] < 590)
+    short = posterior.compressed(model["effects"], whole)
+    assert short.solution.root.shape[-1] < 300
+    (found,), (wanted,) = (posterior.latents([model], [one], [new]) for one in (short, whole))
+    np.testing.assert_allclose(found.mean, wanted.mean, atol=0.01 * wanted.noise.min() ** 0.5)
+    np.testing.assert_allclose(found.variance, wanted.variance, atol=0.01 * wanted.noise.min())
 
 
 def test_categories_are_found_and_only_skewed_amounts_are_logged():
@@ -274,6 +332,6 @@ def test_no_row_is_pooled_twice_and_no_task_is_scored_by_what_it_fitted(sizes):
     assert drawn.num_folds > 1 or not fitted & scored or len(sizes) == 2
     wanted = drawn.scored, drawn.num_folds, episodes.usual_sizes(drawn.scored)
     for batch in episodes.draw(np.random.default_rng(0), *wanted, ordered=True):
-        for size, _, context, query, real, _ in batch.episodes:
+        for size, _, context, query, real, *_ in batch.episodes:
             assert (context[:, :size] == np.arange(size)).all()
             assert (query[real] >= size).all()

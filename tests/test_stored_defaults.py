@@ -53,6 +53,12 @@ def test_a_model_with_a_calendar(folder, tmp_path):
     np.testing.assert_allclose(stored.series_answers(model), recorded(folder, "calendar"), 1e-4)
 
 
+@for_folders(FOLDERS[1:])
+def test_a_model_with_trials_parents_and_codes(folder, tmp_path):
+    model = pacjax.tables.load(stored.unpacked(folder, "herds", tmp_path))
+    np.testing.assert_allclose(stored.herd_answers(model), recorded(folder, "herds"), 1e-4)
+
+
 def test_a_default_within_another_learner(tmp_path):
     # Saved as `rescaled(learner, factor=1.5)` around the learner of the other file.
     plain, wide = (

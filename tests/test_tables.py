@@ -177,7 +177,7 @@ def test_a_file_that_is_not_what_its_name_says_is_named(tmp_path, name):
             "site,dose,response\n" + "".join(f"a,1,c{i}\n" for i in range(999)),
             "limit of .* classes",
         ),
-        ("site,c,response\n" + "".join(f"a,c{i},1\n" for i in range(1001)) * 2, "1,000 categories"),
+        ("site,c,response\n" + "".join(f"a,c{i},1\n" for i in range(5001)) * 2, "5,000 categories"),
         ("site,dose,response\n", "no rows"),
         ("", "is empty"),
     ],

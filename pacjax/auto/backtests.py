@@ -1,6 +1,6 @@
 """Episodes in calendar time: series are forecast from several origins.
 
-A member predicts them without those series, and without any row from after the origin. Otherwise
+A member predicts them without their own rows, and without any row from after the origin. Otherwise
 other series would tell it the very dates that it is to forecast.
 """
 
@@ -12,7 +12,7 @@ from pacjax.auto.episodes import Batch, Episodes
 from pacjax.auto.samples import Samples
 from pacjax.data.task_set import Rows
 
-# Each origin sets aside one fold of the series.
+# If series have parents, each origin sets aside one fold of those.
 NUM_ORIGINS, NUM_FOLDS = 6, 3
 _SIZES = 0, 1, 2, 5, 12, 32, 96
 # With fewer of the series running at the origins, they share too little of their time.
@@ -26,10 +26,13 @@ def run_side_by_side(rows: Rows, times: np.ndarray) -> bool:
     return bool(np.mean((starts < end) & (end <= ends)) >= _LEAST_RUNNING)
 
 
-def draw(rows: Rows, times: np.ndarray, calendar: Calendar, samples: Samples) -> list[Batch]:
-    """A batch for each origin, or none if the series do not run side by side."""
+def draw(
+    rows: Rows, times: np.ndarray, calendar: Calendar, samples: Samples, has_parents: bool
+) -> list[Batch]:
+    """Batches for each origin, or none if the series do not run side by side."""
     firsts = np.concatenate([group.places[:, 0] for group in samples.scored])
     ids, numbers = rows.owners[firsts], np.concatenate([group.tasks for group in samples.scored])
+    groups = np.arange(len(samples.scored)).repeat([len(group.tasks) for group in samples.scored])
     starts, ends = rows.offsets[ids], rows.offsets[ids + 1]
     end, step = np.median(times[ends - 1]), calendar.step
     num_times = int((end - np.median(times[starts])) / step) + 1
@@ -46,22 +49,32 @@ def draw(rows: Rows, times: np.ndarray, calendar: Calendar, samples: Samples) ->
         )
         is_running = (starts < cuts) & (cuts < lasts)
         running.append(is_running.mean())
-        chosen = np.flatnonzero(is_running & (numbers % NUM_FOLDS == fold % NUM_FOLDS))
-        if len(chosen := np.roll(chosen, -most * (fold // NUM_FOLDS))[:most]):
-            ranges = starts[chosen, None], cuts[chosen, None], lasts[chosen, None]
-            batches.append(_batch(fold, origin, horizon, *ranges))
+        is_running &= (numbers % NUM_FOLDS == fold % NUM_FOLDS) | (not has_parents)
+        chosen = np.flatnonzero(is_running)[numbers[is_running].argsort(stable=True)]
+        chosen = np.roll(chosen, -most * fold)[:most]
+        sizes = [
+            size for size in _SIZES if np.sum((cuts - starts)[chosen] >= size) > len(chosen) / 5
+        ]
+        for group in np.unique(groups[chosen]):
+            own = chosen[groups[chosen] == group]
+            rest = _episodes(sizes, horizon, starts[own, None], cuts[own, None], lasts[own, None])
+            tasks = own - groups.searchsorted(group)
+            batches.append(Batch(fold, group, tasks, *rest[:2], numbers[own], rest[2], origin))
     return batches if np.mean(running) >= _LEAST_RUNNING and len(ids) >= NUM_FOLDS else []
 
 
-def _batch(
-    fold: int, origin: float, horizon: int, starts: np.ndarray, cuts: np.ndarray, lasts: np.ndarray
-) -> Batch:
-    """Each series has the rows from `starts` to `cuts` as its history, and is scored to `lasts`."""
-    sizes = [size for size in _SIZES if np.mean(cuts - starts >= size) >= 0.2]
+def _episodes(
+    sizes: list[int], horizon: int, starts: np.ndarray, cuts: np.ndarray, lasts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, list[Episodes]]:
+    """A batch's `places`, `mask` and `episodes`.
+
+    Each series has the rows from `starts` to `cuts` as its history, and is scored to `lasts`.
+    """
     wanted, found = cuts + np.arange(-max(sizes), horizon), []
     for size in sizes:
         tasks = np.flatnonzero(cuts - starts >= size)[:, None]
         context = np.arange(max(sizes) - max(size, 1), max(sizes)) + 0 * tasks
         query = np.arange(max(sizes), max(sizes) + horizon) + 0 * tasks
         found.append(Episodes(size, tasks, context, query, wanted[tasks, query] < lasts[tasks, 0]))
-    return Batch(fold, 0, np.zeros(0, int), np.clip(wanted, starts, lasts - 1), found, origin)
+    places, mask = np.clip(wanted, starts, lasts - 1), (starts <= wanted) & (wanted < cuts)
+    return places, mask, [one for one in found if len(one.tasks)]

@@ -11,6 +11,8 @@ import numpy as np
 
 from pacjax import trees
 from pacjax.auto import settings
+from pacjax.auto import sizes as row_sizes
+from pacjax.auto.roles import Roles
 from pacjax.auto.samples import Group
 from pacjax.auto.stack.context import Context
 from pacjax.auto.stack.scored import Scored
@@ -24,7 +26,7 @@ class Episodes(NamedTuple):
         tasks: `[episodes, 1]`, places among a batch's tasks.
         context, query: `[episodes, rows]`, places in the task.
         scored: Which of the query's places are real rows.
-        is_extra: See `Scored`.
+        is_extra, is_new_parent: See `Scored`.
     """
 
     size: int
@@ -33,6 +35,7 @@ class Episodes(NamedTuple):
     query: np.ndarray
     scored: np.ndarray
     is_extra: bool = False
+    is_new_parent: bool = False
 
     @property
     def mask(self) -> np.ndarray:
@@ -46,15 +49,24 @@ class Batch(NamedTuple):
     Attributes:
         group, tasks: The group's position, and the tasks' places in it.
         places: `[tasks, rows]`, among all rows.
-        origin: For a backtest, the time after which nothing may be known. It has no group.
+        mask: Which of those a sibling may know.
+        numbers: The tasks', as in a `Group`.
+        origin: For a backtest, the time after which nothing may be known.
     """
 
     fold: int
     group: int
     tasks: np.ndarray
     places: np.ndarray
+    mask: np.ndarray
+    numbers: np.ndarray
     episodes: list[Episodes]
     origin: float | None = None
+
+    def in_new_parents_too(self) -> "Batch":
+        """With each episode once more."""
+        more = [one._replace(is_new_parent=True) for one in self.episodes if not one.is_extra]
+        return self._replace(episodes=self.episodes + more)
 
 
 def usual_sizes(groups: list[Group]) -> list[int]:
@@ -81,7 +93,7 @@ def draw(
         likely_times: Of all rows. They add forecasts from the `usual_size`, as extra episodes.
     """
     batches = [
-        Batch(fold, i, tasks, group.places[tasks], [])
+        Batch(fold, i, tasks, group.places[tasks], group.mask[tasks], group.tasks[tasks], [])
         for fold in range(num_folds)
         for i, group in enumerate(groups)
         if len(tasks := np.flatnonzero(group.tasks % num_folds == fold))
@@ -120,23 +132,25 @@ def usual_size(sizes: Sequence[int], lengths: np.ndarray) -> int:
     return max(common, default=min(sizes))
 
 
-def scored_rows(rows: Rows, batches: list[Batch], time: int | None = None) -> Scored:
-    """The predicted rows, batch after batch. `time` is that of `Roles`."""
+def scored_rows(rows: Rows, batches: list[Batch], roles: Roles) -> Scored:
+    """The predicted rows, batch after batch."""
     parts, y, owners = [], rows.y.astype(float), rows.owners
-    times = np.arange(len(y)) if time is None else rows.x[:, time].astype(float)
+    times = np.arange(len(y)) if roles.time is None else rows.x[:, roles.time].astype(float)
+    size = row_sizes.of(roles.named, rows.x).astype(float)
     # A task that is far larger than the others says no more of a new one than a large task does.
     most = 2 * np.quantile(rows.sizes, 0.9, method="lower")
     for batch in batches:
         for one in batch.episodes:
             known, new = (batch.places[one.tasks, places] for places in (one.context, one.query))
-            context = Context.of(y[known], times[known], one.mask).before(times[new])
+            context = Context.of(y[known], size[known], times[known], one.mask)
+            context = context.before(times[new], size[new])
             context = Context(*(field[one.scored] for field in context))
             own, new = np.nonzero(one.scored)[0], new[one.scored]
             repeats = np.sum((y[known][own] == y[new, None]) & one.mask[own], axis=1)
             sizes = np.minimum(rows.sizes[owners[new]], max(most, one.size + 1))
             shares = (sizes - one.size) / one.scored.sum(axis=1)[own]
-            is_extra = np.full(len(new), one.is_extra)
-            parts.append(Scored(y[new], context, repeats, owners[new], shares, is_extra))
+            marks = (np.full(len(new), mark) for mark in (one.is_extra, one.is_new_parent))
+            parts.append(Scored(y[new], context, repeats, owners[new], shares, *marks))
     return trees.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 

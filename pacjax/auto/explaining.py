@@ -17,7 +17,6 @@ from pacjax.data import Data
 from pacjax.data.naming import stored_name
 from pacjax.mixed import posterior as mixed
 from pacjax.mixed.effects.interface import SharedEffect
-from pacjax.mixed.likelihoods.interface import Size
 from pacjax.mixed.model import effects_of
 
 # A step in a member's latent value, which has about unit variance.
@@ -95,13 +94,13 @@ def shared_contrasts(
         Two arrays of `[sums, outputs]`.
     """
     flat = as_float64(x).reshape(-1, x.shape[-1])
-    params, frozen = as_float64((shared.params, shared.frozen))
-    model = packing.unpack(Shared(trees.map(lambda a: a[0], params), frozen))
+    model = packing.on_host(shared)
     posterior = predicting.adapt(model, Data(flat[:1], np.zeros(1), np.zeros(1, bool)))
     members, priors = model["members"], mixed.priors(model["members"], flat)
     nudged = [p._replace(inputs=p.inputs._replace(mean=p.inputs.mean + _STEP)) for p in priors]
     usual, moved = (
-        predicting.of_members(members, posterior.adapted, new, Size()) for new in (priors, nudged)
+        predicting.of_members(members, posterior.adapted, new, model["roles"])
+        for new in (priors, nudged)
     )
 
     def outputs(found: list[np.ndarray]) -> np.ndarray:

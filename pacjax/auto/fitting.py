@@ -6,7 +6,7 @@ import functools
 import itertools
 import logging
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import tqdm
@@ -91,15 +91,20 @@ def fit(key: jax.Array, problem: Problem, tasks: TaskSet, progress: bool | None 
     generator, rows = host_generator(key), problem.rows
     with one_blas_thread():
         time, calendar, batches = problem.roles.time, problem.roles.calendar, []
-        drawn = samples.draw(generator, rows, np.flatnonzero(rows.sizes), are_series=bool(calendar))
+        kinds: dict[str, Any] = {"are_series": bool(calendar), "parents": problem.parents}
+        drawn = samples.draw(generator, rows, np.flatnonzero(rows.sizes), **kinds)
         if calendar:
-            batches = backtests.draw(rows, rows.x[:, time], calendar, drawn)
-        design = "backtests" if batches else "left out"
+            batches = backtests.draw(
+                rows, rows.x[:, time], calendar, drawn, problem.parents is not None
+            )
+        design = "backtests" if batches else "left out" if problem.parents is None else "folds"
         if not batches:
             sizes, times = episodes.usual_sizes(drawn.scored), likely_times(problem.roles, rows)
             parts = drawn.scored, drawn.num_folds, sizes, problem.ordered, times
             batches = episodes.draw(generator, *parts)
-        scored = episodes.scored_rows(rows, batches, problem.roles.time)
+        if problem.parents is not None:
+            batches = [batch.in_new_parents_too() for batch in batches]
+        scored = episodes.scored_rows(rows, batches, problem.roles)
         wanted = formulas.of(problem, drawn.places)
         found = members.fit(
             generator, problem, wanted, drawn, batches, are_new=False, progress=progress
@@ -112,9 +117,8 @@ def fit(key: jax.Array, problem: Problem, tasks: TaskSet, progress: bool | None 
         log.warning(outlook.warning)
     tasks = trees.to_numpy(tasks)
     summary = summarize(tasks)
-    roles = {} if problem.roles.time is None else {"time": problem.roles.time}
     models = [(one.terms, one.model) for one in found]
-    layout, shared = packing.pack(models, stack, roles, problem.ordered, summary)
+    layout, shared = packing.pack(models, stack, problem.roles.named, problem.ordered, summary)
     learner, shared = stacked_model(**layout._asdict()), shared._replace(seen=ledger_of(tasks))
     return Fitted(learner, shared, summary, outlook)
 
@@ -131,14 +135,16 @@ def cross_predict(
         fold_of: Each task's fold.
     """
     generator, rows = host_generator(key), problem.rows
-    scored = episodes.scored_rows(rows, batches, problem.roles.time)
+    scored = episodes.scored_rows(rows, batches, problem.roles)
     row_folds, step = fold_of[scored.task], len(rows.y) // settings.FITTED_ROWS + 1
     wanted, folds = formulas.of(problem, np.arange(0, len(rows.y), step)), np.unique(row_folds)
     by_formula: dict[int, list[Member]] = {id(formula): [] for formula in wanted}
     with one_blas_thread():
         for fold in tqdm.tqdm(folds, unit="fold", leave=False, disable=None):
             others = np.flatnonzero(fold_of != fold)
-            drawn = samples.draw(generator, rows, others, settings.FOLD_FITTED_ROWS)
+            drawn = samples.draw(
+                generator, rows, others, settings.FOLD_FITTED_ROWS, parents=problem.parents
+            )
             own = [batch for batch in batches if batch.fold == fold]
             fitted = members.fit(
                 generator, problem, wanted, drawn, own, are_new=True, progress=False
@@ -174,12 +180,21 @@ def _stack(
         teams = np.unique([one.formula.team for one in found], return_inverse=True)[1]
         stack = labels.fit(predictions, teams, scored, np.array([o.formula.pooled for o in found]))
         return "labels", stack, np.ones(len(found), bool)
-    parts, y = np.array([one.formula.part for one in found]), rows.y[is_known[rows.owners]]
-    about = y.astype(float), np.sum(is_known & (rows.sizes > 0)), problem.family, problem.ordered
-    num_judged = settings.FOLD_JUDGED_ROWS if design == "folds" else settings.JUDGED_ROWS
+    parts, known = np.array([one.formula.part for one in found]), is_known[rows.owners]
+    targets = rows.y[known].astype(float), problem.sizes[known]
+    about = *targets, np.sum(is_known & (rows.sizes > 0)), problem.family, problem.ordered
+    num_judged = settings.JUDGED_ROWS if is_known.all() else settings.FOLD_JUDGED_ROWS
     step = problem.roles.calendar.step if problem.roles.calendar else 0.0
     training = numbers.Training(
-        predictions, parts, scored, *about, design, step, problem.only_rises
+        predictions,
+        parts,
+        np.array([one.formula.power for one in found]),
+        scored,
+        *about,
+        design,
+        step,
+        problem.only_rises,
+        problem.size_role,
     )
     return numbers.fit(generator, training, num_judged)
 

@@ -21,6 +21,8 @@ from pacjax.data import Data, Scaling, Summary, Task
 from pacjax.data.naming import stored_as
 from pacjax.data.thinning import MAX_CONTEXT_ROWS, thinned
 from pacjax.deferred import jax, jnp
+from pacjax.inference.threads import side_by_side
+from pacjax.mixed.posterior import compressed
 
 
 class Base(NamedTuple):
@@ -41,6 +43,8 @@ class _Transformation(NamedTuple):
     update: Callable[..., Any]
 
 
+# Of a context that is worth compressing, and of the query rows that are predicted together.
+_LONG, _ROWS_AT_A_TIME = 256, 2_048
 _EFFECTS = (
     ("intercept", 0, 0),
     ("linear", None, 0),
@@ -107,11 +111,15 @@ def _build(layout: packing.Layout) -> MetaLearner:
 
 @np.errstate(all="ignore")
 def _on_host(
-    is_label: bool, shared: Shared, contexts: Data, x: np.ndarray, outliers: Any = None
+    is_label: bool,
+    shared: Shared,
+    ids: np.ndarray,
+    contexts: Data,
+    x: np.ndarray,
+    outliers: Any = None,
 ) -> Prediction:
     """`outliers` is a list, which gets the inputs and targets of discounted rows."""
-    params, frozen = as_float64((shared.params, shared.frozen))
-    params, scaling = trees.map(lambda leaf: leaf[0], params), frozen["scaling"]
+    model, scaling = packing.on_host(shared, ids), shared.frozen["scaling"]
     y_shape = () if is_label else np.shape(scaling.y_mean)
     if (contexts.x.shape[2:], contexts.y.shape[2:]) != (scaling.x_mean.shape, y_shape):
         # This refuses rows of another shape, as `adapt` does.
@@ -121,14 +129,20 @@ def _on_host(
     dtype = shared.frozen["scaling"].x_mean.dtype
     known, y = as_float64((contexts.x, contexts.y.reshape(contexts.mask.shape).astype(dtype)))
     known, new = (a.reshape(*a.shape[:2], -1) for a in (known, as_float64(x)))
-    posterior = predicting.adapt(
-        packing.unpack(Shared(params, frozen)), Data(known, y, contexts.mask)
-    )
+    posterior = predicting.adapt(model, Data(known, y, contexts.mask))
     if outliers is not None and (wild := predicting.are_outliers(posterior.adapted)).any():
         outliers.append((contexts.x[wild], contexts.y[wild]))
-    found = predicting.predict(posterior, new)
+    if len(new) == 1 and new.shape[1] > known.shape[1] > _LONG:
+        effects = [member["effects"] for member in model["members"]]
+        posterior = posterior._replace(adapted=[*map(compressed, effects, posterior.adapted)])
+    pieces = np.array_split(new, -(-new.shape[1] // _ROWS_AT_A_TIME), axis=1)
+    pieces = side_by_side(functools.partial(_predict, posterior), pieces)
+    found = trees.map(lambda *leaves: np.concatenate(leaves, axis=1), *pieces)
     shape = *x.shape[:2], *contexts.y.shape[2:], -1
     return trees.map(lambda leaf: leaf.reshape(shape).astype(dtype), found)
+
+
+_predict = np.errstate(all="ignore")(predicting.predict)
 
 
 def _under_jax(layout: packing.Layout) -> MetaLearner:

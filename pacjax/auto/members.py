@@ -4,29 +4,32 @@ import dataclasses
 import functools
 import itertools
 import logging
+import math
 import threading
-from collections.abc import Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tqdm
 
 from pacjax import trees
-from pacjax.auto import backtests, formulas, predicting, settings
+from pacjax.auto import backtests, formulas, scoring, settings
 from pacjax.auto.episodes import Batch
 from pacjax.auto.formulas import Columns, Formula
 from pacjax.auto.problem import Problem
 from pacjax.auto.samples import Group, Samples
 from pacjax.inference.threads import num_threads
+from pacjax.mixed import levels, standardizing, training, unknowns
 from pacjax.mixed import model as mixed
-from pacjax.mixed import posterior, standardizing, training, unknowns
 from pacjax.mixed.effects.interface import Sample
+from pacjax.mixed.evidence import Block
 from pacjax.mixed.priors import Arrays
 
 Item = TypeVar("Item")
 # The probability that a new task's noise is unlike that of training tasks.
 _NOISIER = 0.2
+_PASSES_FOR_LEVELS = 2
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +41,13 @@ class Member(NamedTuple):
     terms: list[mixed.Term]
     model: Arrays
     predictions: np.ndarray
+
+
+class _Trained(NamedTuple):
+    state: training.Training
+    terms: list[mixed.Term]
+    sample: Sample
+    beliefs: levels.Beliefs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +64,7 @@ class _Work:
     stop: threading.Event = dataclasses.field(default_factory=threading.Event)
 
     def tasks(self, group: Group) -> training.Tasks:
-        return self.problem.at(group.places, group.mask)
+        return self.problem.at(*group)
 
     def each(self, items: Iterable[Item]) -> Iterator[Item]:
         """Lets Ctrl-C end a thread, which it cannot do by itself."""
@@ -63,8 +73,14 @@ class _Work:
                 raise CancelledError
             yield item
 
-    def trained(self, state: training.Training, num_steps: int, robust: bool) -> training.Training:
-        steps = itertools.islice(training.steps(state, learns_likelihood=robust), num_steps)
+    def trained(
+        self,
+        state: training.Training,
+        num_steps: int,
+        first: float = training.FROM_FIT,
+        robust: bool = False,
+    ) -> training.Training:
+        steps = itertools.islice(training.steps(state, first, learns_likelihood=robust), num_steps)
         return functools.reduce(lambda _, later: later, self.each(steps), state)
 
 
@@ -84,17 +100,31 @@ def fit(
         are_new: Whether the batches' tasks are outside the samples. If not, they are from
             `samples.scored`, and a member predicts each as if it had not seen it.
     """
-    x, y, *_ = problem.at(samples.places, np.ones(()))
+    x, y, size, *_ = problem.at(samples.places, np.ones(()), np.zeros(()))
     features = problem.roles.features(x, problem.rows.owners[samples.places])
-    columns = Columns.of(problem.roles, features, x, y)
+    columns = Columns.of(
+        problem.roles, features, x, y / size, problem.parents is not None, len(problem.rows.y)
+    )
     work = _Work(problem, samples, batches, are_new, x, features, columns)
+    # Of the members that differ only in their links or tails, the others go on from the last.
+    kinds = [(*one.likelihood, one.part, one.cut, one.pooled, one.flexible) for one in wanted]
+    ranked = sorted(range(len(wanted)), key=lambda i: not wanted[i].robust)
+    leaders = {kinds[i]: i for i in ranked}
     with ThreadPoolExecutor(num_threads()) as threads:
         try:
-            attempt = functools.partial(_attempt, work)
-            results = threads.map(attempt, generator.spawn(len(wanted)), wanted)
+            generators, futures = generator.spawn(len(wanted)), dict[int, Future]()
+            for i in sorted(range(len(wanted)), key=lambda i: i not in leaders.values()):
+                leader = futures.get(leaders[kinds[i]])
+                futures[i] = threads.submit(
+                    _guarded, _trained, work, wanted[i], generators[i], leader
+                )
+            done = [
+                threads.submit(_guarded, _scored, work, one, futures[i])
+                for i, one in enumerate(wanted)
+            ]
             hidden = None if progress is None else not progress
-            bar = tqdm.tqdm(results, total=len(wanted), unit="member", leave=False, disable=hidden)
-            return usable([member for member in bar if member])
+            bar = tqdm.tqdm(done, unit="member", leave=False, disable=hidden)
+            return usable([member for future in bar if (member := future.result())])
         finally:
             work.stop.set()
 
@@ -110,21 +140,19 @@ def usable(members: list[Member]) -> list[Member]:
     return members
 
 
-def _attempt(work: _Work, generator: np.random.Generator, formula: Formula) -> Member | None:
+def _guarded(step: Callable[..., Item], work: _Work, formula: Formula, *more: Any) -> Item | None:
     try:
         with np.errstate(all="ignore"):
-            member = _fit(work, generator, formula)
-            # It will be saved and used in float32.
-            if not all(np.isfinite(np.float32(leaf)).all() for leaf in trees.leaves(member[2:])):
-                raise FloatingPointError("a value is not finite")
-        return member
+            return step(work, formula, *more)
     except (FloatingPointError, np.linalg.LinAlgError) as error:
         log.warning(f"The {formula.team} member failed numerically ({error}), and is left out.")
         return None
 
 
-def _fit(work: _Work, generator: np.random.Generator, formula: Formula) -> Member:
-    (fitted, scored, rest, num_folds), num_steps = work.samples, work.problem.num_steps
+def _trained(
+    work: _Work, formula: Formula, generator: np.random.Generator, leader: Future | None
+) -> _Trained:
+    (fitted, scored, rest, _), num_steps = work.samples, work.problem.num_steps
     roles = work.problem.roles
     may_log = formula.logarithms & (work.columns.inputs != roles.time)
     x = work.x[:, work.columns.inputs]
@@ -134,8 +162,31 @@ def _fit(work: _Work, generator: np.random.Generator, formula: Formula) -> Membe
     terms = formulas.terms(formula, work.columns, calendar)
     sample = Sample(standardizing.standardized(inputs, work.x), _groups(work), generator)
     parts = {"inputs": inputs, "likelihood": formula.likelihood, "departures": {"heavy_tailed": {}}}
-    state = training.start(parts, terms, sample, [*map(work.tasks, fitted)])
-    state = work.trained(state, num_steps, formula.robust)
+    pairs = work.problem.pairs
+    of_pairs = (
+        term._replace(size=len(pairs[term.columns[0]].levels)) if term.name == "crossed" else term
+        for term in terms
+    )
+    state = training.start(parts, [*of_pairs], sample, [*map(work.tasks, fitted)])
+    beliefs, first = levels.Beliefs(pairs), training.FROM_MODE
+    if leader and (led := leader.result()):
+        state, first = state.near(led.state), training.FROM_FIT
+        num_steps = math.ceil(num_steps * settings.FOLLOWING_SHARE)
+    for steps in (num_steps // 4, num_steps - num_steps // 4) if pairs else (num_steps,):
+        state = work.trained(state, steps, first, formula.robust)
+        for _ in range(_PASSES_FOR_LEVELS * bool(pairs)):
+            tasks = map(work.tasks, work.each(scored + rest))
+            beliefs = beliefs.updated(state.model(state.blocks), tasks)
+            effects = beliefs.applied(state.fixed["effects"], to_pairs=True)
+            state = state._replace(fixed=state.fixed | {"effects": effects})
+    return _Trained(state, terms, sample, beliefs)
+
+
+def _scored(work: _Work, formula: Formula, trained: Future) -> Member | None:
+    if trained.result() is None:
+        return None
+    (state, terms, sample, beliefs), roles = trained.result(), work.problem.roles
+    (fitted, scored, rest, num_folds), num_steps = work.samples, work.problem.num_steps
     state = state._replace(fixed=state.fixed | training.departures(state))
     blocks, model = state.blocks, state.model(state.blocks)
     if scored is not fitted:
@@ -144,37 +195,51 @@ def _fit(work: _Work, generator: np.random.Generator, formula: Formula) -> Membe
         further = (settled(work.tasks(group)) for group in work.each(rest))
         model = state.model(itertools.chain(blocks, further))
 
-    found: list[np.ndarray] = []
-    fold_steps = min(num_steps, settings.FOLD_STEPS)
+    found, refines = [], formula.robust or "student" not in formula.likelihood
+    fold_steps, has_parents = min(num_steps, settings.FOLD_STEPS), work.problem.parents is not None
     for (fold, origin), batches in itertools.groupby(work.batches, lambda b: (b.fold, b.origin)):
-        forgetful = model
-        if origin is not None:
-            known = functools.partial(_known, work, fold, origin)
-            earlier = state._replace(blocks=known(state.blocks, fitted))
-            forgetful = work.trained(earlier, fold_steps // 2, False).model(known(blocks, scored))
-        elif num_folds > 1 and not work.are_new:
-            others = (np.flatnonzero(group.tasks % num_folds != fold) for group in fitted)
-            kept = [b.take(ids) for b, ids in zip(state.blocks, others, strict=True) if len(ids)]
-            forgetful = work.trained(state._replace(blocks=kept), fold_steps, False).model(blocks)
+        forgetful, pooled = model, blocks
+        if origin is not None or (num_folds > 1 and not work.are_new):
+            folds = num_folds if origin is None else backtests.NUM_FOLDS
+            kept, pooled = (
+                _before(work, origin, state.blocks, fitted),
+                _before(work, origin, blocks, scored),
+            )
+            kept = _others(fold, folds, kept) if origin is None or has_parents else kept
+            steps = fold_steps if origin is None else fold_steps // 2
+            refitted = work.trained(state._replace(blocks=kept), steps)
+            forgetful = refitted.model(_others(fold, folds, pooled) if has_parents else pooled)
+        posed = []
         for batch in work.each(batches):
-            tasks = work.problem.at(batch.places, np.ones(()))
-            if work.are_new or origin is not None:
+            tasks = work.problem.at(batch.places, batch.mask, batch.numbers)
+            if work.are_new or has_parents:
                 prior = mixed.prior(forgetful, tasks.x)
             else:
-                prior = training.without_own_task(forgetful, blocks[batch.group].take(batch.tasks))
-            found += _predictions(forgetful, prior, tasks, batch)
+                own, x = pooled[batch.group].take(batch.tasks), None if origin is None else tasks.x
+                prior = training.without_own_task(forgetful, own, x)
+            posed.append(scoring.Posed(batch, tasks, prior))
+        found.append(scoring.predictions(forgetful, roles.named, posed, refines))
     more, model = unknowns.extended(_for_new_tasks(model), work.x, work.features, sample)
-    return Member(formula, terms + more, model, np.concatenate(found))
+    model["effects"] = beliefs.applied(model["effects"], to_pairs=False)
+    member = Member(formula, terms + more, model, np.concatenate(found))
+    # It will be saved and used in float32.
+    if not all(np.isfinite(np.float32(leaf)).all() for leaf in trees.leaves(member[2:])):
+        raise FloatingPointError("a value is not finite")
+    return member
 
 
-def _known(work: _Work, fold: int, origin: float, blocks: list, groups: list[Group]) -> list:
-    """The blocks without the series that a backtest sets aside, or any row after its origin."""
-    times, found = work.problem.rows.x[:, work.problem.roles.time], []
-    for block, group in zip(blocks, groups, strict=True):
-        ids = np.flatnonzero(group.tasks % backtests.NUM_FOLDS != fold % backtests.NUM_FOLDS)
-        if len(ids):
-            found.append(block._replace(mask=block.mask & (times[group.places] < origin)).take(ids))
-    return found
+def _others(fold: int, num_folds: int, blocks: list[Block]) -> list[Block]:
+    """Without the tasks of one fold."""
+    kept = (np.flatnonzero(block.parents % num_folds != fold % num_folds) for block in blocks)
+    return [block.take(ids) for block, ids in zip(blocks, kept, strict=True) if len(ids)]
+
+
+def _before(work: _Work, origin: float | None, blocks: list, groups: list[Group]) -> list[Block]:
+    """Without any row after a backtest's origin."""
+    if origin is None:
+        return blocks
+    times, pairs = work.problem.rows.x[:, work.problem.roles.time], zip(blocks, groups, strict=True)
+    return [b._replace(mask=b.mask & (times[group.places] < origin)) for b, group in pairs]
 
 
 def _groups(work: _Work) -> np.ndarray:
@@ -188,17 +253,3 @@ def _for_new_tasks(model: Arrays) -> Arrays:
     ((name, arrays),) = model["likelihood"].items()
     more = {"contamination": _NOISIER} if "contamination" in arrays else {}
     return model | {"likelihood": {name: arrays | more}}
-
-
-def _predictions(
-    model: Arrays, prior: mixed.Prior, tasks: training.Tasks, batch: Batch
-) -> Iterator[np.ndarray]:
-    """Of the scored rows, given the prior of all of the batch's rows."""
-    rows = prior, tasks.y, trees.map(lambda a: np.broadcast_to(a, tasks.y.shape), tasks.size)
-    for one in batch.episodes:
-        (known, y, size), (new, _, new_size) = (
-            trees.map(lambda a, at=(one.tasks, places): a[at], rows)
-            for places in (one.context, one.query)
-        )
-        adapted = posterior.adapt([model], [known], y, size, one.mask)
-        yield predicting.of_members([model], adapted, [new], new_size)[0][one.scored]

@@ -17,6 +17,18 @@ if TYPE_CHECKING:
     from pacjax.auto.members import Member
 
 
+_FAMILIES = {
+    "labels": "labels",
+    "normal": "numbers with normal errors (family normal)",
+    "student": "numbers with outliers (family student)",
+    "positive": "positive amounts (family positive)",
+    "count": "counts (family count)",
+    "share": "shares from 0 to 1 (family share)",
+    "hurdle": "amounts that are often zero (family hurdle)",
+    "ordinal": "steps of a scale (family ordinal)",
+}
+
+
 @dataclasses.dataclass(frozen=True)
 class Outlook:
     """Estimates, and no guarantees. Each list has an entry for each size of context.
@@ -32,6 +44,8 @@ class Outlook:
             negative, the predicted total over the actual one.
         is_forecast: Whether the contexts were each task's first rows, and not random ones.
         forecast: If not, but the table has a time column, the same for one size of such contexts.
+        new_parent: If tasks have parents, these figures are for a known one, and it has those for a
+            new one, whose other tasks have contexts of the same size.
     """
 
     family: str
@@ -46,6 +60,7 @@ class Outlook:
     total_ratios: list[float] | None = None
     is_forecast: bool = False
     forecast: "Outlook | None" = None
+    new_parent: "Outlook | None" = None
 
     @classmethod
     def of(
@@ -63,17 +78,21 @@ class Outlook:
             teams = dict(zip((one.formula.team for one in members), shares, strict=False))
             weights = {team: float(share / sum(teams.values())) for team, share in teams.items()}
             prediction = stacked.predict(stack, own, rows.context)
-            return cls(family, weights, **_figures(prediction, rows, problem.rows.y), **more)
+            return cls(family, weights, **_figures(prediction, rows, problem), **more)
 
         has_forecast = scored.is_extra.any() and not is_constant
         forecast = of_rows(scored.is_extra, is_forecast=True) if has_forecast else None
-        return of_rows(usual, is_forecast=problem.ordered, forecast=forecast)
+        is_new, kind = scored.is_new_parent, {"is_forecast": problem.ordered}
+        new_parent = of_rows(usual & is_new, **kind) if is_new.any() else None
+        return of_rows(usual & ~is_new, forecast=forecast, new_parent=new_parent, **kind)
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Outlook":
         """Undo `dataclasses.asdict`."""
-        forecast = values.get("forecast")
-        return dataclasses.replace(cls(**values), forecast=forecast and cls.from_dict(forecast))
+        inner: Any = {
+            k: cls.from_dict(values[k]) for k in ("forecast", "new_parent") if values.get(k)
+        }
+        return cls(**values | inner)
 
     @property
     def names(self) -> tuple[str, str]:
@@ -106,20 +125,22 @@ class Outlook:
         return None
 
     def __str__(self) -> str:
-        family = "" if self.family == "labels" else f"Family: {self.family}. "
-        heaviest = sorted(self.weights.items(), key=lambda item: -item[1])[:3]
-        members = ", ".join(f"{name} {weight:.0%}" for name, weight in heaviest)
+        curved = sum(weight for name, weight in self.weights.items() if "flexible" in name)
         size, tasks = self.sizes[self._usual], counted(self.num_tasks[self._usual], "training task")
         context = f"{counted(size, 'row')} of context" if size else "no context"
         use = ""
         if size and (self.is_forecast or self.forecast):
             use = ", forecasting later rows" if self.is_forecast else ", filling gaps between them"
+        task = "a new task of a known parent" if self.new_parent else "a new task"
         lines = [
-            f"{family}Heaviest members: {members}.",
-            f"Expect on a new task with {context}{use} (estimates, from predicting {tasks} as new "
-            "ones):",
+            f"It predicts {_FAMILIES[self.family]}. Models with curves have {curved:.0%} of the "
+            "weight, and straight lines the rest.",
+            f"Expect on {task} with {context}{use} "
+            f"(estimates, from predicting {tasks} as new ones):",
             *self._lines(),
         ]
+        if self.new_parent:
+            lines += ["Of a new parent, whose tasks all have as many:", *self.new_parent._lines()]
         if self.forecast:
             lines += ["Forecasting later rows from the first ones:", *self.forecast._lines()]
         return "\n".join(lines)
@@ -144,9 +165,9 @@ class Outlook:
         return max(i for i, k in enumerate(self.sizes) if k <= settings.USUAL_SIZE and enough[i])
 
 
-def _figures(prediction: Prediction, scored: Scored, y: np.ndarray) -> dict[str, Any]:
-    """The lists of an `Outlook`. `y` are all training targets."""
-    context, truth, figures = scored.context, scored.y, dict[str, list]()
+def _figures(prediction: Prediction, scored: Scored, problem: Problem) -> dict[str, Any]:
+    """The lists of an `Outlook`."""
+    context, truth, figures, y = scored.context, scored.target, dict[str, list](), problem.rows.y
     if isinstance(prediction, Classification):
         losses, hits, errors = -prediction.log_prob(truth), prediction.label == truth, None
         # The context's counts, plus one row that is shared out as in training.
@@ -154,7 +175,8 @@ def _figures(prediction: Prediction, scored: Scored, y: np.ndarray) -> dict[str,
         others, power = -np.log((scored.repeats + usual) / (context.size + 1)), 1.0
     else:
         errors, hits = prediction.mean - truth, outlyingness(*ranks(prediction, truth)) <= 0.95 / 2
-        others = (np.where(context.size > 0, context.average, y.mean()) - truth) ** 2
+        rates = np.where(context.size > 0, context.average, y.mean() / problem.sizes.mean())
+        others = (rates * context.row_size - truth) ** 2
         losses, power = errors**2, 0.5
     for size in np.unique(context.size):
         rows = context.size == size

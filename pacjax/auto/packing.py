@@ -7,7 +7,7 @@ import numpy as np
 from pacjax import trees
 from pacjax.auto.families import UNLIMITED
 from pacjax.auto.stack import numbers, terms
-from pacjax.core.arrays import namespace
+from pacjax.core.arrays import as_float64, namespace
 from pacjax.core.learner import Shared
 from pacjax.data import Scaling, Summary
 from pacjax.data.task import AnyArray
@@ -65,6 +65,23 @@ def unpack(particle: Shared) -> Arrays:
     frozen = particle.frozen
     members = _merged(particle.params["members"], frozen["members"])
     return {"members": members, "stack": frozen["stack"], "roles": frozen["roles"]}
+
+
+def on_host(shared: Shared, ids: AnyArray = None) -> Arrays:
+    """`unpack` in float64, with what the tasks in these places have `heard`; see `siblings`."""
+    model = ready(shared).params()
+    if ids is not None and "heard" in shared.frozen:
+        return model | {"heard": [one.take(ids) for one in shared.frozen["heard"]]}
+    return model
+
+
+def ready(shared: Shared) -> Shared:
+    """For the host path alone, with `on_host` worked out once. It hides behind a function."""
+    if callable(shared.params):
+        return shared
+    params, frozen = as_float64((shared.params, shared.frozen))
+    model = unpack(Shared(trees.map(lambda leaf: leaf[0], params), frozen))
+    return Shared(model.copy, {"scaling": shared.frozen["scaling"]})
 
 
 def unit_scaling(layout: Layout, summary: Summary) -> Scaling:
@@ -134,11 +151,13 @@ def _blank_member(member: Member, summary: Summary) -> tuple[Arrays, Arrays]:
         trained.append({name: values})
         fixed.append({name: arrays})
     size = mixed.shared_basis(whole, sample.x[:1]).shape[-1]
+    slopes = [count or 0 for name, count, _ in effects if name == "parent"]
     return {"effects": trained, "weights": np.zeros(size)}, {
         "effects": fixed,
         "likelihood": {likelihood: LIKELIHOODS[likelihood].blank(summary)},
         "departures": {departures: DEPARTURES[departures].blank},
         "root": 0.01 * np.eye(size),
+        **({"overlap": np.zeros((1 + slopes[0], size))} if slopes else {}),
     }
 
 

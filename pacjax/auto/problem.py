@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacjax.auto import settings
+from pacjax.auto import settings, sizes
 from pacjax.auto.families import FAMILIES, hurdle
 from pacjax.auto.roles import Roles, guess
 from pacjax.data import TaskSet
 from pacjax.data.checks import require_count
 from pacjax.data.task_set import Rows, require_task_set
-from pacjax.mixed.likelihoods.interface import Size
+from pacjax.mixed.levels import Pairs
 from pacjax.mixed.training import Tasks
 
 KINDS = "regression", "classification"
@@ -23,6 +23,8 @@ class Problem(NamedTuple):
     Attributes:
         rows: Each task's, query included, on the host, with one number for a target.
         num_classes: None for a numeric target.
+        parents: If tasks have any, a number for each task's.
+        pairs: Of the columns that are `Roles.coded`.
     """
 
     rows: Rows
@@ -31,6 +33,8 @@ class Problem(NamedTuple):
     ordered: bool
     family: str
     num_steps: int
+    parents: np.ndarray | None = None
+    pairs: dict[int, Pairs] = {}  # noqa: RUF012
 
     @classmethod
     def of(
@@ -42,6 +46,7 @@ class Problem(NamedTuple):
         ordered: bool,
         family: str = "auto",
         num_steps: int | None = None,
+        parents: np.ndarray | None = None,
     ) -> "Problem":
         """The keywords are those of `fit_auto`. Without `roles`, they are guessed."""
         if kind not in KINDS:
@@ -58,18 +63,32 @@ class Problem(NamedTuple):
         _require_admitted(rows, family)
         num_classes = tasks.num_classes if kind == "classification" else None
         num_steps = settings.NUM_STEPS if num_steps is None else num_steps
-        return cls(rows, roles, num_classes, ordered, family, num_steps)
+        pairs = {i: Pairs.of(rows.x[:, i], rows.owners, n) for i, n in roles.coded.items()}
+        return cls(rows, roles, num_classes, ordered, family, num_steps, parents, pairs)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """What each row's target is proportional to."""
+        return sizes.of(self.roles.named, self.rows.x).astype(float)
+
+    @property
+    def size_role(self) -> str | None:
+        """One of `sizes.ROLES`, if rows have a size."""
+        return self.roles.size[0] if self.roles.size else None
 
     @property
     def only_rises(self) -> bool:
         """Whether the target is like a running total, which never falls within a task."""
         changes = np.diff(self.rows.y.astype(float))[np.diff(self.rows.owners) == 0]
-        return bool(self.ordered and np.sum(changes > 0) >= _LEAST_RISES and changes.min() >= 0)
+        is_plain = self.ordered and self.size_role is None
+        return bool(is_plain and np.sum(changes > 0) >= _LEAST_RISES and changes.min() >= 0)
 
-    def at(self, places: np.ndarray, mask: np.ndarray) -> Tasks:
-        """The rows in these places, in float64."""
+    def at(self, places: np.ndarray, mask: np.ndarray, parents: np.ndarray) -> Tasks:
+        """The rows in these places, in float64, with pairs in place of codes."""
         x, y = (part[places].astype(float) for part in (self.rows.x, self.rows.y))
-        return Tasks(x, y, Size(), mask)
+        for column, pairs in self.pairs.items():
+            x[..., column] = pairs.of_row[places]
+        return Tasks(x, y, sizes.of(self.roles.named, x), mask, parents)
 
 
 def is_constant_within_tasks(rows: Rows) -> bool:

@@ -25,6 +25,8 @@ class Roles(NamedTuple):
             code where it has a level that training lacked. Such columns follow those of `groups`.
         likely_time: If there is no `time`, a column that users may yet forecast by.
         calendar: If all tasks share the `time`. If not, it is each task's own, such as its age.
+        size: One of `sizes.ROLES`, and the further column that has it.
+        coded: For each further column with the codes of a `crossed` effect, how many there are.
     """
 
     groups: np.ndarray
@@ -33,6 +35,13 @@ class Roles(NamedTuple):
     marks: Mapping[int, int] = {}
     likely_time: int | None = None
     calendar: Calendar | None = None
+    size: tuple[str, int] | None = None
+    coded: Mapping[int, int] = {}
+
+    @property
+    def named(self) -> dict[str, int]:
+        """The columns that a model reads by their role."""
+        return dict(filter(None, [None if self.time is None else ("time", self.time), self.size]))
 
     @property
     def num_levels(self) -> np.ndarray:

@@ -11,6 +11,8 @@ from pacjax.data.task_set import Rows
 _BLOCK_VALUES = 2**21
 # Of the scored tasks' covariances in all.
 _SCORED_VALUES = 3e6
+# A sample is to have this many parents, with this range of siblings. It never has over the most.
+_WANTED_PARENTS, _SIBLINGS, _MOST_PARENTS = 30, (3, 20), 2_000
 
 
 class Group(NamedTuple):
@@ -18,7 +20,7 @@ class Group(NamedTuple):
 
     Attributes:
         places: `[tasks, rows]`, among all rows. Padding repeats real rows, so it is in range.
-        tasks: `[tasks]`, their numbers in a random order of all tasks.
+        tasks: `[tasks]`, their numbers in `shuffled`, which decide their folds.
     """
 
     places: np.ndarray
@@ -48,6 +50,26 @@ class Samples(NamedTuple):
         return np.sort(np.concatenate([group.places[group.mask] for group in self.fitted]))
 
 
+def shuffled(
+    generator: np.random.Generator, rows: Rows, among: np.ndarray, parents: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The tasks `among` in a random order, and a number for each, from zero up.
+
+    Siblings have the same number, and come several at a time, so that the first tasks have some.
+    """
+    order = generator.permutation(among)
+    if parents is None:
+        return order, np.arange(len(order))
+    distinct, numbers = np.unique(parents[order], return_inverse=True)
+    numbers = generator.permutation(len(distinct))[numbers]
+    order, numbers = order[numbers.argsort(stable=True)], np.sort(numbers)
+    affordable = settings.FITTED_ROWS / rows.sizes[order].clip(max=settings.FITTED_TASK_ROWS).mean()
+    ranks = np.arange(len(order)) - numbers.searchsorted(numbers)
+    turns = ranks // np.clip(affordable // _WANTED_PARENTS, *_SIBLINGS)
+    places = np.argsort(turns, stable=True)
+    return order[places], numbers[places]
+
+
 def draw(
     generator: np.random.Generator,
     rows: Rows,
@@ -55,9 +77,12 @@ def draw(
     most_fitted: int = settings.FITTED_ROWS,
     *,
     are_series: bool = False,
+    parents: np.ndarray | None = None,
 ) -> Samples:
     """Random ones of the tasks `among`, and some rows of the long ones; see `grouped`."""
-    order = generator.permutation(among)
+    order, numbers = shuffled(generator, rows, among, parents)
+    if parents is not None:
+        order, numbers = (part[numbers < _MOST_PARENTS] for part in (order, numbers))
     sizes, everyone = rows.sizes[order], np.arange(len(order))
 
     def affordable(tasks: np.ndarray, most_rows: int, most_each: int) -> np.ndarray:
@@ -67,20 +92,23 @@ def draw(
         return tasks[: max(np.sum(costs <= most_rows), settings.LEAST_SAMPLED_TASKS)]
 
     def sample(tasks: np.ndarray, most_each: int) -> list[Group]:
-        return grouped(generator, rows, order[tasks], tasks, most_each, are_series)
+        return grouped(generator, rows, order[tasks], numbers[tasks], most_each, are_series)
 
     most = settings.POOLED_SERIES_ROWS if are_series else settings.POOLED_TASK_ROWS
     first = affordable(everyone, most_fitted, settings.FITTED_TASK_ROWS)
     fitted, others = sample(first, settings.FITTED_TASK_ROWS), everyone[len(first) :]
+    count = numbers[first].max() + 1
+    # Half of many tasks teach much the same as all of them.
+    is_many = parents is None and count >= settings.MANY_TASKS
+    num_folds = 2 if is_many else min(settings.NUM_FOLDS, count) if count > 2 else 1
     if len(others) < max(len(first) / 2, settings.LEAST_SAMPLED_TASKS):
         is_whole = sum(group.mask.sum() for group in fitted) == sizes.sum()
-        num_folds = min(settings.NUM_FOLDS, len(first)) if len(first) > 2 else 1
         scored = fitted if is_whole else sample(everyone, min(most_scored(len(everyone)), most))
         return Samples(fitted, scored, [], num_folds)
     second = affordable(others, 2 * settings.FITTED_ROWS, most)
     rest = affordable(np.setdiff1d(everyone, second), settings.POOLED_ROWS, most)
     scored = sample(second, min(most_scored(len(second)), most))
-    return Samples(fitted, scored, sample(rest, most), 1)
+    return Samples(fitted, scored, sample(rest, most), 1 if parents is None else num_folds)
 
 
 def most_scored(num_tasks: int) -> int:

@@ -64,6 +64,7 @@ def parser() -> argparse.ArgumentParser:
     add("--context", metavar="SEEN.csv", help="rows with targets, which each task adapts to")
     add("--query", metavar="NEW.csv", help="the rows to predict")
     add("--horizon", type=_count, metavar="H", help="or else each task's next H steps, up to 1000")
+    add("--total-by", type=_names, metavar="A,B", help="write a sum for each value of these")
     add("--out", required=True, metavar="PREDICTIONS.csv", help=_OUT)
     add("--level", type=float, metavar="P", help="the probability of the interval (0.95)")
     add("--quantiles", type=_list_of(float), default=(), metavar="0.1,0.9", help="add these")
@@ -143,6 +144,10 @@ def _add_training_flags(add: Callable[..., argparse.Action]) -> None:
     add("--categorical", type=_names, default=(), metavar="A,B", help="read these as categories")
     add("--order-by", metavar="COL", help="the time column, if later rows follow from earlier ones")
     add("--season", type=_positive, metavar="N", help="the period of a cycle in a numeric time")
+    add("--exposure", metavar="COL", help="what the count or amount is proportional to")
+    add("--trials", metavar="COL", help="the trials among which the target counts successes")
+    add("--weights", metavar="COL", help="the number of observations that a target is the mean of")
+    add("--within", metavar="COL", help="each task's parent, such as a patient's hospital")
     methods = ["auto", *METHODS]
     add("--method", choices=methods, default="auto", metavar="NAME", help=", ".join(methods))
     add("--family", choices=FAMILIES, default="auto", help="what kind of number the target is")

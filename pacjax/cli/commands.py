@@ -23,7 +23,8 @@ from pacjax.tables.files.writing import require_beside
 
 _READING = "encoding separator decimal date_format"
 _TRAINING = (
-    "task target features exclude categorical order_by season kind method family learning_rate"
+    "task target features exclude categorical order_by season exposure trials weights within kind "
+    "method family learning_rate"
 )
 # Any command may advise fitting again.
 _FLAGS_OF_FIT = {*_TRAINING.split(), "steps", "goal"}
@@ -73,10 +74,14 @@ def fit(args: Namespace) -> None:
 
 def predict(args: Namespace) -> None:
     """Write the query's rows with their predictions."""
-    keywords = _keywords(args, "context horizon level quantiles above out plot names_coincide")
+    keywords = _keywords(
+        args, "context horizon total_by level quantiles above out plot names_coincide"
+    )
     rows = tables.load(args.model).predict(args.query, **keywords)
     if not is_stream(args.out):
-        print(f"Wrote {counted(len(rows), 'prediction')} to {args.out}.")
+        print(
+            f"Wrote {counted(len(rows), 'total' if args.total_by else 'prediction')} to {args.out}."
+        )
 
 
 def suggest(args: Namespace) -> None:

@@ -31,6 +31,15 @@ def special(xp: Any) -> Any:
     return scipy.special if xp is np else jax.scipy.special
 
 
+def logsumexp(values: Any, axis: int) -> Any:
+    """SciPy's takes many times as long on a small array."""
+    if namespace(values) is not np:
+        return jax.scipy.special.logsumexp(values, axis=axis)
+    largest = np.maximum(values.max(axis=axis, keepdims=True), np.finfo(values.dtype).min)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(values - largest).sum(axis=axis)) + largest.squeeze(axis)
+
+
 def repeat(count: int, step: Callable[[Carry], Carry], start: Carry) -> Carry:
     """Apply `step` `count` times. JAX compiles it once."""
     if namespace(start) is not np:
@@ -43,7 +52,7 @@ def repeat(count: int, step: Callable[[Carry], Carry], start: Carry) -> Carry:
 def each(function: Callable[..., Any], *lists: Sequence[Any]) -> list[Any]:
     """`map`. Under JAX, items of the same structure and shapes share one compiled program."""
     items = list(zip(*lists, strict=True))
-    if not is_array(trees.leaves(items[0])[0]):
+    if not (has_jax() and is_array(trees.leaves(items[0])[0])):
         return [function(*item) for item in items]
     alike: dict[Any, list[int]] = {}
     for place, item in enumerate(items):

@@ -41,13 +41,13 @@ class HostPath(NamedTuple):
 
     Attributes:
         adapt, predict: The functions that it stands in for. A learner with others ignores it.
-        run: `(shared, contexts, x) -> prediction`, for padded tasks along a leading axis.
+        run: `(shared, ids, contexts, x) -> prediction`, for padded tasks along a leading axis.
         most_rows: Of a context that it can take.
     """
 
     adapt: Callable[..., PyTree]
     predict: Callable[..., Any]
-    run: Callable[[Shared, Data, AnyArray], Any]
+    run: Callable[[Shared, AnyArray, Data, AnyArray], Any]
     most_rows: int
 
 

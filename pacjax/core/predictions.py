@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from pacjax import trees
-from pacjax.core.arrays import namespace, repeat, special
+from pacjax.core.arrays import logsumexp, namespace, repeat, special
 from pacjax.data import Scaling
 from pacjax.data.checks import require_probability
 from pacjax.data.task import AnyArray
@@ -65,7 +65,7 @@ class Regression(NamedTuple):
         """The log density of each target value."""
         xp = namespace(self, y)
         log_densities = -(self._standardize(y) ** 2 + math.log(2 * math.pi)) / 2 - xp.log(self.stds)
-        return special(xp).logsumexp(log_densities, axis=-1) - math.log(self.means.shape[-1])
+        return logsumexp(log_densities, axis=-1) - math.log(self.means.shape[-1])
 
     def cdf(self, y: AnyArray) -> jax.Array:
         """The probability that each target is at most `y`."""
@@ -182,7 +182,28 @@ def _bisected(prediction: Regression, level: AnyArray) -> AnyArray:
         return xp.where(below, middle, low), xp.where(below, high, middle)
 
     bracket = candidates.min(axis=-1), candidates.max(axis=-1)
+    if xp is np and type(prediction) is Regression:
+        return _by_newton(prediction, level, *bracket)
     return repeat(xp.finfo(candidates.dtype).nmant + 4, halve, bracket)[1]
+
+
+@np.errstate(all="ignore")
+def _by_newton(prediction: Regression, level: AnyArray, low: AnyArray, high: AnyArray) -> AnyArray:
+    """On the probit scale, where a mixture is nearly a line. It bisects if a step goes astray."""
+    found, tolerance = (low + high) / 2, 1e-7 * prediction.stds.min(axis=-1)
+    for _ in range(64):
+        z = prediction._standardize(found)
+        probit = special(np).ndtri(special(np).ndtr(z).mean(axis=-1))
+        slope, excess = (
+            (np.exp((probit[..., None] ** 2 - z**2) / 2) / prediction.stds).mean(axis=-1),
+            probit - special(np).ndtri(level),
+        )
+        low, high = np.where(excess < 0, found, low), np.where(excess < 0, high, found)
+        moved = found - excess / slope
+        found, before = np.where((low <= moved) & (moved <= high), moved, (low + high) / 2), found
+        if (abs(found - before) <= tolerance).all():
+            break
+    return found
 
 
 @jit

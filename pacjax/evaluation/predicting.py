@@ -122,7 +122,7 @@ def _groups(
     if path and mesh is None and (path.adapt, path.predict) == (learner.adapt, learner.predict):
         is_short = context.sizes <= path.most_rows
         for ids, shape in exact_shapes(context.sizes, queries * is_short, width):
-            yield ids, shape, lambda _, data, x: path.run(shared, data, x), True
+            yield ids, shape, functools.partial(path.run, shared), True
         if not (queries := queries * ~is_short).any():
             return
     require_own_jax()

@@ -93,6 +93,8 @@ def _close(
 ) -> Shape:
     longest = _rounded(int(queries.max())) if rounded else int(queries.max())
     most = min(max(4 * width, QUERY_BLOCKS[0]), QUERY_BLOCKS[1], longest)
+    # On the host, a long context is adapted on once, and its query is predicted piece by piece.
+    most = longest if not rounded and width > COARSE_WIDTHS[2] else most
     # Adapting again costs more than a few rows of padding.
     shape = Shape(1, width, min(_power_of_two(max(queries.mean(), width)), most))
     share = math.ceil(shape.num_blocks(queries).sum() / num_devices)

@@ -3,7 +3,8 @@
 With the shared weights integrated out, all sites are jointly normal with covariance
 G = B inv(P) B' + T, for the basis B, the weights' prior precision P, and T with a block for each
 task. The log evidence's slope in G is (a a' - inv(G)) / 2, with a = inv(G) times the sites' values.
-Only its diagonal blocks are needed, so the work is linear in the number of tasks.
+Only its diagonal blocks are needed, so the work is linear in the number of tasks. If tasks
+have parents, each parent's weights are eliminated first, which keeps it linear.
 """
 
 import collections
@@ -16,6 +17,7 @@ import scipy.linalg
 
 from pacjax import trees
 from pacjax.core.arrays import host_whitener
+from pacjax.data.task import AnyArray
 from pacjax.mixed.effects.interface import (
     Inputs,
     KernelEffect,
@@ -23,8 +25,8 @@ from pacjax.mixed.effects.interface import (
     RandomEffect,
     SharedEffect,
 )
-from pacjax.mixed.likelihoods.interface import Residuals, Sites, Size
-from pacjax.mixed.model import effects_of
+from pacjax.mixed.likelihoods.interface import Residuals, Sites
+from pacjax.mixed.model import effects_of, offset
 from pacjax.mixed.posterior import whiten
 from pacjax.mixed.priors import Arrays
 
@@ -35,14 +37,16 @@ class Block(NamedTuple):
     Attributes:
         inputs: With the latest estimate of the shared mean, which the tasks' effects depend on.
         bases: Of the shared effects whose basis no parameter changes, by their positions.
+        parents: `[tasks]`, a number that siblings share.
     """
 
     inputs: Inputs
     bases: dict[int, np.ndarray]
     y: np.ndarray
-    size: Size
+    size: AnyArray
     mask: np.ndarray
     sites: Sites
+    parents: np.ndarray
 
     @classmethod
     def of(
@@ -50,9 +54,10 @@ class Block(NamedTuple):
         effects: Sequence[Arrays],
         inputs: Inputs,
         y: np.ndarray,
-        size: Size,
+        size: AnyArray,
         mask: np.ndarray,
         sites: Sites,
+        parents: np.ndarray,
     ) -> "Block":
         """With the bases."""
         bases = {
@@ -60,9 +65,7 @@ class Block(NamedTuple):
             for position, effect, arrays in effects_of(effects, SharedEffect)
             if not effect.basis_parameters
         }
-        return cls(
-            inputs, bases, y, Size(*(np.broadcast_to(a, y.shape) for a in size)), mask, sites
-        )
+        return cls(inputs, bases, y, np.broadcast_to(size, y.shape), mask, sites, parents)
 
     def take(self, tasks: np.ndarray) -> "Block":
         """With only the tasks in these places."""
@@ -74,6 +77,7 @@ class Whitened(NamedTuple):
 
     Attributes:
         values_of: Each effect's basis, features, covariance or variance, by its position.
+        of_parent: The parent's features, whitened.
     """
 
     basis: np.ndarray
@@ -82,6 +86,23 @@ class Whitened(NamedTuple):
     raw_basis: np.ndarray
     noise: np.ndarray
     values_of: dict[int, np.ndarray]
+    of_parent: np.ndarray
+    parents: np.ndarray
+
+
+class Pooled(NamedTuple):
+    """The posterior of the shared weights w: their mean, and the upper triangular R of R R'.
+
+    Given w, parent g's weights have the mean `means[g] - gains[g] @ (w - weights)` and the
+    covariance `covariances[g]`. For `overlap`, see `mixed.model`.
+    """
+
+    weights: np.ndarray
+    root: np.ndarray
+    means: np.ndarray
+    gains: np.ndarray
+    covariances: np.ndarray
+    overlap: np.ndarray
 
 
 class Pass(NamedTuple):
@@ -104,12 +125,20 @@ def whitened(effects: Sequence[Arrays], block: Block) -> Whitened:
     noises = {i: e.variance(a, inputs) for i, e, a in effects_of(effects, NoiseEffect)}
     noise: Any = sum(noises[i] for i, e, _ in effects_of(effects, NoiseEffect) if e.is_residual)
     others = sum(noises[i] for i, e, _ in effects_of(effects, NoiseEffect) if not e.is_residual)
-    joined = np.concatenate([inputs.x[..., :0], *features.values()], axis=-1)
+    of_parent, joined = (
+        np.concatenate(
+            [inputs.x[..., :0]]
+            + [features[i] for i, e, _ in effects_of(effects, RandomEffect) if e.of_parent == kind],
+            axis=-1,
+        )
+        for kind in (True, False)
+    )
     gram = sum(kernels.values(), joined @ joined.mT)
     root = whiten(gram, sites.scales * noise + others + sites.variances, block.mask)
     basis = np.concatenate([*bases.values()], axis=-1)
-    values = (root @ sites.values[..., None])[..., 0]
-    return Whitened(root @ basis, values, root, basis, noise, bases | features | kernels | noises)
+    values = (root @ (sites.values - offset(effects, inputs.x))[..., None])[..., 0]
+    parts = basis, noise, bases | features | kernels | noises, root @ of_parent, block.parents
+    return Whitened(root @ basis, values, root, *parts)
 
 
 def prior_precisions(effects: Sequence[Arrays]) -> list[np.ndarray]:
@@ -123,23 +152,41 @@ def prior_precisions(effects: Sequence[Arrays]) -> list[np.ndarray]:
     return found
 
 
-def pool(precisions: list[np.ndarray], blocks: Iterable[Whitened]) -> tuple[np.ndarray, np.ndarray]:
-    """The weights' posterior mean, and the upper triangular R with covariance R R'."""
+def pool(precisions: list[np.ndarray], blocks: Iterable[Whitened]) -> Pooled:
+    """Given all of the blocks."""
     precision = scipy.linalg.block_diag(*precisions)
-    products = np.zeros(len(precision))
+    size, products, by_parent = len(precision), np.zeros(len(precision)), np.zeros((0, 0, 0))
     for block in blocks:
-        basis = block.basis.reshape(-1, len(precision))
+        basis = block.basis.reshape(-1, size)
         precision += basis.T @ basis
         products += block.values.ravel() @ basis
+        if block.of_parent.size:
+            both = np.concatenate([block.basis, block.values[..., None], block.of_parent], axis=-1)
+            found = block.of_parent.mT @ both
+            shape = np.maximum((block.parents.max() + 1, *found.shape[1:]), by_parent.shape)
+            by_parent = np.pad(by_parent, [(0, more) for more in shape - by_parent.shape])
+            np.add.at(by_parent, block.parents, found)
+    if by_parent.size:
+        crossed, values, own = np.split(by_parent, [size, size + 1], axis=-1)
+        covariances = np.linalg.inv(own + np.eye(own.shape[1]))
+        gains = covariances @ crossed
+        precision -= crossed.reshape(-1, size).T @ gains.reshape(-1, size)
+        products -= values.ravel() @ gains.reshape(-1, size)
     # The share of the diagonal outweighs rounding, which would break the factor on exact data.
     root = host_whitener(precision + 1e-13 * np.diag(np.diagonal(precision))).T
-    return root @ (products @ root), root
+    weights = root @ (products @ root)
+    if not by_parent.size:
+        return Pooled(weights, root, by_parent, by_parent, by_parent, np.zeros((0, size)))
+    overlap = np.linalg.solve(own.sum(axis=0) + np.eye(own.shape[1]), crossed.sum(axis=0)) @ root
+    means = (covariances @ values)[..., 0] - gains @ weights
+    return Pooled(weights, root, means, gains, covariances, overlap)
 
 
 def evaluate(effects: Sequence[Arrays], blocks: list[Block]) -> Pass:
     """One pass. The gradient holds the sites and the blocks' means still."""
     precisions, pieces = prior_precisions(effects), [whitened(effects, block) for block in blocks]
-    weights, root = pool(precisions, pieces)
+    pooled = pool(precisions, pieces)
+    weights, root = pooled[:2]
     gradients: list[Arrays] = [collections.defaultdict(float) for _ in effects]
 
     def add(position: int, gradient: Arrays) -> None:
@@ -154,13 +201,25 @@ def evaluate(effects: Sequence[Arrays], blocks: list[Block]) -> Pass:
     found = []
     for block, piece in zip(blocks, pieces, strict=True):
         inputs, values_of = block.inputs, piece.values_of
-        weighted = ((piece.values - piece.basis @ weights)[:, None] @ piece.root)[:, 0]
-        through_weights = piece.root.mT @ times(piece.basis, root)
-        inverse = piece.root.mT @ piece.root - through_weights @ through_weights.mT
+        residuals, basis = piece.values - piece.basis @ weights, piece.basis
+        inverse = piece.root.mT @ piece.root
+        if piece.of_parent.size:
+            means, gains, covariances = (part[block.parents] for part in pooled[2:5])
+            residuals = residuals - (piece.of_parent @ means[..., None])[..., 0]
+            basis, of_parent = basis - piece.of_parent @ gains, piece.root.mT @ piece.of_parent
+            inverse -= of_parent @ covariances @ of_parent.mT
+        weighted = (residuals[:, None] @ piece.root)[:, 0]
+        through_weights = piece.root.mT @ times(basis, root)
+        inverse -= through_weights @ through_weights.mT
         diagonal = np.diagonal(inverse, axis1=1, axis2=2)
         slope = (weighted[..., None] * weighted[:, None] - inverse) / 2
         for i, random, arrays in effects_of(effects, RandomEffect):
-            add(i, random.gradient(arrays, inputs, values_of[i], 2 * (slope @ values_of[i])))
+            if random.of_parent:
+                of_features = weighted[..., None] * means[:, None] - of_parent @ covariances
+                of_features += through_weights @ times(gains, root).mT
+            else:
+                of_features = 2 * (slope @ values_of[i])
+            add(i, random.gradient(arrays, inputs, values_of[i], of_features))
         for i, kernel, arrays in effects_of(effects, KernelEffect):
             add(i, kernel.gradient(arrays, inputs, values_of[i], slope))
         for i, noise, arrays in effects_of(effects, NoiseEffect):
@@ -174,7 +233,8 @@ def evaluate(effects: Sequence[Arrays], blocks: list[Block]) -> Pass:
                 add(i, effect.basis_gradient(arrays, inputs.x, values_of[i], of_basis))
         diagonal = np.where(block.mask, np.maximum(diagonal, 1e-9), 1)
         found.append(Residuals(weighted, diagonal, piece.noise, block.mask))
-    return Pass(gradients, [piece.raw_basis @ weights for piece in pieces], found)
+    offsets = (offset(effects, block.inputs.x) for block in blocks)
+    return Pass(gradients, [p.raw_basis @ weights + next(offsets) for p in pieces], found)
 
 
 def times(blocks: np.ndarray, matrix: np.ndarray) -> np.ndarray:

@@ -11,10 +11,11 @@ arrays, so the arrays' structure says what the model is.
     departures   One from `DEPARTURES`.
     weights      The posterior mean of the shared effects' weights.
     root         R, where R R' is their posterior covariance.
+    overlap      If tasks have parents, the regression of the basis times R on a parent's features.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -78,9 +79,9 @@ def named(part: Arrays, kinds: Mapping[str, Kind]) -> tuple[Kind, Arrays]:
 def effects_of(effects: Sequence[Arrays], kind: type[Kind]) -> Iterator[tuple[int, Kind, Arrays]]:
     """The position, functions and arrays of each effect of one kind."""
     for position, part in enumerate(effects):
-        effect, arrays = named(part, EFFECTS)
-        if isinstance(effect, kind):
-            yield position, effect, arrays
+        for name in part:
+            if type(EFFECTS[name]) is kind:
+                yield position, cast(Kind, EFFECTS[name]), part[name]
 
 
 def shared_basis(effects: Sequence[Arrays], x: AnyArray) -> AnyArray:
@@ -93,13 +94,19 @@ def prior(model: Arrays, x: AnyArray) -> Prior:
     """At the rows `x`."""
     x = standardized(model["inputs"], x)
     basis = shared_basis(model["effects"], x)
-    return prior_about(model["effects"], Inputs(x, basis @ model["weights"]), basis @ model["root"])
+    mean = basis @ model["weights"] + offset(model["effects"], x)
+    return prior_about(model["effects"], Inputs(x, mean), basis @ model["root"])
+
+
+def offset(effects: Sequence[Arrays], x: AnyArray) -> AnyArray:
+    """The part of the shared mean that has no weights, at standardised rows."""
+    return sum(e.mean(arrays, x) for _, e, arrays in effects_of(effects, KernelEffect) if e.mean)
 
 
 def prior_about(effects: Sequence[Arrays], inputs: Inputs, uncertainty: AnyArray) -> Prior:
     """Given the shared mean, and features whose inner product is its covariance."""
     own = [e.features(arrays, inputs) for _, e, arrays in effects_of(effects, RandomEffect)]
-    noise = _row_variance(effects, inputs, is_residual=True)
+    noise = row_variance(effects, inputs, is_residual=True)
     return Prior(inputs, namespace(inputs.x).concatenate([uncertainty, *own], axis=-1), noise)
 
 
@@ -112,7 +119,7 @@ def covariance(effects: Sequence[Arrays], a: Prior, b: Prior) -> AnyArray:
 
 def gram(effects: Sequence[Arrays], rows: Prior) -> AnyArray:
     """Without noise, of some rows with each other."""
-    own = _row_variance(effects, rows.inputs, is_residual=False)[..., None]
+    own = row_variance(effects, rows.inputs, is_residual=False)[..., None]
     return covariance(effects, rows, rows) + own * namespace(own).eye(own.shape[-2])
 
 
@@ -120,11 +127,12 @@ def variance(effects: Sequence[Arrays], rows: Prior) -> AnyArray:
     """The diagonal of `gram`."""
     kernels = effects_of(effects, KernelEffect)
     parts = (effect.variance(arrays, rows.inputs) for _, effect, arrays in kernels)
-    own = _row_variance(effects, rows.inputs, is_residual=False)
+    own = row_variance(effects, rows.inputs, is_residual=False)
     return sum(parts, own + (rows.features**2).sum(axis=-1))
 
 
-def _row_variance(effects: Sequence[Arrays], inputs: Inputs, *, is_residual: bool) -> AnyArray:
+def row_variance(effects: Sequence[Arrays], inputs: Inputs, *, is_residual: bool) -> AnyArray:
+    """The noise, or else the variance that each row's function has apart from all others."""
     noises = [(effect, arrays) for _, effect, arrays in effects_of(effects, NoiseEffect)]
     parts = (e.variance(arrays, inputs) for e, arrays in noises if e.is_residual == is_residual)
     return sum(parts, 0 * inputs.mean)

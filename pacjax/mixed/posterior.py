@@ -6,12 +6,16 @@ Under JAX it takes one task. On NumPy arrays, it also takes a leading axis of ta
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import collections
+import functools
+import operator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 
-from pacjax import inference
+from pacjax import inference, trees
 from pacjax.core.arrays import each, host_whitener, namespace, repeat
 from pacjax.data.task import AnyArray
 from pacjax.deferred import jax, jnp
@@ -19,11 +23,31 @@ from pacjax.mixed import model as mixed
 from pacjax.mixed.departures import DEPARTURES
 from pacjax.mixed.departures.interface import Evidence
 from pacjax.mixed.likelihoods import LIKELIHOODS
-from pacjax.mixed.likelihoods.interface import Residuals, Sites, Size
+from pacjax.mixed.likelihoods.interface import Residuals, Sites
 from pacjax.mixed.model import Prior, named
 from pacjax.mixed.priors import Arrays
 
 _RESOLVED = 1e3
+# Of a covariance that costs less to work on than the calls that do it.
+_SMALL = 10_000
+
+
+class Start(NamedTuple):
+    """What a likelihood makes of a context by itself. For the last two, see `Likelihood.zero`."""
+
+    sites: Sites
+    mask: AnyArray
+    is_impossible: AnyArray
+    zero: AnyArray
+    is_scalable: AnyArray
+
+    @classmethod
+    def of(cls, part: Arrays, y: AnyArray, size: AnyArray, mask: AnyArray) -> Start:
+        """Of the rows where `mask` is true."""
+        likelihood, arrays = named(part, LIKELIHOODS)
+        sites, observed = likelihood.start(arrays, y, size), mask & likelihood.observes(arrays, y)
+        zero, is_scalable = (a * sites.task_scale for a in likelihood.zero(arrays))
+        return cls(sites, observed, mask & ~likelihood.admits(arrays, y, size), zero, is_scalable)
 
 
 class Solution(NamedTuple):
@@ -100,20 +124,52 @@ def priors(models: Sequence[Arrays], x: AnyArray) -> list[Prior]:
 
 
 def adapt(
-    models: Sequence[Arrays], contexts: Sequence[Prior], y: AnyArray, size: Size, mask: AnyArray
+    models: Sequence[Arrays],
+    contexts: Sequence[Prior],
+    y: AnyArray,
+    size: AnyArray,
+    mask: AnyArray,
+    *,
+    refines: bool = True,
 ) -> list[Adapted]:
-    """Condition on the rows where `mask` is true."""
+    """Condition on the rows where `mask` is true. Normal noise needs no `refines`."""
     baselines: list = [None] * len(models)
+    starts = each(lambda part: Start.of(part, y, size, mask), [m["likelihood"] for m in models])
     if namespace(y) is not np and named(models[0]["likelihood"], LIKELIHOODS)[0].is_numeric:
-        starts = each(lambda part: _start(part, y, size, mask), [m["likelihood"] for m in models])
         baselines, contexts = map(list, zip(*each(_rebased, contexts, starts), strict=True))
-    solutions = each(
-        lambda model, gram, marginal: _solve(model, gram, marginal[0], marginal[1], y, size, mask),
-        _only(models, "likelihood", "departures"),
-        each(mixed.gram, [model["effects"] for model in models], contexts),
-        [(rows.inputs.mean, rows.noise) for rows in contexts],
+    grams = each(mixed.gram, [model["effects"] for model in models], contexts)
+    problems = [
+        (start, gram, rows.inputs.mean, rows.noise)
+        for start, gram, rows in zip(starts, grams, contexts, strict=True)
+    ]
+    solve = functools.partial(_solve, y, size, refines)
+    is_small = namespace(y) is np and len(models) > 1 and grams[0].size < _SMALL
+    solutions = (_together if is_small else each)(
+        solve, _only(models, "likelihood", "departures"), problems
     )
     return [*map(Adapted, contexts, solutions, baselines)]
+
+
+def compressed(effects: list[Arrays], adapted: Adapted) -> Adapted:
+    """For a batch of one long context, a posterior that is cheaper to predict from.
+
+    A pivoted Cholesky factor finds the rows whose function values fix those of all others, to a
+    hundredth of the noise's deviation. New rows are then compared with only those.
+    """
+    context, solution, _ = adapted
+    is_used = solution.root[0].any(axis=0)
+    gram = (mixed.covariance(effects, context, context) + solution.level_variance)[0]
+    tolerance = 1e-4 * context.noise.min()
+    factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(
+        gram * is_used * is_used[:, None], tolerance, 1
+    )
+    if not 0 < rank < len(gram) / 2:
+        return adapted
+    factor, pivots = np.tril(factor[:, :rank]), pivots - 1
+    others = scipy.linalg.solve_triangular(factor[:rank], factor.T, trans="T", lower=True).T
+    basis, root = np.linalg.qr(solution.root[0][:, pivots] @ others)
+    solution = solution._replace(root=root[None], whitened=solution.whitened @ basis)
+    return Adapted(trees.map(lambda a: a[:, pivots[:rank]], context), solution, None)
 
 
 def latents(
@@ -130,14 +186,14 @@ def covariances(
 
     def of_model(effects: list[Arrays], adapted: Adapted, new: Prior) -> AnyArray:
         new, solution = adapted.prior(new), adapted.solution
-        projected, extra = _projected(effects, adapted, new), solution.level_variance[..., None]
-        found = mixed.gram(effects, new) + extra - projected.mT @ projected
+        cross, extra = projected(effects, adapted, new), solution.level_variance[..., None]
+        found = mixed.gram(effects, new) + extra - cross.mT @ cross
         return found * solution.scale[..., None] ** 2
 
     return each(of_model, [model["effects"] for model in models], adapted, new)
 
 
-def targets(models: Sequence[Arrays], found: Sequence[Latent], size: Size) -> list[AnyArray]:
+def targets(models: Sequence[Arrays], found: Sequence[Latent], size: AnyArray) -> list[AnyArray]:
     """What each model's likelihood predicts of the targets; see `Likelihood.predict`."""
 
     def of_model(part: Arrays, latent: Latent) -> AnyArray:
@@ -176,23 +232,40 @@ def whiten(gram: AnyArray, noise: AnyArray, mask: AnyArray) -> AnyArray:
 
 
 def evidence_of(
-    model: Arrays, gram: AnyArray, mean: AnyArray, noise: AnyArray, sites: Sites, mask: AnyArray
+    model: Arrays, start: Start, gram: AnyArray, mean: AnyArray, noise: AnyArray
 ) -> Evidence:
-    """Of a context with this prior and these sites."""
-    likelihood, arrays = named(model["likelihood"], LIKELIHOODS)
-    (zero, is_scalable), root = likelihood.zero(arrays), whiten(gram, noise + sites.variances, mask)
+    """Of a context with this prior."""
+    sites, mask, _, zero, is_scalable = start
+    root, likelihood = (
+        whiten(gram, noise + sites.variances, mask),
+        named(model["likelihood"], LIKELIHOODS)[0],
+    )
     return Evidence(
         root, sites.values - zero, mean - zero, mask, is_scalable, likelihood.has_outliers
     )
 
 
-def _start(part: Arrays, y: AnyArray, size: Size, mask: AnyArray) -> tuple[Sites, AnyArray]:
-    likelihood, arrays = named(part, LIKELIHOODS)
-    return likelihood.start(arrays, y, size), mask & likelihood.observes(arrays, y)
+def _together(function: Callable, models: list[Arrays], problems: list) -> list:
+    """`each` in NumPy: models whose likelihoods differ only in numbers go along a leading axis."""
+    alike, found = collections.defaultdict(list), {}
+    for place, model in enumerate(models):
+        ((name, arrays),) = model["likelihood"].items()
+        alike[place if "lower" in arrays else (name, *model["departures"])].append(place)
+    for first, *others in alike.values():
+        if not others:
+            found[first] = function(models[first], problems[first])
+            continue
+        places, more = [first, *others], (None,) * problems[first][0].mask.ndim
+        model = trees.map(lambda *a, m=more: np.array(a).T[..., *m], *(models[i] for i in places))
+        results = function(model, trees.map(lambda *a: np.array(a), *(problems[i] for i in places)))
+        found |= {
+            place: trees.map(operator.itemgetter(i), results) for i, place in enumerate(places)
+        }
+    return [found[place] for place in range(len(models))]
 
 
-def _rebased(context: Prior, start: tuple[Sites, jax.Array]) -> tuple[Baseline, Prior]:
-    sites, mask = start
+def _rebased(context: Prior, start: Start) -> tuple[Baseline, Prior]:
+    sites, mask, *_ = start
     weights = mask / (context.noise + sites.variances)
     shares = weights / (weights.sum() + 1e-30)
     features = shares @ context.features
@@ -205,20 +278,11 @@ def _rebased(context: Prior, start: tuple[Sites, jax.Array]) -> tuple[Baseline, 
     return baseline, baseline.applied(context)
 
 
-def _solve(
-    model: Arrays,
-    gram: AnyArray,
-    mean: AnyArray,
-    noise: AnyArray,
-    y: AnyArray,
-    size: Size,
-    mask: AnyArray,
-) -> Solution:
+def _solve(y: AnyArray, size: AnyArray, refines: bool, model: Arrays, problem: tuple) -> Solution:
+    (sites, mask, is_impossible, zero, _), gram, mean, noise = problem
     likelihood, arrays = named(model["likelihood"], LIKELIHOODS)
     departures, rule = named(model["departures"], DEPARTURES)
-    is_impossible = mask & ~likelihood.admits(arrays, y, size)
-    sites, mask = _start(model["likelihood"], y, size, mask)
-    evidence, zero = evidence_of(model, gram, mean, noise, sites, mask), likelihood.zero(arrays)[0]
+    evidence = evidence_of(model, *problem)
     level_variance, scale, outliers, outlier_variances = departures.find(rule, evidence)
     sites = sites._replace(values=sites.values + (sites.values - zero) * (1 / scale - 1))
     gram = gram + level_variance[..., None]
@@ -234,22 +298,20 @@ def _solve(
     def refine(sites: Sites) -> Sites:
         return likelihood.refine(arrays, y, size, sites, residuals(*solve(sites)))
 
-    sites = repeat(likelihood.num_rounds, refine, sites)
+    sites = repeat(likelihood.num_rounds * refines, refine, sites)
     root, whitened = solve(sites)
     inflation = departures.inflation(sites, residuals(root, whitened))
     is_admitted = ~(is_impossible & (outliers < 0.5)).any(axis=-1, keepdims=True)
-    found = outliers, level_variance, scale, zero + 0 * scale, inflation, is_admitted
+    found = outliers, level_variance, scale, zero, inflation, is_admitted
     return Solution(root, whitened, sites, *found)
 
 
 def _latent(effects: list[Arrays], adapted: Adapted, new: Prior) -> Latent:
     new, solution = adapted.prior(new), adapted.solution
-    projected, scale = _projected(effects, adapted, new), solution.scale
+    cross, scale = projected(effects, adapted, new), solution.scale
     variance = mixed.variance(effects, new) + solution.level_variance
-    variance = namespace(variance).maximum(
-        variance - (projected**2).sum(axis=-2), _rounding(variance)
-    )
-    mean = new.inputs.mean + (solution.whitened[..., None] * projected).sum(axis=-2)
+    variance = namespace(variance).maximum(variance - (cross**2).sum(axis=-2), _rounding(variance))
+    mean = new.inputs.mean + (solution.whitened[..., None] * cross).sum(axis=-2)
     noise = solution.sites.task_scale * new.noise
     return Latent(
         mean + (mean - solution.zero) * (scale - 1), variance * scale**2, noise * scale**2
@@ -260,7 +322,8 @@ def _rounding(values: AnyArray) -> AnyArray:
     return namespace(values).finfo(values.dtype).eps * values
 
 
-def _projected(effects: list[Arrays], adapted: Adapted, new: Prior) -> AnyArray:
+def projected(effects: list[Arrays], adapted: Adapted, new: Prior) -> AnyArray:
+    """The covariance of the whitened context with new rows."""
     context, solution, _ = adapted
     cross = mixed.covariance(effects, context, new) + solution.level_variance[..., None]
     return solution.root @ cross

@@ -26,7 +26,7 @@ def measure(
         values, rounding = x[:, i] + origins[i], 1e-6 * abs(origins[i])
         if -rounding <= values.min() < values.max() / 3:
             shift[i] += zero_shift(values, rounding)
-            is_logged[i] = abs(_skewness(np.log(x[:, i] + shift[i]))) < _skewness(values) - 0.1
+            is_logged[i] = abs(skewness(np.log(x[:, i] + shift[i]))) < skewness(values) - 0.1
     floor = np.where(is_logged, (low + shift) / 4, 1)
     values = np.where(is_logged, np.log(np.maximum(x + shift, floor)), x)
     spread = np.where(is_indicator, high - low, values.std(axis=0))
@@ -65,5 +65,6 @@ def zero_shift(values: np.ndarray, rounding: float = 0.0) -> float:
     return float(np.quantile(positive, 0.1)) if 0 < len(positive) < len(values) else 0.0
 
 
-def _skewness(values: np.ndarray) -> float:
+def skewness(values: np.ndarray) -> float:
+    """Of values that are not all equal."""
     return float(np.mean(((values - values.mean()) / values.std()) ** 3))

@@ -72,11 +72,12 @@ def extended(
     # A gap is filled with the median, at which the mean need not be the average one.
     numbers = [new and not f.is_category for new, f in zip(is_new, features, strict=True)]
     add("linear", numbers, marks)
-    weights, root = (
-        np.r_[model["weights"], -shifts[numbers]],
-        np.pad(model["root"], (0, sum(numbers))),
-    )
-    return terms, model | {"effects": effects, "weights": weights, "root": root}
+    return terms, model | {
+        "effects": effects,
+        "weights": np.r_[model["weights"], -shifts[numbers]],
+        "root": np.pad(model["root"], (0, sum(numbers))),
+        "overlap": np.pad(model["overlap"], ((0, 0), (0, sum(numbers)))),
+    }
 
 
 def _change(model: Arrays, x: np.ndarray, usual: mixed.Prior, one: Feature) -> tuple[float, float]:

@@ -18,6 +18,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa:
 from sklearn.utils import Tags, check_random_state, multiclass, validation  # noqa: E402
 
 Name = str | int
+_ROLES = "order_by", "exposure", "trials", "weights", "within"
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,10 @@ class _TaskEstimator(BaseEstimator):
         features: Sequence[Name] | None = None,
         order_by: Name | None = None,
         season: float | None = None,
+        exposure: Name | None = None,
+        trials: Name | None = None,
+        weights: Name | None = None,
+        within: Name | None = None,
         exclude: Sequence[Name] = (),
         categorical: Sequence[Name] = (),
         method: str = "auto",
@@ -42,6 +47,7 @@ class _TaskEstimator(BaseEstimator):
     ) -> None:
         self.task, self.features, self.order_by = task, features, order_by
         self.season, self.exclude, self.categorical = season, exclude, categorical
+        self.exposure, self.trials, self.weights, self.within = exposure, trials, weights, within
         self.method, self.family = method, family
         self.num_steps, self.learning_rate = num_steps, learning_rate
         self.random_state = random_state
@@ -74,11 +80,12 @@ class _TaskEstimator(BaseEstimator):
                 f"No two rows have the same {self._task!r}, so each is a task of its own, and that "
                 "column is no feature. Check `task`, which by default is the first column."
             )
+        roles: dict[str, Any] = {role: getattr(self, role) for role in _ROLES}
         self.model_ = tables.fit(
             self.context_,
             task=self._task,
             target=target,
-            order_by=None if self.order_by is None else named(self.order_by),
+            **{role: named(name) for role, name in roles.items() if name is not None},
             season=self.season,
             features=None if self.features is None else all_named(self.features),
             exclude=all_named(self.exclude),
@@ -134,8 +141,8 @@ class TaskRegressor(RegressorMixin, _TaskEstimator):
 
     Args:
         task: The column of `X` that names each row's task.
-        features, order_by, season, exclude, categorical, method, family, num_steps, learning_rate:
-            See `pacjax.tables.fit`.
+        features, order_by, season, exposure, trials, weights, within: See `pacjax.tables.fit`.
+        exclude, categorical, method, family, num_steps, learning_rate: Likewise.
         random_state: Its `seed`.
 
     Attributes:

@@ -1,6 +1,16 @@
 """The families of predictive distributions. Each turns a mean and a width into a distribution."""
 
-from pacjax.auto.families import count, hurdle, limits, normal, ordinal, positive, share, student
+from pacjax.auto.families import (
+    binomial,
+    count,
+    hurdle,
+    limits,
+    normal,
+    ordinal,
+    positive,
+    share,
+    student,
+)
 from pacjax.auto.families.interface import UNLIMITED, Build, Family, Moments
 from pacjax.auto.stack.context import Context
 from pacjax.core.predictions import Regression
@@ -25,6 +35,7 @@ DISTRIBUTIONS: dict[str, Build] = {
     "positive": positive.build,
     "count": count.build_with_floor,
     "negative_binomial": count.build,
+    "binomial": binomial.build,
     "share": share.build,
     "hurdle": hurdle.build,
     "ordinal": ordinal.build,
@@ -34,7 +45,7 @@ DISTRIBUTIONS: dict[str, Build] = {
 def distribution(part: Arrays, moments: Moments, context: Context | None = None) -> Regression:
     """`part` has one entry; see `mixed.model`. Its limits yield to a `context` that breaks them."""
     build, arrays = named(part, DISTRIBUTIONS)
-    if context is None or "normal" in part:
+    if context is None or part.keys() & {"normal", "binomial"}:
         return build(arrays, moments)
     loosened, is_broken = limits.standing(arrays, context, moments.mean)
     if "clipped" in part:

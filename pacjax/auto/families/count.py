@@ -9,7 +9,7 @@ import numpy as np
 from pacjax import inference
 from pacjax.auto.families import student
 from pacjax.auto.families.interface import Candidate, Family, Moments, Shaped
-from pacjax.core.arrays import namespace, repeat, special
+from pacjax.core.arrays import logsumexp, namespace, repeat, special
 from pacjax.core.predictions import Regression
 from pacjax.data.task import AnyArray
 from pacjax.deferred import jax
@@ -24,12 +24,38 @@ _MOST_VARIATION, _MOST_DISPERSION = 2.0, 50.0
 _LARGEST_LEAST = 100
 
 
-class Count(Shaped):
-    """A mixture of negative binomials. On NumPy arrays it computes in float64."""
+class Whole(Shaped):
+    """A distribution of whole numbers from zero up."""
 
     __slots__ = ()
 
     is_discrete = True
+
+    def below(self, y: AnyArray) -> AnyArray:
+        """The probability that each count is under `y`."""
+        return self.cdf(namespace(self, y).ceil(y) - 1)
+
+    def quantile(self, level: AnyArray) -> AnyArray:
+        """The least count that each target stays at or below with probability `level`."""
+        xp = namespace(self, level)
+        fixed = self if xp is np else jax.lax.stop_gradient(self)
+
+        def halve(bracket: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray]:
+            middle = xp.ceil((bracket[0] + bracket[1]) / 2)
+            short = fixed.cdf(middle) < level
+            return xp.where(short, middle, bracket[0]), xp.where(short, bracket[1], middle)
+
+        # By Cantelli's inequality.
+        high = xp.ceil(fixed.mean + fixed.std / xp.sqrt(1 - level + 1e-12))
+        high = xp.asarray(xp.minimum(high, self.support[1]), float)
+        num_steps = int(np.log2(high.max(initial=0) + 1)) + 2 if xp is np else 32
+        return xp.abs(repeat(num_steps, halve, (0 * high - 1, high))[1])
+
+
+class Count(Whole):
+    """A mixture of negative binomials. On NumPy arrays it computes in float64."""
+
+    __slots__ = ()
 
     @property
     def support(self) -> tuple[AnyArray, AnyArray]:
@@ -44,36 +70,16 @@ class Count(Shaped):
         ways = -special(xp).betaln(successes, count + 1) - xp.log(successes + count)
         found = ways - successes * xp.log1p(odds) - count * xp.log1p(1 / odds)
         found = xp.where(self._is_normal, self._normal(count, of_density=True), found)
-        found = special(xp).logsumexp(found, axis=-1) - math.log(odds.shape[-1])
+        found = logsumexp(found, axis=-1) - math.log(odds.shape[-1])
         return xp.where(y == xp.round(xp.abs(y)), found, self._stray(y))
 
     def cdf(self, y: AnyArray) -> AnyArray:
         """The probability that each count is at most `y`."""
         xp, successes, odds = self._parameters(y)
         y = xp.floor(xp.asarray(y, odds.dtype))
-        betainc = special(np).betainc if xp is np else inference.special.betainc
         found = betainc(successes, xp.maximum(y, 0)[..., None] + 1, 1 / (1 + odds))
         found = xp.where(self._is_normal, self._normal(y[..., None] + 0.5), found)
         return xp.where(y < 0, 0, found.mean(axis=-1))
-
-    def below(self, y: AnyArray) -> AnyArray:
-        """The probability that each count is under `y`."""
-        return self.cdf(namespace(self, y).ceil(y) - 1)
-
-    def quantile(self, level: AnyArray) -> AnyArray:
-        """The least count that each target stays at or below with probability `level`."""
-        xp, _, odds = self._parameters(level)
-        fixed = self if xp is np else jax.lax.stop_gradient(self)
-
-        def halve(bracket: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray]:
-            middle = xp.ceil((bracket[0] + bracket[1]) / 2)
-            short = fixed.cdf(middle) < level
-            return xp.where(short, middle, bracket[0]), xp.where(short, bracket[1], middle)
-
-        # By Cantelli's inequality.
-        high = xp.ceil(fixed.mean + fixed.std / xp.sqrt(1 - level + 1e-12)).astype(odds.dtype)
-        num_steps = int(np.log2(high.max(initial=0) + 1)) + 2 if xp is np else 32
-        return xp.abs(repeat(num_steps, halve, (0 * high - 1, high))[1])
 
     @property
     def _is_normal(self) -> AnyArray:
@@ -104,6 +110,13 @@ class Count(Shaped):
         chosen = jax.random.randint(keys[1], (*rates.shape[:-1], 1), 0, rates.shape[-1])
         rates = jax.numpy.take_along_axis(rates, chosen, axis=-1)[..., 0]
         return jax.random.poisson(keys[2], rates).astype(odds.dtype)
+
+
+def betainc(*arguments: AnyArray) -> AnyArray:
+    """The beta distribution function."""
+    return (special(np).betainc if namespace(arguments) is np else inference.special.betainc)(
+        *arguments
+    )
 
 
 def build(arrays: Arrays, moments: Moments) -> Regression:

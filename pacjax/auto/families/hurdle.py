@@ -65,7 +65,7 @@ class Hurdle(_Fields, Shaped):  # type: ignore[misc]
 
 def build(arrays: Arrays, moments: Moments) -> Regression:
     """The amounts' log deviation is that of the members that see them, times the `widths`."""
-    (mean, std, presence, variation), xp = moments, namespace(moments)
+    (mean, std, _, presence, variation), xp = moments, namespace(moments)
     mean = xp.maximum(mean, xp.minimum(std, arrays["unit"]) / 1e3)
     scales = xp.sqrt(xp.log1p((variation * arrays["widths"]) ** 2))
     amount, ratios = mean / presence, xp.expm1(scales**2)

@@ -57,12 +57,14 @@ class Moments(NamedTuple):
     """What the stack says of some rows, each `[rows, 1]`.
 
     Attributes:
+        size: What the target is proportional to.
         presence, variation: If zeros are modelled apart, the probability of a value above zero,
             and such a value's deviation over its mean.
     """
 
     mean: AnyArray
     std: AnyArray
+    size: AnyArray = None
     presence: AnyArray = None
     variation: AnyArray = None
 

@@ -122,7 +122,15 @@ def locate(
         mean, slope = mean_at(location)
         return location + xp.clip((wanted - mean) / (slope + 1e-30), -1.5 * scales, 1.5 * scales)
 
-    return repeat(_NEWTON_STEPS, step, start + 0 * scales)
+    if xp is not np:
+        return repeat(_NEWTON_STEPS, step, start + 0 * scales)
+    location = start + 0 * scales
+    for _ in range(_NEWTON_STEPS):
+        location, before = step(location), location
+        # The next change would be about the square of this one.
+        if (abs(location - before) < 1e-5 * scales).all():
+            break
+    return location
 
 
 def standard(limit: AnyArray, location: AnyArray, scale: AnyArray) -> AnyArray:

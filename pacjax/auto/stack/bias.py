@@ -57,8 +57,10 @@ def fit(found: Predictions, reference: Arrays, scored: Scored, design: str) -> A
         return np.clip(biases * np.maximum(1 - noise, 0), *_RANGE)
 
     # Tasks that are left out one by one balance each other, so their total has no chance in it.
-    without = estimate(is_empty * scored.shares[:, None], shrunk=design != "left out")
-    precisions = scored.weights()[:, None] / np.median(found.stds, axis=1, keepdims=True)
+    shares = scored.shares * scored.context.row_size
+    without = estimate(is_empty * shares[:, None], shrunk=design != "left out")
+    stds = np.median(found.at_own_size().stds, axis=1, keepdims=True)
+    precisions = scored.weights()[:, None] / stds
     # After a context, series err together, and a few origins cannot tell a bias from chance.
     with_context = (design != "backtests") * estimate(~is_empty * precisions, shrunk=True)
     return {"without_context": without, "with_context": with_context}

@@ -17,17 +17,25 @@ class Predictions(NamedTuple):
     Attributes:
         inflations: See `Departures`.
         task_shares: Of the latent variance, the share that is not noise.
+        size_factors: If the rest is for rows of the usual size, what their own does to `stds`.
     """
 
     means: AnyArray
     stds: AnyArray
     inflations: AnyArray
     task_shares: AnyArray
+    size_factors: AnyArray = None
 
     @classmethod
     def of(cls, stacked: AnyArray) -> "Predictions":
         """From `[rows, members, fields]`."""
-        return cls(*(stacked[..., i] for i in range(len(cls._fields))))
+        return cls(*(stacked[..., i] for i in range(stacked.shape[-1])))
+
+    def at_own_size(self) -> "Predictions":
+        """With the deviations of the rows as they are."""
+        if self.size_factors is None:
+            return self
+        return self._replace(stds=self.stds * self.size_factors, size_factors=None)
 
 
 class Facts(NamedTuple):
@@ -57,7 +65,7 @@ class Facts(NamedTuple):
     @classmethod
     def of(cls, predictions: Predictions, context: Context, reference: Arrays) -> "Facts":
         """The context's fields are `[rows]`."""
-        (means, stds, inflations, task_shares), xp = predictions, namespace(predictions)
+        (means, stds, inflations, task_shares, _), xp = predictions, namespace(predictions)
         logs, largest = xp.log(stds), reference["largest_log_ratio"]
         middle, typical = (xp.median(a, axis=1, keepdims=True) for a in (means, logs))
         reach = reference["reach"] * xp.exp(typical)

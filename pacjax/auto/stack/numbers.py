@@ -4,6 +4,7 @@ Its arrays are the coefficients of the regressions in `TERMS` that it has, the `
 `Facts`, and the `distribution`.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -40,22 +41,26 @@ class Training(NamedTuple):
     Attributes:
         predictions: The members', `[rows, members, fields]`.
         parts: What each member predicts: the "target", the "amount" above zero, or its "presence".
-        y: All training targets.
+        powers: See `Formula.power`.
+        y, sizes: All training targets, and what they are proportional to.
         design: Of the episodes: each task is "left out" alone, or in "folds", or in "backtests".
         step: That of a calendar, or zero.
-        only_rises: See `Problem`.
+        only_rises, size_role: See `Problem`.
     """
 
     predictions: np.ndarray
     parts: np.ndarray
+    powers: np.ndarray
     scored: Scored
     y: np.ndarray
+    sizes: np.ndarray
     num_tasks: int
     family: str
     ordered: bool
     design: str
     step: float
     only_rises: bool
+    size_role: str | None
 
 
 def predict(stack: Arrays, predictions: AnyArray, context: Context) -> Regression:
@@ -64,18 +69,24 @@ def predict(stack: Arrays, predictions: AnyArray, context: Context) -> Regressio
     return families.distribution(stack["distribution"], moments, facts.context)
 
 
-def combined(stack: Arrays, predictions: AnyArray, context: Context) -> tuple[Facts, Moments]:
+def combined(
+    stack: Arrays, predictions: AnyArray, context: Context, *, at_own_size: bool = True
+) -> tuple[Facts, Moments]:
     """All but the distribution. A stack in the making gets as far as it can."""
     found, *hurdle = _of_target(stack, predictions, context)
     if "bias" in stack:
         found = bias.removed(stack, found, context)
-    facts, mean, std = Facts.of(found, context, stack["reference"]), None, None
+    facts, mean = Facts.of(found, context, stack["reference"]), None
     if "weights" in stack:
         facts = weights.applied(stack["weights"], facts)
         mean = last_value.mean(stack["last_value"], facts) if "last_value" in stack else facts.mean
+    if at_own_size and found.size_factors is not None:
+        sized = Facts.of(found.at_own_size(), context, stack["reference"])
+        facts = sized._replace(weights=facts.weights, mean=facts.mean)
     if "width" in stack:
-        std = width.of(stack["width"], facts)
-    return facts, Moments(mean, std, *hurdle)
+        size = facts.context.row_size
+        return facts, Moments(mean * size, width.of(stack["width"], facts) * size, size, *hurdle)
+    return facts, Moments(mean, None)
 
 
 def fit(
@@ -93,10 +104,10 @@ def fit(
         training = _of_members(training, kept)
         stack = _fit_weights(training)
 
-    def so_far() -> tuple[Facts, Moments]:
-        return combined(stack, training.predictions, scored.context)
-
-    if training.ordered and (found := last_value.fit(so_far()[0], scored)):
+    so_far = functools.partial(combined, stack, training.predictions, scored.context)
+    # The last of rows of unlike sizes says little.
+    is_plain = training.ordered and training.size_role is None
+    if is_plain and (found := last_value.fit(so_far()[0], scored)):
         stack["last_value"] = found
     facts, moments = so_far()
     stack["width"] = width.fit(facts, scored, moments.mean)
@@ -104,8 +115,8 @@ def fit(
     levels = (np.arange(num_judged) + generator.random()) / num_judged
     rows = np.searchsorted(np.cumsum(scored.weights())[:-1], levels)
     moments = trees.map(lambda leaf: leaf[rows], so_far()[1])
-    targets = training.y, scored.y[rows]
-    family, part = choosing.choose(training.family, *targets, moments, training.only_rises)
+    about = training.y, scored.target[rows], moments, training.only_rises, training.size_role
+    family, part = choosing.choose(training.family, *about)
     # Episodes cannot show how little a few tasks say of the variance between tasks.
     quantile = scipy.special.stdtrit(max(training.num_tasks - 1, 2), 0.975)
     stack["reference"]["small_sample"] = (quantile / scipy.special.ndtri(0.975)) ** 2 - 1
@@ -118,14 +129,15 @@ def _are_sound(training: Training) -> np.ndarray:
 
     Such a member is also sure of itself, so it would take the weight of the others.
     """
-    shares = training.scored.weights()
+    shares = training.scored.weights() * training.scored.context.row_size
     means = shares @ training.predictions[..., 0]
     is_low = means < _LEAST_TOTAL * min(means[0], shares @ training.scored.y)
     return ~(is_low & (training.parts == "target") & (training.y.min() >= 0) & (means[0] > 0))
 
 
 def _of_members(training: Training, kept: np.ndarray) -> Training:
-    return training._replace(predictions=training.predictions[:, kept], parts=training.parts[kept])
+    own = {"parts": training.parts[kept], "powers": training.powers[kept]}
+    return training._replace(predictions=training.predictions[:, kept], **own)
 
 
 def reference_of(y: np.ndarray) -> Arrays:
@@ -143,17 +155,21 @@ def reference_of(y: np.ndarray) -> Arrays:
 
 def _fit_weights(training: Training) -> Arrays:
     """The stack as far as the members' weights."""
-    predictions, parts, scored, y, *_ = training
-    reference = reference_of(y) | {"step": training.step}
+    predictions, parts, powers, scored, y, sizes, *_ = training
+    reference = reference_of(y / sizes) | {"step": training.step}
     stack: Arrays = {"reference": reference}
     if "amount" in parts and "presence" in parts:
         reference["is_conditional"] = parts[parts != "presence"] == "amount"
         stack["presence"] = presence.fit(predictions[:, parts == "presence", 0], scored)
     found = _of_target(stack, predictions, scored.context)[0]
     stack["bias"] = bias.fit(found, reference, scored, training.design)
-    facts = combined(stack, predictions, scored.context)[0]
+    facts = sized = combined(stack, predictions, scored.context, at_own_size=False)[0]
+    if found.size_factors is not None:
+        sized = combined(stack, predictions, scored.context)[0]
     reference["log_std"] = np.log(facts.std).mean()
-    return stack | {"weights": weights.fit(facts, scored, training.design)}
+    return stack | {
+        "weights": weights.fit(facts, sized, scored, training.design, powers[parts != "presence"])
+    }
 
 
 def _of_target(stack: Arrays, predictions: AnyArray, context: Context) -> tuple:

@@ -36,25 +36,31 @@ def combined(
     presence = xp.clip(special(xp).expit(logit), _LEAST, 1 - _LEAST)
     # Below zero, other members stand in for those that see only amounts.
     share = xp.where(is_conditional & (context.lowest >= 0)[:, None], presence, 1)
-    means, stds, *others = (field[:, :count] for field in found)
+    found = Predictions(*(None if field is None else field[:, :count] for field in found))
+    means, stds = found[:2]
     ratios = xp.log(stds / (abs(means) + 1e-30))
     variation = xp.exp((is_conditional * ratios).sum(axis=1, keepdims=True) / is_conditional.sum())
     stds = xp.sqrt(share) * xp.hypot(stds, xp.sqrt(1 - share + 1e-12) * means)
-    return (
-        Predictions(share * means, stds, *others),
-        presence,
-        xp.minimum(variation, _MOST_VARIATION),
-    )
+    if found.size_factors is not None:
+        # The chance of a zero is raised to the power of the exposure.
+        usual, presence = presence, -xp.expm1(xp.log1p(-presence) * context.row_size[:, None])
+        rarer = xp.where(is_conditional, xp.sqrt(usual / presence), 1)
+        found = found._replace(size_factors=found.size_factors * rarer)
+        presence = xp.minimum(presence, 1 - _LEAST)
+    found = found._replace(means=share * means, stds=stds)
+    return found, presence, xp.minimum(variation, _MOST_VARIATION)
 
 
 def fit(probabilities: np.ndarray, scored: Scored) -> Arrays:
     """By log loss."""
-    weights, signs = scored.weights()[:, None], np.where(scored.y > 0, 1, -1)[:, None]
+    weights, is_zero = scored.weights()[:, None], scored.y[:, None] <= 0
+    sizes = scored.context.row_size[:, None]
 
     def loss(parts: list[np.ndarray]) -> tuple[float, np.ndarray]:
-        margins = signs * sum(parts)
-        slopes = -weights * signs * special(np).expit(-margins)
-        return np.sum(weights * np.logaddexp(0, -margins)), slopes
+        of_zero, logits = sizes * np.logaddexp(0, sum(parts)) + 1e-300, sum(parts)
+        values = np.where(is_zero, of_zero, -np.log(-np.expm1(-of_zero)))
+        slopes = np.where(is_zero, 1, -np.exp(values - of_zero)) * special(np).expit(logits)
+        return np.sum(weights * values), weights * sizes * slopes
 
     return terms.fit(TERMS, _logits(probabilities), 1, loss, scored.effective_size())
 

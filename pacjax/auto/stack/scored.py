@@ -19,14 +19,21 @@ class Scored(NamedTuple):
         task: Its number.
         shares: How many of its task's rows it stands for.
         is_extra: Whether it is only reported, and nothing is fitted to it.
+        is_new_parent: Whether its siblings have contexts like its own, and not all of their rows.
     """
 
-    y: np.ndarray
+    target: np.ndarray
     context: Context
     repeats: np.ndarray
     task: np.ndarray
     shares: np.ndarray
     is_extra: np.ndarray
+    is_new_parent: np.ndarray
+
+    @property
+    def y(self) -> np.ndarray:
+        """The target as a rate."""
+        return self.target / self.context.row_size
 
     def take(self, wanted: np.ndarray) -> "Scored":
         """The rows where `wanted` is true."""

@@ -9,17 +9,28 @@ from pacjax.auto.stack.facts import Facts
 from pacjax.auto.stack.scored import Scored
 from pacjax.auto.stack.terms import Term
 from pacjax.core.arrays import namespace, special
+from pacjax.data.task import AnyArray
 from pacjax.mixed.priors import Arrays
+
+
+def _size_gap(facts: Facts) -> AnyArray:
+    """The squared log ratio of a context's mean to that of training."""
+    xp, ratio = namespace(facts.std), facts.context.average / facts.reference["centre"]
+    return (facts.context.size > 0) * xp.log(xp.clip(ratio, 0.1, 10)) ** 2
+
 
 TERMS = {
     "member": Term(lambda facts: facts.ones, 1.0, per_member=True),
     "relative_std": Term(lambda facts: facts.log_ratios, 0.0, -1.0),
     "member_by_size": Term(lambda facts: facts.context.log_size, per_member=True),
+    "member_by_size_gap": Term(_size_gap, per_member=True),
 }
 # The prior of the weights counts as this many rows of the members' log scores, up to a limit.
 _PRIOR_ROWS, _LEAST_SCORE = 15, 0.4
 # The quiet part of a season decides a log score, and says little of the errors at its peak.
 _PRIOR_ROWS_OF_BACKTESTS = 5
+# With more, the mean of a context says little of its series' size.
+_MOST_ZEROS = 0.2
 
 
 def applied(coefficients: Arrays, facts: Facts) -> Facts:
@@ -29,12 +40,13 @@ def applied(coefficients: Arrays, facts: Facts) -> Facts:
     return facts._replace(mean=facts.weighted(facts.means))
 
 
-def fit(facts: Facts, scored: Scored, design: str) -> Arrays:
+def fit(facts: Facts, sized: Facts, scored: Scored, design: str, powers: np.ndarray) -> Arrays:
     """By `squared_error`, from a prior that follows how well each member knows its own errors.
 
-    A few large errors decide a squared error, and by itself it would follow their luck.
+    A few large errors decide a squared error, and by itself it would follow their luck. The
+    `sized` facts are those of the rows at their own size. `powers` are those of the members' links.
     """
-    loss = squared_error(facts.std, scored)
+    loss = squared_error(sized.std, scored)
 
     def in_logits(parts: list[np.ndarray]) -> tuple[float, np.ndarray]:
         weights = special(np).softmax(sum(parts), axis=1)
@@ -43,8 +55,13 @@ def fit(facts: Facts, scored: Scored, design: str) -> Arrays:
         return value, slope * weights * (facts.means - mean)
 
     rows = _PRIOR_ROWS_OF_BACKTESTS if design == "backtests" else _PRIOR_ROWS
-    member = TERMS["member"]._replace(mean=rows * _log_scores(facts, scored))
+    member = TERMS["member"]._replace(mean=rows * _log_scores(sized, scored))
     chosen = terms.fitted(TERMS | {"member": member})
+    is_amount = facts.reference["low"] == 0 and np.mean(scored.y == 0) < _MOST_ZEROS
+    if design == "backtests" and powers.min() == 0 and is_amount:
+        # A far larger or smaller series has a season in proportion, which only a logarithm knows.
+        gap = TERMS["member_by_size_gap"]
+        chosen["member_by_size_gap"] = gap._replace(std=0.3, mean=-powers)
     return terms.fit(chosen, facts, facts.means.shape[1], in_logits, scored.effective_size())
 
 

@@ -56,6 +56,7 @@ TERMS = {
     "weighted_disagreement": Term(_weighted_disagreement, 0.5, 0.5),
     "size": Term(lambda f: f.context.log_size, 0.1),
     "horizon": Term(_horizon, 0.15),
+    "row_size": Term(lambda f: namespace(f.std).log(f.context.row_size).clip(-4, 8), 0.1),
     "small_sample": Term(_small_sample, 0.0, 1.0),
     "average_member": Term(lambda f: _average(f.log_ratios)),
     "no_context": Term(lambda f: f.context.size == 0),

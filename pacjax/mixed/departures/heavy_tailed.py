@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacjax.core.arrays import namespace, special
+from pacjax.core.arrays import logsumexp, namespace, special
 from pacjax.data.task import AnyArray
 from pacjax.mixed.departures.interface import Departure, Departures, Evidence
 from pacjax.mixed.likelihoods.task_noise import WIDE, log_student
@@ -46,7 +46,7 @@ class _Hypotheses(NamedTuple):
 def _find(arrays: Arrays, evidence: Evidence) -> Departure:
     xp, penalties = namespace(evidence.root), arrays["penalties"]
     usual, log_scale, scaled = _with_another_scale(evidence)
-    log_odds = scaled - special(xp).logsumexp(usual.evidences, axis=0) - penalties[2]
+    log_odds = scaled - logsumexp(usual.evidences, axis=0) - penalties[2]
     scale = xp.exp(evidence.is_scalable * log_scale * special(xp).expit(_SHARPNESS * log_odds))
     found = _hypotheses(evidence, scale)
     # A context of one row has nothing to set that row against.
@@ -67,7 +67,7 @@ def _learn(evidences: list[list[Evidence]]) -> Arrays:
     def of_contexts(evidence: Evidence) -> np.ndarray:
         usual, _, scaled = _with_another_scale(evidence)
         (shifted, gross), size = _log_odds(usual), _dot(evidence.mask, 1)
-        scaled = scaled - special(np).logsumexp(usual.evidences, axis=0)
+        scaled = scaled - logsumexp(usual.evidences, axis=0)
         return np.stack([shifted, np.where(size > 1, gross, -1e9), scaled])[:, size > 0]
 
     log_odds = (np.hstack([*map(of_contexts, of_size)]) for of_size in evidences)

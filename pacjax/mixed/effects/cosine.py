@@ -18,8 +18,10 @@ _NUM_KNOTS = 17
 def _build(
     sample: Sample, columns: np.ndarray, size: int, *, is_time: bool = False
 ) -> tuple[Arrays, Priors]:
-    # Quantiles of the distinct values, so that ties leave no gaps.
+    # Quantiles of the distinct values, so that ties leave no gaps. A detailed curve also follows
+    # the tails, where rows are few.
     levels = np.linspace(0, 1, _NUM_KNOTS)
+    levels = np.sin(np.pi / 2 * levels) ** 2 if size > _NUM_KNOTS and not is_time else levels
     knots = np.array([np.quantile(np.unique(sample.x[:, i]), levels) for i in columns])
     found = {"decay": [Normal(3.0, 1.0)]}
     if is_time:

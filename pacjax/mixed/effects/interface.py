@@ -66,11 +66,13 @@ class RandomEffect(NamedTuple):
     Attributes:
         features: `(arrays, inputs) -> [..., rows, features]`.
         gradient: `(arrays, inputs, features, slope)`.
+        of_parent: Whether the tasks of one parent share the weights. A model lists it last.
     """
 
     build: Build
     features: Callable[[Arrays, Inputs], AnyArray]
     gradient: Callable[[Arrays, Inputs, np.ndarray, np.ndarray], Arrays]
+    of_parent: bool = False
 
 
 class KernelEffect(NamedTuple):
@@ -80,12 +82,17 @@ class KernelEffect(NamedTuple):
         covariance: `(arrays, a, b) -> [..., rows of a, rows of b]`.
         variance: `(arrays, inputs) ->` its diagonal, or what broadcasts to that.
         gradient: `(arrays, inputs, covariance, slope)`, of some rows with themselves.
+        mean: `(arrays, x) -> [..., rows]`, if it is not zero.
+        levels: `(arrays, inputs) ->` codes and variances, `[..., rows, columns]` each, if it is an
+            effect of levels that other tasks share.
     """
 
     build: Build
     covariance: Callable[[Arrays, Inputs, Inputs], AnyArray]
     variance: Callable[[Arrays, Inputs], AnyArray]
     gradient: Callable[[Arrays, Inputs, np.ndarray, np.ndarray], Arrays]
+    mean: Callable[[Arrays, AnyArray], AnyArray] | None = None
+    levels: Callable[[Arrays, Inputs], tuple[AnyArray, AnyArray]] | None = None
 
 
 class NoiseEffect(NamedTuple):

@@ -19,7 +19,7 @@ def _build(
 ) -> tuple[Arrays, Priors]:
     times, num_future = np.sort(sample.x[:, columns[0]])[::-1], size // 5
     _, firsts = np.unique(np.round((times[0] - times) / step * 1.2), return_index=True)
-    latest = times[firsts][: size // 2]
+    latest = times[firsts][: None if len(firsts) < size - num_future else size // 2]
     first = min(times[-1], latest[-1] - (size - len(latest)) * step)
     earlier = np.linspace(first, latest[-1], size - num_future - len(latest), endpoint=False)
     # One step apart at first, and then ever further.

@@ -36,10 +36,19 @@ def _covariance(arrays: Arrays, a: Inputs, b: Inputs) -> AnyArray:
     return _each(arrays, a, b, np.flatnonzero(column_sums(_variances(arrays, a)))).sum(axis=-1)
 
 
+def _levels(arrays: Arrays, inputs: Inputs) -> tuple[AnyArray, AnyArray]:
+    codes = selected(arrays, inputs.x)
+    return codes, (codes > 0) * _variances(arrays, inputs)
+
+
 def _gradient(arrays: Arrays, inputs: Inputs, covariance: np.ndarray, slope: np.ndarray) -> Arrays:
     return {"log_variances": column_sums(slope[..., None] * _each(arrays, inputs, inputs))}
 
 
 EFFECT = KernelEffect(
-    _build, _covariance, lambda arrays, inputs: _variances(arrays, inputs).sum(axis=-1), _gradient
+    _build,
+    _covariance,
+    lambda arrays, inputs: _variances(arrays, inputs).sum(axis=-1),
+    _gradient,
+    levels=_levels,
 )

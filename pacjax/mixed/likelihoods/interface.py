@@ -3,10 +3,14 @@
 A model is a Gaussian process over one latent value for each row, noise included. Its likelihood
 says what a target reveals about that value. A normal *site* stands in for it, as in expectation
 propagation, so that conditioning stays linear algebra. Sites and posterior are refined in turns.
+
+A row's `size` is its exposure or its number of trials, and otherwise one.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 from pacjax.core.arrays import namespace
 from pacjax.data import Summary
@@ -14,25 +18,9 @@ from pacjax.data.task import AnyArray
 from pacjax.mixed.priors import Arrays
 
 _LARGEST_SITE_VARIANCE, _DAMPING = 1e3, 0.7
-
-
-class Size(NamedTuple):
-    """How large each row is.
-
-    Attributes:
-        offset: The logarithm of its exposure, to which the target is proportional.
-        trials: The target counts successes among these.
-        weight: The target is a mean of this many observations.
-    """
-
-    offset: AnyArray = 0.0
-    trials: AnyArray = 1.0
-    weight: AnyArray = 1.0
-
-    @property
-    def factor(self) -> AnyArray:
-        """The target, over what it would be for one trial and an exposure of one."""
-        return namespace(self.offset).exp(self.offset) * self.trials
+# Of Gauss-Hermite quadrature, for the expectation over a standard normal value.
+NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+WEIGHTS = WEIGHTS / WEIGHTS.sum()
 
 
 class Sites(NamedTuple):
@@ -76,8 +64,8 @@ class Likelihood(NamedTuple):
         start: `(arrays, y, size) -> sites`.
         refine: `(arrays, y, size, sites, residuals) -> sites`.
         num_rounds: How often a new task's sites are refined.
-        predict: `(arrays, mean, variance, size) ->` on a last axis, the target's mean and deviation
-            or the log probabilities of its classes, for a normal latent value.
+        predict: `(arrays, mean, variance, size) ->` on a last axis, the mean and deviation of the
+            target over its size, or its classes' log probabilities, for a normal latent value.
         learn: `(arrays, [(sites, residuals), ...]) -> arrays`, from all training tasks.
         admits: `(arrays, y, size) ->` whether some latent value could have given each target.
         observes: `(arrays, y) ->` whether each target says anything of the latent value.
@@ -88,12 +76,12 @@ class Likelihood(NamedTuple):
     """
 
     blank: Callable[[Summary], Arrays]
-    start: Callable[[Arrays, AnyArray, Size], Sites]
-    refine: Callable[[Arrays, AnyArray, Size, Sites, Residuals], Sites]
+    start: Callable[[Arrays, AnyArray, AnyArray], Sites]
+    refine: Callable[[Arrays, AnyArray, AnyArray, Sites, Residuals], Sites]
     num_rounds: int
-    predict: Callable[[Arrays, AnyArray, AnyArray, Size], AnyArray]
+    predict: Callable[[Arrays, AnyArray, AnyArray, AnyArray], AnyArray]
     learn: Callable[[Arrays, list[tuple[Sites, Residuals]]], Arrays] = lambda arrays, fits: arrays
-    admits: Callable[[Arrays, AnyArray, Size], AnyArray] = lambda arrays, y, size: y >= 0
+    admits: Callable[[Arrays, AnyArray, AnyArray], AnyArray] = lambda arrays, y, size: y >= 0
     observes: Callable[[Arrays, AnyArray], AnyArray] = lambda arrays, y: True
     zero: Callable[[Arrays], tuple[AnyArray, AnyArray]] = lambda arrays: (0.0, False)
     is_numeric: bool = True
@@ -101,7 +89,7 @@ class Likelihood(NamedTuple):
 
 
 # `(arrays, y, size, mean, variance) ->` the same two of a normal latent value, once y is known.
-Tilt = Callable[[Arrays, AnyArray, Size, AnyArray, AnyArray], tuple[AnyArray, AnyArray]]
+Tilt = Callable[[Arrays, AnyArray, AnyArray, AnyArray, AnyArray], tuple[AnyArray, AnyArray]]
 
 
 def propagating(
@@ -113,19 +101,19 @@ def propagating(
     """The likelihood whose sites come from expectation propagation (Minka, 2001), in parallel."""
 
     def site(
-        arrays: Arrays, y: AnyArray, size: Size, mean: AnyArray, variance: AnyArray
+        arrays: Arrays, y: AnyArray, size: AnyArray, mean: AnyArray, variance: AnyArray
     ) -> tuple[AnyArray, AnyArray]:
         moved, narrowed = tilt(arrays, y, size, mean, variance)
         precision = 1 / narrowed - 1 / variance
         precision = namespace(precision).maximum(precision, 1 / _LARGEST_SITE_VARIANCE)
         return precision, precision * moved + (moved - mean) / variance
 
-    def start(arrays: Arrays, y: AnyArray, size: Size) -> Sites:
+    def start(arrays: Arrays, y: AnyArray, size: AnyArray) -> Sites:
         ones = namespace(y).ones(y.shape)
         precision, shift = site(arrays, y, size, 0 * ones, 2 * ones)
         return Sites(shift / precision, 1 / precision, ones, ones[..., :1])
 
-    def refine(arrays: Arrays, y: AnyArray, size: Size, sites: Sites, fit: Residuals) -> Sites:
+    def refine(arrays: Arrays, y: AnyArray, size: AnyArray, sites: Sites, fit: Residuals) -> Sites:
         # The cavity: what all other rows say about a row's latent value.
         variance = namespace(fit.noise).maximum(1 / fit.precision - sites.variances, fit.noise)
         new = site(arrays, y, size, sites.values - fit.weighted / fit.precision, variance)

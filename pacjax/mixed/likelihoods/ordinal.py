@@ -5,7 +5,7 @@ import numpy as np
 from pacjax.core.arrays import namespace
 from pacjax.data.task import AnyArray
 from pacjax.mixed.likelihoods import probit
-from pacjax.mixed.likelihoods.interface import Size, propagating
+from pacjax.mixed.likelihoods.interface import propagating
 from pacjax.mixed.priors import Arrays
 
 # Every model has arrays for this many, of which those above the top of its scale are empty.
@@ -27,7 +27,7 @@ def _tilt(arrays: Arrays, y: AnyArray, *rest: AnyArray) -> tuple[AnyArray, ...]:
     return probit.tilt(arrays, steps + 0.5, *rest)
 
 
-def _predict(arrays: Arrays, mean: AnyArray, variance: AnyArray, size: Size) -> AnyArray:
+def _predict(arrays: Arrays, mean: AnyArray, variance: AnyArray, size: AnyArray) -> AnyArray:
     xp, steps = namespace(mean), arrays["low"] + np.arange(MOST_STEPS)
     probs = xp.exp(probit.LIKELIHOOD.predict(arrays, mean, variance, size)) * (
         steps <= arrays["high"]
@@ -37,7 +37,7 @@ def _predict(arrays: Arrays, mean: AnyArray, variance: AnyArray, size: Size) -> 
     return xp.stack([centre, xp.sqrt(spread + 1e-4)], axis=-1)
 
 
-def _admits(arrays: Arrays, y: AnyArray, size: Size) -> AnyArray:
+def _admits(arrays: Arrays, y: AnyArray, size: AnyArray) -> AnyArray:
     return (arrays["low"] <= y) & (y <= arrays["high"])
 
 

@@ -9,7 +9,7 @@ import scipy.special
 from pacjax.core.arrays import namespace, special
 from pacjax.data import Summary
 from pacjax.data.task import AnyArray
-from pacjax.mixed.likelihoods.interface import Size, propagating
+from pacjax.mixed.likelihoods.interface import propagating
 from pacjax.mixed.priors import Arrays
 
 _FAR = 1e3
@@ -36,7 +36,7 @@ def _log_mass(lower: AnyArray, upper: AnyArray) -> AnyArray:
 
 
 def tilt(
-    arrays: Arrays, y: AnyArray, size: Size, mean: AnyArray, variance: AnyArray
+    arrays: Arrays, y: AnyArray, size: AnyArray, mean: AnyArray, variance: AnyArray
 ) -> tuple[AnyArray, ...]:
     """The moments of a truncated normal."""
     xp = namespace(y, mean)
@@ -51,7 +51,7 @@ def tilt(
     return mean + deviation * (left - right), variance * xp.clip(share, 1e-3, 1)
 
 
-def _predict(arrays: Arrays, mean: AnyArray, variance: AnyArray, size: Size) -> AnyArray:
+def _predict(arrays: Arrays, mean: AnyArray, variance: AnyArray, size: AnyArray) -> AnyArray:
     """The log probability of each class's interval, on a last axis."""
     mean, deviation = mean[..., None], variance[..., None] ** 0.5
     return _log_mass((arrays["lower"] - mean) / deviation, (arrays["upper"] - mean) / deviation)

@@ -14,18 +14,18 @@ from pacjax.data import Summary
 from pacjax.data.task import AnyArray
 from pacjax.deferred import jnp
 from pacjax.mixed.likelihoods import task_noise
-from pacjax.mixed.likelihoods.interface import Likelihood, Residuals, Sites, Size
+from pacjax.mixed.likelihoods.interface import NODES, WEIGHTS, Likelihood, Residuals, Sites
 from pacjax.mixed.priors import Arrays
 from pacjax.mixed.standardizing import zero_shift
 
 LINKS = "identity", "square root", "logarithm", "logit"
 _DEGREES = np.array([3.0, 4, 6, 10, 20, 50, 1000])
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 
 
-def measure(link: str, y: np.ndarray, size: Size, *, skips_zeros: bool = False) -> Arrays:
+def measure(link: str, y: np.ndarray, size: AnyArray, *, skips_zeros: bool = False) -> Arrays:
     """The likelihood of these training targets, or of those above zero."""
-    y = (y / size.factor)[(y > 0) | (not skips_zeros)]
+    zeros = np.mean(y == 0) * skips_zeros
+    y = (y / _size_of_amount(zeros, size))[(y > 0) | (not skips_zeros)]
     distances = np.minimum(y, 1 - y) if link == "logit" else y
     shift = zero_shift(distances) if link in ("logarithm", "logit") else 0.0
     arrays = {
@@ -37,7 +37,8 @@ def measure(link: str, y: np.ndarray, size: Size, *, skips_zeros: bool = False) 
         "task_degrees": _DEGREES[-1],
         "row_degrees": _DEGREES[-1],
         "contamination": 0.0,
-        "skips_zeros": float(skips_zeros),
+        # If it skips them, their share.
+        "skips_zeros": zeros,
     }
     linked = _link(arrays, y)
     unit = linked.std() if np.ptp(linked) else abs(linked[0]) or 1.0
@@ -46,9 +47,15 @@ def measure(link: str, y: np.ndarray, size: Size, *, skips_zeros: bool = False) 
     return arrays | {"centre": linked.mean(), "unit": unit, "highest": highest}
 
 
+def _size_of_amount(zeros: AnyArray, size: AnyArray) -> AnyArray:
+    """Part of a larger exposure goes into fewer zeros, and the rest into larger amounts."""
+    rate = namespace(zeros, size).log(zeros.clip(1e-6, 1 - 1e-6))
+    return size * (namespace(rate).expm1(rate) / namespace(rate).expm1(rate * size)) ** (zeros > 0)
+
+
 def _blank(summary: Summary) -> Arrays:
     centre, unit = summary.y_mean.sum(), summary.y_std.sum()
-    return measure("identity", np.ones(1), Size()) | {"centre": centre, "unit": unit + (unit == 0)}
+    return measure("identity", np.ones(1), 1.0) | {"centre": centre, "unit": unit + (unit == 0)}
 
 
 def _by_link(arrays: Arrays, *options: Callable[[], AnyArray]) -> AnyArray:
@@ -85,18 +92,19 @@ def _inverse_link(arrays: Arrays, linked: AnyArray) -> AnyArray:
     )
 
 
-def _admits(arrays: Arrays, y: AnyArray, size: Size) -> AnyArray:
+def _admits(arrays: Arrays, y: AnyArray, size: AnyArray) -> AnyArray:
     link = arrays["link"]
-    return ((y >= 0) | (link == 0)) & ((y <= size.factor) | (link != LINKS.index("logit")))
+    return ((y >= 0) | (link == 0)) & ((y <= size) | (link != LINKS.index("logit")))
 
 
-def _start(arrays: Arrays, y: AnyArray, size: Size) -> Sites:
-    values = (_link(arrays, y / size.factor) - arrays["centre"]) / arrays["unit"]
+def _start(arrays: Arrays, y: AnyArray, size: AnyArray) -> Sites:
+    linked = _link(arrays, y / _size_of_amount(arrays["skips_zeros"], size))
+    values = (linked - arrays["centre"]) / arrays["unit"]
     ones = namespace(values).ones_like(values)
     return Sites(values, 0 * ones, ones, ones[..., :1])
 
 
-def _refine(arrays: Arrays, y: AnyArray, size: Size, sites: Sites, fit: Residuals) -> Sites:
+def _refine(arrays: Arrays, y: AnyArray, size: AnyArray, sites: Sites, fit: Residuals) -> Sites:
     task_scale = task_noise.factor(sites, fit, arrays["task_degrees"], arrays["contamination"])
     (squares, expected), row = task_noise.squares(sites, fit), arrays["row_degrees"]
     scales = (row * task_scale + sites.scales * squares) / (row + expected)
@@ -131,17 +139,17 @@ def _likeliest_degrees(ratios: np.ndarray, counts: AnyArray) -> float:
     return float(_DEGREES[::-1][likelihoods.sum(axis=-1).max(axis=-1)[::-1].argmax()])
 
 
-def _predict(arrays: Arrays, mean: AnyArray, variance: AnyArray, size: Size) -> AnyArray:
+def _predict(arrays: Arrays, mean: AnyArray, variance: AnyArray, size: AnyArray) -> AnyArray:
     """By Gauss-Hermite quadrature."""
     xp = namespace(mean)
-    nodes = mean[..., None] + xp.sqrt(variance)[..., None] * _NODES
+    nodes = mean[..., None] + xp.sqrt(variance)[..., None] * NODES
     values = _inverse_link(arrays, arrays["centre"] + arrays["unit"] * nodes)
-    centre = values @ _WEIGHTS / _WEIGHTS.sum()
+    centre = values @ WEIGHTS
     # In units of the gaps, so that no square leaves float32's range.
     gaps = values - centre[..., None]
     unit = xp.abs(gaps).sum(axis=-1) + 1e-30
-    std = unit * xp.sqrt((gaps / unit[..., None]) ** 2 @ _WEIGHTS / _WEIGHTS.sum() + 1e-12)
-    return xp.stack([centre * size.factor, std * size.factor], axis=-1)
+    std = unit * xp.sqrt((gaps / unit[..., None]) ** 2 @ WEIGHTS + 1e-12)
+    return xp.stack([centre, std], axis=-1)
 
 
 def _observes(arrays: Arrays, y: AnyArray) -> AnyArray:

@@ -8,7 +8,8 @@ import numpy as np
 
 from pacjax.core.arrays import namespace, special
 from pacjax.data.task import AnyArray
-from pacjax.mixed.likelihoods.interface import Residuals, Sites
+from pacjax.mixed.likelihoods.interface import Likelihood, Residuals, Sites
+from pacjax.mixed.priors import Arrays
 
 # The degrees of freedom and the scale of that wider distribution.
 WIDE = 2.0, 2.0
@@ -33,10 +34,23 @@ def factor(sites: Sites, fit: Residuals, degrees: AnyArray, contamination: AnyAr
             (degrees + total) / (degrees + count),
             log_student(total, count, degrees, 1),
         )
-    log_odds = xp.log(contamination * xp.minimum(count, 1) / (1 - contamination) + 1e-30)
+    # One row that is far from the prior says as much of the task's level as of its noise.
+    odds = contamination / (1 - contamination) * (fit.mask.sum(axis=-1, keepdims=True) > 1)
+    log_odds = xp.log(odds * xp.minimum(count, 1) + 1e-30)
     is_wide = special(xp).expit(log_odds + log_student(total, count, *WIDE) - of_usual)
     wide = (WIDE[0] * WIDE[1] + total) / (1 + count)
-    return xp.maximum(usual + (contamination > 0) * is_wide * (wide - usual), _LEAST)
+    return xp.maximum(usual + (odds > 0) * is_wide * (wide - usual), _LEAST)
+
+
+def with_task_noise(plain: Likelihood) -> Likelihood:
+    """A likelihood of counts, under which a task may be more overdispersed than others."""
+
+    def refine(arrays: Arrays, y: AnyArray, size: AnyArray, sites: Sites, fit: Residuals) -> Sites:
+        found = factor(sites, fit, None, arrays["contamination"])
+        sites = plain.refine(arrays, y, size, sites, fit)
+        return sites._replace(scales=found + 0 * sites.scales, task_scale=found)
+
+    return plain._replace(refine=refine)
 
 
 def log_student(squares: AnyArray, count: AnyArray, degrees: AnyArray, scale: float) -> AnyArray:

@@ -16,7 +16,9 @@ from pacjax.tables.columns.numbers import BOOLEAN, NUMBER, to_numbers
 from pacjax.tables.files.cells import fold, matches
 from pacjax.tables.files.table import Table
 
-MAX_CATEGORIES = 1_000
+MAX_CATEGORIES, MAX_INDICATORS = 5_000, 1_000
+# The default holds a column of more categories as codes.
+MOST_UNCODED = 200
 UNSEEN, MISSING = -1, -2
 # One gap in a column of codes makes pandas write the others as 1.0, 2.0 and so on.
 _WHOLE = re.compile(r"^(-?\d+)[.,]0$")
@@ -39,6 +41,7 @@ class Column:
         has_gaps: Whether cells were missing in training. If so, one more input marks them.
         sign: The per cent or currency sign of its numbers in training.
         zone: The time zone of a calendar's dates. Its cycles follow the clocks there.
+        is_coded: Whether it has no inputs, since its `marks` hold its categories.
     """
 
     name: str
@@ -50,6 +53,7 @@ class Column:
     has_gaps: bool = False
     sign: str = ""
     zone: str = ""
+    is_coded: bool = False
 
     @classmethod
     def learn(cls, table: Table, name: str, kind: str) -> "Column":
@@ -93,12 +97,12 @@ class Column:
     @property
     def width(self) -> int:
         """The number of inputs that it becomes."""
-        return (len(self.categories) or 1) + self.has_gaps
+        return 0 if self.is_coded else (len(self.categories) or 1) + self.has_gaps
 
     @property
     def is_constant(self) -> bool:
         """Whether training saw a single value, or none."""
-        return not (self.spread or self.width > 1)
+        return not (self.spread or self.width != 1)
 
     def parse(self, table: Table) -> Parsed:
         """A column of numbers or dates, with the notation that it turned out to have."""
@@ -157,6 +161,8 @@ class Column:
         if self.kind == "text":
             codes = self.codes(table)
             self._count_unseen(table, codes == UNSEEN)
+            if self.is_coded:
+                return np.zeros((len(codes), 0))
             x = np.zeros((len(codes), len(self.categories) or 1), np.float32)
             x[np.arange(len(codes)), np.maximum(codes, 0)] = 1
             x[codes < 0], missing = list(self.categories.values()) or 0, codes == MISSING

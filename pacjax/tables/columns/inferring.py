@@ -1,5 +1,6 @@
 """Deciding what role each column of a training table has, and how to read it."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from pacjax.tables.columns.dates import COMPACT_DATE
 from pacjax.tables.columns.identifiers import identifies, without_private
 from pacjax.tables.columns.kinds import guess_kind
 from pacjax.tables.columns.schema import Schema
+from pacjax.tables.columns.sizes import Size
 from pacjax.tables.files.cells import fold, matches
 from pacjax.tables.files.table import Table
 
@@ -30,17 +32,28 @@ def infer_schema(
     order_by: str | None = None,
     kind: str | None = None,
     keep_rare: bool = True,
+    size: tuple[str, str] | None = None,
+    family: str = "auto",
 ) -> Schema:
-    """As `fit` says, and `without_private` unless `keep_rare`. Rows that it omits play no part."""
+    """As `fit` says, and `without_private` unless `keep_rare`. Rows that it omits play no part.
+
+    Args:
+        size: A keyword of `Size`, and its column.
+    """
     task, target = table.find(task), table.find(target)
     as_text = {table.find(name) for name in categorical}
-    names = _feature_names(table, features, {table.find(name) for name in exclude}, task, target)
+    within, sized = (name and table.find(name) for name in (table.within, size and size[1]))
+    further = [name for name in (within, sized) if name]
+    excluded = {*map(table.find, exclude), *(further if features is None else ())}
+    names = _feature_names(table, features, excluded, task, target)
+    if len({task, target, *further}) < len({task, target}) + len(further) or within in names:
+        raise ValueError(f"Of {listed(further)}, one has another role too. Give each column one.")
     if task == target or {task, target} & set(names):
         raise ValueError(
             f"The task column {task!r} and the target {target!r} must differ from each other "
             "and from the features. Give each column one role."
         )
-    if not names:
+    if not names and not further:
         raise ValueError(f"{table.source} has no feature columns. Add at least one.")
     target_kind = _target_kind(table, target, kind, target in as_text)
     schema = Schema(task, _learn_target(table, target, target_kind), ())
@@ -48,16 +61,23 @@ def infer_schema(
     table = table.keep(~np.any(list(schema.gaps(table).values()), axis=0))
     kinds = {name: "text" if name in as_text else guess_kind(table, name) for name in names}
     if features is None:
-        kinds = _without_ids(table, kinds, task, as_text | {order_by and table.find(order_by)})
+        kinds = _without_ids(
+            table, kinds, task, as_text | {order_by and table.find(order_by)}, bool(further)
+        )
     columns = tuple(Column.learn(table, *pair) for pair in kinds.items())
-    schema = Schema(task, _learn_target(table, target, target_kind), columns, schema.order_by)
-    declared = as_text | ({target} if kind else set())
+    schema = Schema(
+        task, _learn_target(table, target, target_kind), columns, schema.order_by, within=within
+    )
+    if size and sized:
+        learned = Size.learn(table, size[0], sized, schema.target, family)
+        schema = dataclasses.replace(schema, size=learned)
+    declared = as_text | ({target} if kind or size else set())
     for warning in suspects.in_table(table, schema, declared):
         log.warning(warning)
     if features is not None or keep_rare:
         return schema
     columns = tuple(c if c.name in as_text else without_private(table, c, task) for c in columns)
-    return Schema(task, schema.target, columns, schema.order_by)
+    return dataclasses.replace(schema, features=columns)
 
 
 def _feature_names(
@@ -73,7 +93,7 @@ def _feature_names(
 
 
 def _without_ids(
-    table: Table, kinds: dict[str, str], task: str, asked_for: set[str | None]
+    table: Table, kinds: dict[str, str], task: str, asked_for: set[str | None], needs_none: bool
 ) -> dict[str, str]:
     kept, reasons = {}, []
     for name, kind in kinds.items():
@@ -81,7 +101,7 @@ def _without_ids(
             reasons.append(f"Column {name!r} {reason}, and is left out.")
         else:
             kept[name] = kind
-    if not kept:
+    if not kept and not needs_none:
         raise ValueError(
             f"{table.source} has no feature columns. {' '.join(reasons)} Add a feature, or name "
             "the columns to use in `features`."

@@ -16,11 +16,16 @@ log = logging.getLogger(__name__)
 
 
 def marks(column: Column, table: Table) -> np.ndarray:
-    """-1 where a cell is missing, a code from 1 up for a level unseen in training, and else 0."""
+    """-1 where a cell is missing, a code from 1 up for a level unseen in training, and else 0.
+
+    A column that `is_coded` has 1 for a gap, its levels from 2 up, and negative unseen ones.
+    """
     if column.kind == "text":
         codes, (index, texts) = column.codes(table), table.levels(column.name)
         # float32 holds whole numbers of 24 bits.
         hashes = np.array([1 + zlib.crc32(loosely(text).encode()) % 2**23 for text in texts], int)
+        if column.is_coded:
+            return np.where(codes == UNSEEN, -hashes[index], np.where(codes < 0, 1, codes + 2))
         return np.where(codes == UNSEEN, hashes[index], -1 * (codes == MISSING))
     values = column.values(table)
     is_far = np.abs(values - column.centre) > column.spread

@@ -8,18 +8,28 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pacjax.auto import sizes
 from pacjax.auto.calendar import Calendar
 from pacjax.auto.roles import Roles
 from pacjax.auto.settings import MAX_INPUTS
 from pacjax.data.wording import counted, listed, printable
-from pacjax.tables.columns.column import Column, missing_cells, require_one_spelling
+from pacjax.tables.columns.column import (
+    MAX_INDICATORS,
+    MOST_UNCODED,
+    Column,
+    missing_cells,
+    require_one_spelling,
+)
 from pacjax.tables.columns.dates import zone_of
 from pacjax.tables.columns.kinds import guess_kind
 from pacjax.tables.columns.marks import marks
 from pacjax.tables.columns.repeats import repeated
+from pacjax.tables.columns.sizes import Size
 from pacjax.tables.columns.steps import slots_of
 from pacjax.tables.columns.target_range import TargetRange
 from pacjax.tables.files.cells import fold
+from pacjax.tables.files.dialect import Dialect
+from pacjax.tables.files.reading import Source, read_table
 from pacjax.tables.files.table import Table
 
 MAX_VALUES = 250_000_000
@@ -66,6 +76,8 @@ class Schema:
         step: The usual distance in `order_by` between a task's rows in training.
         cycles: If all tasks share that time, the period of each cycle in it, by name.
         week: The seconds into a week at which training has rows, if they recur.
+        size: If rows have one, which is then the last input.
+        within: The column of the tasks' parents.
     """
 
     task: str
@@ -77,6 +89,8 @@ class Schema:
     step: float | None = None
     cycles: dict[str, float] | None = None
     week: list[int] | None = None
+    size: Size | None = None
+    within: str | None = None
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Schema":
@@ -84,8 +98,16 @@ class Schema:
         features = tuple(Column(**column) for column in values["features"])
         order_by = values["order_by"] and Column(**values["order_by"])
         known = TargetRange(**values["range"]) if values["range"] else None
-        later = {k: values[k] for k in ("has_marks", "step", "cycles", "week") if k in values}
+        names = ["has_marks", "step", "cycles", "week", "within"]
+        later = {name: values[name] for name in names if name in values}
+        if size := values.get("size"):
+            later["size"] = Size(**size | {"column": Column(**size["column"])})
         return cls(values["task"], Column(**values["target"]), features, order_by, known, **later)
+
+    def read(self, source: Source, dialect: Dialect, role: str = "table") -> Table:
+        """See `read_table`."""
+        table = read_table(source, self.names, dialect, role=role)
+        return dataclasses.replace(table, within=self.within) if self.within else table
 
     def ordered_by(self, table: Table, name: str) -> "Schema":
         """With this time column, read as in training if it was there, and else as in the table."""
@@ -119,8 +141,9 @@ class Schema:
     @property
     def names(self) -> list[str]:
         """Of all the columns that it reads, the task's first."""
-        columns = self.target, *self.features, *filter(None, [self.order_by])
-        return [self.task, *(column.name for column in columns)]
+        further = self.order_by, self.size.column if self.size else None
+        columns = self.target, *self.features, *filter(None, further)
+        return [self.task, *(column.name for column in columns), *filter(None, [self.within])]
 
     def is_time(self, column: Column) -> bool:
         """Whether rows are ordered by this feature."""
@@ -202,19 +225,35 @@ class Schema:
         """Of the inputs."""
         groups, origins = np.arange(self.width), np.zeros(self.width)
         starts = dict(zip((column.name for column in self.features), self.starts, strict=True))
-        for start, column in zip(self.starts, self.features, strict=True):
+        marked, coded, after = dict[int, int](), {}, self.width + len(self.features)
+        for mark, column in enumerate(self.features, self.width):
+            if column.is_coded:
+                coded[mark] = len(column.categories) + 2
+                continue
+            start = starts[column.name]
             groups[start : start + column.width - column.has_gaps] = start
             origins[start] = column.centre
-        marked = {start: self.width + i for i, start in enumerate(self.starts) if self.has_marks}
+            marked |= {start: mark} if self.has_marks else {}
         time, likely = (
             starts.get(c.name) if c else None for c in (self.order_by, self.likely_time)
         )
-        return Roles(groups, origins, time, marked, likely, self.calendar)
+        size = (self.size.role, after) if self.size else None
+        return Roles(groups, origins, time, marked, likely, self.calendar, size, coded)
 
-    def for_default(self, table: Table, family: str) -> "Schema":
+    def for_default(self, table: Table, family: str, *, may_code: bool) -> "Schema":
         """With what the default needs to know of a training table."""
         known = None if self.num_classes else TargetRange.learn(table, self.target, family)
-        return dataclasses.replace(self, range=known, has_marks=True)
+        if known and self.size and self.size.role != "weight":
+            known = dataclasses.replace(known, origin=0.0)
+        features = tuple(
+            dataclasses.replace(c, is_coded=may_code and len(c.categories) > MOST_UNCODED)
+            for c in self.features
+        )
+        return dataclasses.replace(self, features=features, range=known, has_marks=True)
+
+    def sizes(self, x: np.ndarray) -> np.ndarray:
+        """What the target of each of these encoded rows is proportional to."""
+        return sizes.of(self.roles.named if self.size else {}, x).astype(float)
 
     def with_family(self, family: str) -> "Schema":
         """With the family that the default chose."""
@@ -237,6 +276,7 @@ class Schema:
             if missing.any():
                 log.warning(f"{table.source}: {missing_cells(table, name, missing)}, left out.")
         kept = table.keep(~np.any(list(gaps.values()), axis=0))
+        kept = self.size.observed(kept, self.target) if self.size else kept
         y = self.target.codes(kept) if self.num_classes else self._numbers(kept)
         times = self.order_by.values(kept) if self.order_by else np.zeros(len(kept))
         grouped = _without_copies(self._group(kept, y, times), times, table.source)
@@ -252,17 +292,24 @@ class Schema:
 
     def _numbers(self, table: Table) -> np.ndarray:
         values = self.target.values(table)
-        self.target.note_far(table, values - self.target.centre)
+        if not self.size:
+            self.target.note_far(table, values - self.target.centre)
         if self.range:
             self.range.note_strays(table, self.target)
         return values - self.origin
 
     def _group(self, table: Table, y: np.ndarray, times: np.ndarray) -> Grouped:
         ends = [*itertools.accumulate(column.width for column in self.features)]
-        if ends[-1] > MAX_INPUTS or ends[-1] * len(table) > MAX_VALUES:
-            widest = max(self.features, key=lambda column: column.width)
+        width, widest = self.width, max(self.features, key=lambda c: c.width, default=self.target)
+        if self.features and widest.width > MAX_INDICATORS + widest.has_gaps:
             raise ValueError(
-                f"{table.source} comes to {len(table):,} rows of {ends[-1]:,} inputs, counting one "
+                f"Column {widest.name!r} has {len(widest.categories):,} categories. Only "
+                f"`method='auto'` without a `goal` takes over {MAX_INDICATORS:,}. Merge some, or "
+                "leave the column out with `exclude`."
+            )
+        if width > MAX_INPUTS or width * len(table) > MAX_VALUES:
+            raise ValueError(
+                f"{table.source} comes to {len(table):,} rows of {width:,} inputs, counting one "
                 f"for each category ({widest.width:,} for {widest.name!r}). That is over the limit "
                 f"of {MAX_INPUTS:,} inputs or {MAX_VALUES:,} values in all. Use fewer rows or "
                 "features."
@@ -275,17 +322,21 @@ class Schema:
         order = np.array(sorted(range(len(names)), key=names.__getitem__), int)
         codes = order.argsort()[codes]
         places = np.lexsort((times, codes))
-        x = np.zeros((len(table), ends[-1] + self.has_marks * len(ends)), np.float32)
+        x = np.zeros((len(table), width + self.has_marks * len(ends) + bool(self.size)), np.float32)
+        if self.size:
+            x[:, -1] = self.size.encode(table)[places]
         for i, (column, end) in enumerate(zip(self.features, ends, strict=True)):
             x[:, end - column.width : end] = column.encode(table)[places]
             if self.has_marks and not column.is_constant:
-                x[:, ends[-1] + i] = found = marks(column, table)[places]
+                x[:, width + i] = found = marks(column, table)[places]
                 if column.kind != "text":
                     x[found < 0, end - column.width : end] = np.arange(column.width)
         return Grouped(np.array(names, object)[order], x, y[places], np.bincount(codes), places)
 
     def __str__(self) -> str:
         lines = [f"task {self.task}", f"target {self.target} -> {self.kind}"]
+        lines += [f"within {self.within}"] if self.within else []
+        lines += [f"{self.size.keyword} {self.size.column.name}"] if self.size else []
         lines += [f"ordered by {self.order_by.name}"] if self.order_by else []
         lines += [f"cycles: {', '.join(self.cycles)}"] if self.calendar and self.cycles else []
         lines += [f"feature {column}" for column in self.features]
@@ -293,8 +344,8 @@ class Schema:
 
 
 def _without_copies(grouped: Grouped, times: np.ndarray, source: str) -> Grouped:
-    names, x, y, sizes, places, *_ = grouped
-    owners = np.repeat(np.arange(len(sizes)), sizes)
+    names, x, y, counts, places, *_ = grouped
+    owners = np.repeat(np.arange(len(counts)), counts)
     if not (copies := repeated(owners, x, y, times[places])).any():
         return grouped
     log.warning(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pacjax.data.wording import listed
 from pacjax.tables.files.cells import Cells, as_numpy, as_text, fold, tidy
@@ -20,6 +21,9 @@ MAX_CELLS = 100_000_000
 MAX_TITLE_ROWS = 50
 # Further right, a column without a name is padding.
 _NAMELESS_COLUMNS = 100
+
+# Between the names of a parent and of its task.
+NESTED = " / "
 
 Found = TypeVar("Found")
 
@@ -62,6 +66,7 @@ class Table:
         rows: Their positions in the source, in order.
         expected: The names that the columns will be asked for by. The first is the task's.
         is_query: If so, no row may change how another is read.
+        within: The column of the tasks' parents. The tasks' `levels` then start with those.
     """
 
     whole: Sheet
@@ -69,6 +74,7 @@ class Table:
     expected: Sequence[str] = ()
     dialect: Dialect = dataclasses.field(default_factory=Dialect)
     is_query: bool = False
+    within: str | None = None
     _of_whole: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
     _of_rows: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False)
 
@@ -135,7 +141,10 @@ class Table:
         """Of a column's `text`."""
 
         def encode() -> Levels:
-            coded = self.text(name).dictionary_encode()
+            text = self.text(name)
+            if self.within and self.position(name) == self.position(self.expected[0]):
+                text = self._nested(text, self.within)
+            coded = text.dictionary_encode()
             return Levels(as_numpy(coded.indices), coded.dictionary.to_pylist())
 
         return self.remember(("levels", name), encode)
@@ -157,6 +166,18 @@ class Table:
         return ValueError(
             f"{self.source}, {where}, column {self.find(name)!r}: {cell[:60]!r}{more} {problem}"
         )
+
+    def _nested(self, tasks: pa.Array, within: str) -> pa.Array:
+        parents = self.text(within)
+        if (is_empty := as_numpy(pc.equal(parents, ""))).any():
+            problem = "is missing. Every row needs its task's parent: fill it in, or drop the row."
+            raise self.fault(within, is_empty, problem)
+        parents = pc.replace_substring(parents, NESTED, NESTED.strip())
+        parents = pc.replace_substring_regex(parents, r"^(-?\d+)[.,]0$", r"\1")
+        both = pc.binary_join_element_wise(
+            parents.cast(tasks.type), tasks, pa.scalar(NESTED, tasks.type)
+        )
+        return pc.if_else(pc.equal(tasks, ""), tasks, both)
 
     def _candidates(self, name: str) -> list[int]:
         # A text file's header loses the apostrophe of '+x.
@@ -200,6 +221,11 @@ def header_score(row: Sequence[str], expected: Sequence[str]) -> tuple[int, int,
     names = {fold(cell) for cell in [*filter(None, row)][:MAX_COLUMNS]} - {""}
     near = sum(bool(difflib.get_close_matches(name, names, 1, 0.8)) for name in expected[:2])
     return len(names.intersection(expected)), near, len(names)
+
+
+def as_names(names: Sequence[str] | None) -> list[str]:
+    """Also takes a single name, which in a frame can be a number."""
+    return [] if names is None else [*names] if pd.api.types.is_list_like(names) else [str(names)]
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:

@@ -1,8 +1,10 @@
+from . import drawing as drawing
 from . import explaining as explaining
 from . import forecasting as forecasting
+from . import guarantees as guarantees
 from . import held_out as held_out
 from . import pictures as pictures
 from . import report as report
-from . import scoring as scoring
+from . import saving as saving
 from . import searching as searching
 from . import tuning as tuning

@@ -7,19 +7,20 @@ from typing import NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from pacjax.auto import calendar
+from pacjax import trees
+from pacjax.auto import calendar, siblings
 from pacjax.auto.settings import CONTEXT_SIZES
 from pacjax.data import TaskSet
 from pacjax.data.keys import key_of
 from pacjax.data.task_set import Rows
 from pacjax.data.thinning import MAX_CONTEXT_ROWS
 from pacjax.evaluation import predict_tasks
-from pacjax.evaluation.baselines import from_context
 from pacjax.tables.columns.column import Column
 from pacjax.tables.columns.dates import from_days
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.files.cells import spell
 from pacjax.tables.model import predictions
+from pacjax.tables.model.baselines import of_context
 from pacjax.tables.model.predictions import LEVEL
 from pacjax.tables.model.trainers import Training
 from pacjax.tables.model.validation import Outcomes, Validation
@@ -49,7 +50,8 @@ def backtest(
 ) -> Validation:
     """Each fold has an origin. Its series are new there, and the others are known."""
     schema, rows = training.schema, training.tasks.data
-    fold_of = np.random.default_rng(seed).permutation(len(rows.sizes)) % folds
+    owners = np.arange(len(rows.sizes)) if training.parents is None else training.parents
+    fold_of = np.random.default_rng(seed).permutation(owners.max() + 1)[owners] % folds
     times = rows.x[:, schema.roles.time].astype(float)
     ticks = _ticks(times, schema.step or np.inf)
     horizon = horizon or (schema.calendar.horizon(len(ticks)) if schema.calendar else 1)
@@ -122,8 +124,10 @@ def _forecast(
     learner, shared, *_ = training.trainer.fit(key, training._replace(grouped=before))
     old = np.random.default_rng(seed).permutation(np.flatnonzero(learns & (origin.ahead > 0)))
     old, new = old[:_MOST_SERIES], [origin.new(size) for size in shots]
-    tasks = np.hstack([old, *new])
-    sizes = np.r_[origin.past[old], np.repeat(shots, [*map(len, new)])].astype(int)
+    # With parents, each new series comes twice: beside whole siblings, and beside as short ones.
+    new, turns = new * (1 + bool(schema.within)), shots * (1 + bool(schema.within))
+    tasks, kinds = np.hstack([old, *new]), np.arange(-1, len(new)).repeat([*map(len, [old, *new])])
+    sizes = np.r_[origin.past[old], np.repeat(turns, [*map(len, new)])].astype(int)
     ends = rows.offsets[tasks] + origin.past[tasks]
 
     def gathered(starts: np.ndarray, places: list[np.ndarray]) -> Rows:
@@ -137,17 +141,27 @@ def _forecast(
     context = gathered(ends - sizes, [*map(used, sizes)])
     query = gathered(ends, [*map(np.arange, origin.ahead[tasks])])
     asked, owners = TaskSet(context, query, schema.num_classes), query.owners
+    if (parents := training.parents) is not None:
+        whole = siblings.told(
+            shared, gathered(rows.offsets[:-1], [*map(used, origin.past)]), parents
+        )
+        short = siblings.told(shared, context, parents[tasks] * (len(new) + 1) + kinds + 1)
+        both = trees.map(
+            lambda *a: np.concatenate(a), *(one.frozen["heard"] for one in (whole, short))
+        )
+        ids = np.where(kinds < len(shots), tasks, len(parents) + np.arange(len(tasks)))
+        shared = siblings.of_tasks(shared._replace(frozen=shared.frozen | {"heard": both}), ids)
     prediction = predict_tasks(key, learner, shared, asked)
-    found = Outcomes.of(
-        schema, rows.keep(seen), asked, prediction, tasks[owners], owners < len(old)
-    )
+    marks = tasks[owners], kinds[owners] < 0, kinds[owners] >= len(shots)
+    found = Outcomes.of(schema, rows.keep(seen), asked, prediction, *marks)
     if schema.calendar and schema.cycles:
         wanted, period = query.x[:, schema.roles.time], min(schema.cycles.values())
         pairs = zip(ends, sizes, np.split(wanted, query.offsets[1:-1]), strict=True)
         half = schema.calendar.step / 2
         places = [end - _back(times[end - n : end], own, period, half) for end, n, own in pairs]
         alone = gathered(np.hstack(places), [np.zeros(1, int)] * len(owners))
-        guess = from_context(alone, alone.owners, schema.num_classes, True)["last_value"]
+        single = Rows.from_sizes(query.x, query.y, alone.sizes)
+        guess = of_context(alone, single, schema, True)["last_value"]
         guess[found.shots == 0] = found.guesses["last_value"][found.shots == 0]
         found.guesses["seasonal_last_value"] = guess
     request = predictions.Request.of(schema, None, None, (), None)

@@ -1,9 +1,11 @@
 """The baselines that learn from other tasks: their mean, and two linear or logistic regressions.
 
 One ignores tasks. The other has a random intercept, whose variance comes from the moments of the
-tasks' residuals. Inputs are standardised, and their weights have a ridge penalty of one.
+tasks' residuals. Inputs are standardised, and their weights have a ridge penalty of one. Where
+rows have an exposure or trials, all are fitted to the target over those.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,9 @@ import scipy
 from pacjax.data import TaskSet
 from pacjax.data.naming import stored_fields
 from pacjax.data.task_set import Rows
+from pacjax.evaluation.baselines import from_context
 from pacjax.evaluation.metrics import Estimate, scores_of
+from pacjax.tables.columns.schema import Schema
 
 # Of a larger table they see evenly spaced tasks, and of those evenly spaced rows.
 _MOST_ROWS = 20_000
@@ -35,8 +39,9 @@ class Baselines(NamedTuple):
     shrinkage: np.ndarray | None = None
 
     @classmethod
-    def fit(cls, rows: Rows, width: int, num_classes: int | None) -> "Baselines":
-        """To the first `width` inputs."""
+    def fit(cls, rows: Rows, schema: Schema) -> "Baselines":
+        """To the features' inputs."""
+        width, num_classes, rows = schema.width, schema.num_classes, _as_rates(rows, schema)
         mean = _targets(rows.y, num_classes).sum(axis=0) + bool(num_classes)
         mean = mean / (mean.sum() if num_classes else len(rows.y))
         step = min(len(rows.y) // _MOST_ROWS + 1, len(rows.sizes) // 100 + 1)
@@ -61,8 +66,9 @@ class Baselines(NamedTuple):
 
         return cls(unscaled(pooled), mean, unscaled(mixed), shrinkage)
 
-    def predict(self, context: Rows, query: Rows) -> dict[str, np.ndarray]:
+    def predict(self, context: Rows, query: Rows, schema: Schema) -> dict[str, np.ndarray]:
         """By name, each query row's number or probabilities."""
+        context, sizes = _as_rates(context, schema), schema.sizes(query.x)
         found = (
             {} if self.pooled is None else {"pooled_model": _outputs(_linear(self.pooled, query))}
         )
@@ -75,14 +81,31 @@ class Baselines(NamedTuple):
             found["training_mean"] = np.broadcast_to(self.mean, (len(query.y), count))
             found["random_intercept"] = _outputs(_linear(self.mixed, query) + levels[query.owners])
         return {
-            name: guess[:, 0] if guess.shape[1] == 1 else guess for name, guess in found.items()
+            name: sizes * guess[:, 0] if guess.shape[1] == 1 else guess
+            for name, guess in found.items()
         }
 
-    def scores(self, tasks: TaskSet, origin: float) -> dict[str, dict[str, Estimate]]:
+    def scores(
+        self, tasks: TaskSet, schema: Schema, ordered: bool
+    ) -> dict[str, dict[str, Estimate]]:
         """For `Metrics.baselines`."""
-        assert tasks.query is not None
-        guesses = self.predict(tasks.data, tasks.query).items()
-        return {name: scores_of(a, tasks.query, tasks.num_classes, origin) for name, a in guesses}
+        (context, query), classes = tasks.parts, tasks.num_classes
+        found = of_context(context, query, schema, ordered) | self.predict(context, query, schema)
+        return {name: scores_of(a, query, classes, schema.origin) for name, a in found.items()}
+
+
+def of_context(context: Rows, query: Rows, schema: Schema, ordered: bool) -> dict[str, np.ndarray]:
+    """`from_context`, in proportion to the rows' sizes."""
+    found = from_context(context, query.owners, schema.num_classes, ordered)
+    if schema.size is None:
+        return found
+    sizes = dataclasses.replace(context, y=schema.sizes(context.x))
+    extents = from_context(sizes, query.owners, None, ordered)
+    return {name: guess / extents[name] * schema.sizes(query.x) for name, guess in found.items()}
+
+
+def _as_rates(rows: Rows, schema: Schema) -> Rows:
+    return dataclasses.replace(rows, y=rows.y / schema.sizes(rows.x)) if schema.size else rows
 
 
 def _targets(y: np.ndarray, num_classes: int | None) -> np.ndarray:

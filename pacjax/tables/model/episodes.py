@@ -26,30 +26,29 @@ def rows_of(grouped: Grouped) -> Rows:
     return Rows.from_sizes(grouped.x, grouped.y, grouped.sizes)
 
 
-def with_context(
+def contexts(
     seed: int,
     schema: Schema,
     query: Grouped,
+    names: np.ndarray,
     context: Table | None,
     calibrated_shots: int | None,
     trained: Seen | None,
-) -> TaskSet:
-    """The query's tasks, each with its rows in the context to adapt on.
+) -> tuple[Rows, np.ndarray]:
+    """The context's rows to adapt on for the tasks of these `names`, and the query's among those.
 
-    One that has none is refused if it is among the `trained`.
+    One of the query's that has none is refused if it is among the `trained`.
     """
-    sizes = np.zeros(len(query.names), int)
+    sizes, ids = np.zeros(len(names), int), np.searchsorted(names, query.names)
     known = Rows.from_sizes(query.x[:0], query.y[:0], sizes)
     if context is not None:
-        context = of_tasks(context, schema.task, query.names, "query")
+        context = of_tasks(context, schema.task, names, "query")
         grouped = schema.group(context)
-        sizes[np.searchsorted(query.names, grouped.names)] = grouped.sizes
+        sizes[np.searchsorted(names, grouped.names)] = grouped.sizes
         _count_unseen(schema, context, "left out")
         known = _with_known_labels(schema, Rows.from_sizes(grouped.x, grouped.y, sizes))
-        known = _capped(
-            seed, _histories(schema, known), query.names, latest=schema.order_by is not None
-        )
-    if (unknown := known.sizes == 0).any():
+        known = _capped(seed, _histories(schema, known), names, latest=schema.order_by is not None)
+    if (unknown := known.sizes[ids] == 0).any():
         names = query.names[unknown]
         if trained is not None and len(forgotten := names[trained.has_names(names)]):
             raise ValueError(
@@ -61,16 +60,16 @@ def with_context(
         log.log(
             logging.INFO if context is None else logging.WARNING,
             f"{unknown.sum():,} of {len(unknown):,} tasks have no context rows, and get the "
-            f"prior's prediction: {listed(names)}.",
+            f"prior's prediction{', given their siblings' * bool(schema.within)}: {listed(names)}.",
         )
-    if calibrated_shots is not None and (other := sizes != calibrated_shots).any():
+    if calibrated_shots is not None and (other := sizes[ids] != calibrated_shots).any():
         log.warning(
             f"The model was calibrated for contexts of {counted(calibrated_shots, 'row')}, and "
             f"{other.sum():,} of {len(other):,} tasks have another number "
             f"({listed(query.names[other])}). The guarantee does not hold for them: give them "
             "that many rows, or calibrate for their number."
         )
-    return TaskSet(known, rows_of(query), schema.num_classes)
+    return known, ids
 
 
 def name_outliers(schema: Schema, names: np.ndarray, context: Rows, found: list) -> None:

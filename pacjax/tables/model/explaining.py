@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import pandas as pd
 
+from pacjax.auto import drawing, siblings
 from pacjax.auto import explaining as default
 from pacjax.auto.calendar import Calendar
 from pacjax.core.learner import MetaLearner, Shared
@@ -26,6 +27,8 @@ from pacjax.tables.columns.schema import Schema
 from pacjax.tables.model.episodes import rows_of
 from pacjax.tables.model.explanation import Explanation
 from pacjax.tables.model.held_out import HeldOut
+from pacjax.tables.model.parents import Parents
+from pacjax.tables.model.seen import Seen
 
 MOST_EFFECTS, MOST_LEVELS, MOST_SLOPES = 30, 50, 3
 MOST_TASKS = 1_000
@@ -35,7 +38,7 @@ _GRID = np.linspace(0.025, 0.975, 12)
 _Z = 1.96
 # For each cycle of dates, the field that divides it and the format of its labels.
 _LABELS = {"day": ("hour", "%H:00"), "week": ("day_of_week", "%a"), "year": ("month", "%b")}
-_MOST_STEPS = 366
+_MOST_STEPS, _NUM_DRAWS = 366, 400
 
 
 class _Probe(NamedTuple):
@@ -46,6 +49,14 @@ class _Probe(NamedTuple):
     shared: Shared
     held: HeldOut
     generator: np.random.Generator
+    parents: Parents | None
+    seen: Seen
+
+    def told(self, contexts: Rows, names: np.ndarray) -> _Probe:
+        """For these tasks, which hear of their siblings."""
+        if self.parents is None:
+            return self
+        return self._replace(shared=self.parents.told(self.shared, contexts, names, self.seen))
 
     def outputs(self, context: Rows, query: Rows, variants: Iterable[np.ndarray]) -> np.ndarray:
         """`[variants, rows, outputs]`, with each of `variants` in place of the query's inputs."""
@@ -66,22 +77,32 @@ class _Probe(NamedTuple):
 
     def inputs(self, column: Column) -> slice:
         """Those that a column became."""
-        start = self.held.schema.starts[self.held.schema.features.index(column)]
-        return slice(start, start + column.width)
+        schema, place = self.held.schema, self.held.schema.features.index(column)
+        start = schema.width + place if column.is_coded else schema.starts[place]
+        return slice(start, start + max(column.width, 1))
 
-    def sample(self, most_rows: int) -> tuple[Rows, Rows]:
-        """The contexts of some tasks, and about `most_rows` of their query rows in all."""
+    def sample(self, most_rows: int) -> tuple[_Probe, Rows, Rows]:
+        """The probe for some tasks, their contexts, and about `most_rows` of their query rows."""
         split = self.held.split
-        tasks = split[np.sort(self.generator.permutation(len(split))[: min(most_rows, 200)])]
+        tasks = split[ids := np.sort(self.generator.permutation(len(split))[: min(most_rows, 200)])]
+        shared = siblings.of_tasks(self.told(split.data, self.held.names).shared, ids)
         assert tasks.query is not None
         counts = np.ceil(tasks.query.sizes * min(most_rows / len(tasks.query.y), 1))
-        return tasks.data, tasks.query.keep(tasks.query.thin(self.generator, counts))
+        query = tasks.query.keep(tasks.query.thin(self.generator, counts))
+        return self._replace(shared=shared), tasks.data, query
 
 
-def explain(key: jax.Array, learner: MetaLearner, shared: Shared, held: HeldOut) -> Explanation:
+def explain(
+    key: jax.Array,
+    learner: MetaLearner,
+    shared: Shared,
+    held: HeldOut,
+    parents: Parents | None,
+    seen: Seen,
+) -> Explanation:
     """See `Explanation`."""
     schema = held.schema
-    probe = _Probe(key, learner, shared, held, host_generator(key))
+    probe = _Probe(key, learner, shared, held, host_generator(key), parents, seen)
     importance = _importance(probe)
     by_name = {column.name: column for column in schema.features if not column.is_constant}
     ranked = [by_name[name] for name in importance.index if name in by_name]
@@ -91,6 +112,7 @@ def explain(key: jax.Array, learner: MetaLearner, shared: Shared, held: HeldOut)
     effects = {
         column.name: _effect(plain if schema.is_time(column) else probe, column)
         for column in ranked[:MOST_EFFECTS]
+        if not column.is_coded
     }
     slopes = {name: slope for name, (_, slope) in effects.items() if slope}
     cycles = {}
@@ -116,8 +138,10 @@ def explain(key: jax.Array, learner: MetaLearner, shared: Shared, held: HeldOut)
 def _importance(probe: _Probe) -> pd.DataFrame:
     """By how much the error rises when a column is shuffled among the rows to predict."""
     schema = probe.held.schema
+    if not schema.features:
+        return pd.DataFrame(columns=["importance", "error"], dtype=float)
     each = max(_SHUFFLED_ROWS // len(schema.features), 100)
-    context, query = probe.sample(min(each, 3_000))
+    probe, context, query = probe.sample(min(each, 3_000))
     count, truth = int(np.clip(each // len(query.y), 1, 10)), probe.truth(query.y)
     orders = [probe.generator.permutation(len(query.y)) for _ in range(count)]
 
@@ -169,7 +193,7 @@ def _effect(probe: _Probe, column: Column) -> tuple[pd.DataFrame, tuple[float, f
         with one_blas_thread(), np.errstate(all="ignore"):
             means, errors = default.shared_contrasts(probe.shared, x, contrasts)
     else:
-        context, query = probe.sample(count)
+        probe, context, query = probe.sample(count)
         sums = np.tensordot(contrasts, probe.outputs(context, query, variants(query.x)), 1)
         per_task = np.apply_along_axis(pooled_mean, 1, sums, query.owners)
         means, errors = per_task.mean(1), per_task.std(1) / np.sqrt(per_task.shape[1] - 1 or np.nan)
@@ -245,12 +269,15 @@ def _tasks(probe: _Probe, numbers: list[Column]) -> tuple[pd.Series, pd.DataFram
     rows = rows.take(ids)
     rows = rows.keep(rows.thin(generator, np.clip(_TASK_ROWS // len(ids), 10, 200)))
 
-    def predict(known: np.ndarray, asked: np.ndarray) -> np.ndarray:
+    alone, probe = probe, probe.told(rows, grouped.names[ids])
+    unit = schema.size.usual if schema.size and schema.size.role == "exposure" else 1
+
+    def predict(known: np.ndarray, asked: np.ndarray, by: _Probe = probe) -> np.ndarray:
         query = rows.keep(asked)
-        return probe.outputs(rows.keep(known), query, [query.x])[0]
+        return by.outputs(rows.keep(known), query, [query.x])[0]
 
     everything, truth = np.ones(len(rows.y), bool), probe.truth(rows.y)
-    prior, fitted = predict(~everything, everything), predict(everything, everything)
+    prior, fitted = predict(~everything, everything, alone), predict(everything, everything)
     unseen, thirds = np.empty_like(fitted), rows.positions % 3
     for third in np.unique(thirds):
         unseen[thirds == third] = predict(thirds != third, thirds == third)
@@ -261,11 +288,21 @@ def _tasks(probe: _Probe, numbers: list[Column]) -> tuple[pd.Series, pd.DataFram
     variance = {"shared": np.var(prior, axis=0).sum(), "tasks": rest - noise, "noise": noise}
 
     def means(values: np.ndarray, of: Rows = rows) -> np.ndarray:
-        return np.bincount(of.owners, values) / of.sizes
+        return np.bincount(of.owners, values) / np.bincount(of.owners, schema.sizes(of.x)) / unit
 
+    if default.is_default(probe.learner) and not schema.num_classes:
+        stds = predict_tasks(probe.key, probe.learner, probe.shared, TaskSet(rows, rows)).std
+        with one_blas_thread(), np.errstate(all="ignore"):
+            draws = drawing.signal(generator, probe.shared, (rows, rows), None, _NUM_DRAWS).draws
+        errors = np.std([means(stds * one) for one in draws.T], axis=0)
+    else:
+        # That of a random intercept.
+        errors = (1 / (rest - noise + 1e-300) + rows.sizes / (noise + 1e-300)) ** -0.5
+        errors /= truth.shape[1] ** 0.5
     labels = [f"_{label}" for label in schema.target.categories] if truth.shape[1] > 1 else [""]
     columns = {"rows": grouped.sizes[ids]}
     columns |= {f"offset{label}": means((fitted - prior)[:, i]) for i, label in enumerate(labels)}
+    columns["offset_error"] = errors
     few, own = rows.keep(rows.thin(generator, 3)), [c for c in numbers if _varies(probe, c, rows)]
     for column in own[:MOST_SLOPES]:
         start = probe.inputs(column).start

@@ -35,7 +35,9 @@ class Explanation:
         variance: The target's variance, in three parts: "shared" is what the columns explain in a
             new task, "tasks" what a task's own rows can add, and "noise" the rest.
         tasks: For each task, its `rows`, its `offset` from what a new task would be predicted to
-            have in those rows, and its own `slope_<column>` for up to three columns.
+            have in those rows, that one's standard error as `offset_error`, and its own
+            `slope_<column>` for up to three columns. With an exposure or trials, these are for one
+            unit of that.
     """
 
     target: str

@@ -29,10 +29,11 @@ def next_rows(schema: Schema, context: Table | None, horizon: int) -> pd.DataFra
     """For each task, in the context's order, the times after its last row with a target."""
     require_horizon(horizon, schema)
     others = [column for column in schema.features if not schema.is_time(column)]
-    if needed := [column.name for column in others if not column.is_constant]:
+    sized = [schema.size.column.name] if schema.size else []
+    if needed := [column.name for column in others if not column.is_constant] + sized:
         raise ValueError(
             f"The model also needs {listed(needed)} at the times to come. Pass those rows as "
-            "`query` in place of `horizon`, or fit again with these columns in `exclude`."
+            f"`query` in place of `horizon`{', or fit with these in `exclude`' * (not sized)}."
         )
     if context is None or not len(context) or (time := schema.order_by) is None:
         raise ValueError("`horizon` continues each task's rows. Pass them as `context`.")
@@ -66,6 +67,7 @@ def next_rows(schema: Schema, context: Table | None, horizon: int) -> pd.DataFra
         later = pd.to_numeric(numbers, downcast="integer") + np.int64(0)
     is_first = ~pd.Series(owners).duplicated().to_numpy()
     copied = [context.position(name) for name in (schema.task, *(c.name for c in others))]
+    copied += [context.position(schema.within)] if schema.within else []
     rows = copied_cells(context.keep(is_first)).iloc[np.arange(len(names)).repeat(horizon), copied]
     rows.insert(1, context.find(time.name), later)
     return rows.reset_index(drop=True)

@@ -22,7 +22,7 @@ from pacjax.tables.files.cells import fold, stored_as
 from pacjax.tables.files.dialect import Dialect
 from pacjax.tables.files.reading import Source, read_table
 from pacjax.tables.files.table import Table
-from pacjax.tables.model import episodes
+from pacjax.tables.model import episodes, parents
 
 log = logging.getLogger(__name__)
 
@@ -58,8 +58,8 @@ class HeldOut(NamedTuple):
             raise ValueError(
                 f"`{shots=}` is over the limit of {episodes.MAX_CONTEXT_ROWS:,}. Lower it."
             )
-        table = read_table(source, schema.names, dialect)
-        table = without_totals(table, schema.task)
+        table = without_totals(read_table(source, schema.names, dialect), schema.task)
+        table = dataclasses.replace(table, within=schema.within) if schema.within else table
         schema = schema if order_by is None else schema.ordered_by(table, order_by)
         grouped = schema.group(table)
         return cls(
@@ -70,6 +70,11 @@ class HeldOut(NamedTuple):
     def num_left_out(self) -> int:
         """The tasks with no row to score."""
         return self.grouped.tasks_left_out + len(self.grouped.names) - len(self.split)
+
+    @property
+    def names(self) -> np.ndarray:
+        """Of the tasks in `split`."""
+        return self.grouped.names[self.grouped.sizes > self.shots]
 
     def forecasts(self, key: jax.Array) -> TaskSet | None:
         """If contexts are random rows but there is a likely time, the tasks split by that."""
@@ -95,6 +100,8 @@ class HeldOut(NamedTuple):
             groups=None if group is None else self.groups(group),
         )
         scope = [] if group is None else [f"a group is a value of {self.table.find(group)!r}"]
+        if self.schema.within:
+            scope.append("a task's siblings are predicted with it, from contexts of the same size")
         if left_out:
             needed = " and ".join(repr(c.name) for c in (self.schema.target, time) if c)
             rows = counted(left_out, "row")
@@ -123,7 +130,14 @@ class HeldOut(NamedTuple):
         return self.table.remember(("groups", column), lambda: self._groups(column))
 
     def _groups(self, column: str) -> np.ndarray:
-        table = self.table
+        table, within = self.table, self.schema.within
+        if within and table.find(column) != table.find(within):
+            raise ValueError(
+                f"Tasks of one {within!r} inform each other, so that is the group of a guarantee. "
+                "Leave `group` out."
+            )
+        if within:
+            return parents.names_of(self.grouped.names).astype(str)
         cells = pd.DataFrame(
             {
                 "task": table.text(self.schema.task).to_pandas(),

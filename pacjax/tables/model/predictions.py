@@ -81,7 +81,7 @@ def as_columns(
         named = {f"prob_{name}": column for name, column in zip(classes, probs.T, strict=True)}
         if calibration:
             named["label_set"] = _as_text(classes, calibration.sets(prediction)[0][order])
-        return {"label": _as_labels(classes)[probs.argmax(axis=1)], **named}
+        return {"label": labels(schema)[probs.argmax(axis=1)], **named}
     mean, std = (np.asarray(a, np.float64) for a in (prediction.mean, prediction.std))
     lower, upper = written(schema, sets_of(prediction, calibration, level))
     found = {"mean": mean + schema.origin, "std": std, "lower": lower, "upper": upper}
@@ -120,7 +120,7 @@ def typed_cells(schema: Schema, table: Table) -> pd.DataFrame:
     if table.whole.frame is not None:
         return copied_cells(table)
     typed = {}
-    for column in (*schema.features, schema.target):
+    for column in (*schema.features, schema.target, *([schema.size.column] if schema.size else [])):
         # A query need not have a readable target.
         with contextlib.suppress(ValueError):
             if column.kind != "text":
@@ -183,8 +183,9 @@ def _as_text(classes: list[str], members: np.ndarray) -> np.ndarray:
     return np.array(["|".join(names[row]) for row in distinct], object)[index.ravel()]
 
 
-def _as_labels(classes: list[str]) -> np.ndarray:
+def labels(schema: Schema) -> np.ndarray:
     """Booleans or whole numbers if all classes are spelled so, and otherwise text."""
+    classes = list(schema.target.categories)
     if classes == ["False", "True"]:
         return np.array([False, True])
     if all(re.fullmatch("0|-?[1-9][0-9]{0,14}", name) for name in classes):

@@ -76,6 +76,11 @@ def _body(found: Validation) -> Iterator[str]:
     for metric in found.to_frame()["metric"].unique():
         yield _heading(metric)
         yield _table(found._table(metric), "\u00b1")
+    if found.new_parent:
+        yield _tag("h2", f"In a new {schema.within}, whose tasks all have as many rows")
+        yield _tag("p", f"The other figures are for a new task of a known {schema.within}.")
+        table = found.new_parent._table(found.metric, "bias", "coverage", "accuracy")
+        yield _heading(found.metric) + _table(table, "\u00b1")
     if found.known:
         yield _tag("h2", "Known tasks, from their whole history")
         yield _heading(found.metric)

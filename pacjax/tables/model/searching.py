@@ -11,7 +11,7 @@ from pacjax.data.wording import counted, listed
 from pacjax.search.evidence import Process
 from pacjax.search.prior import Prior, widened
 from pacjax.storage.atomic import Path
-from pacjax.tables.columns.column import MAX_CATEGORIES, Column, loosely, missing_cells
+from pacjax.tables.columns.column import MAX_INDICATORS, Column, loosely, missing_cells
 from pacjax.tables.columns.notation import OR_CATEGORICAL
 from pacjax.tables.columns.schema import Grouped, Schema
 from pacjax.tables.columns.suspects import without_totals
@@ -207,10 +207,10 @@ def _novel(column: Column, tables: list[Table]) -> list[np.ndarray]:
             return []
         levels = (table.levels(column.name) for table in tables)
         texts = np.concatenate([np.array([*map(loosely, names)])[codes] for codes, names in levels])
-        if len(new := np.unique(texts[is_new])) > MAX_CATEGORIES:
+        if len(new := np.unique(texts[is_new])) > MAX_INDICATORS:
             raise ValueError(
                 f"Column {column.name!r} has {len(new):,} texts that training never saw, over the "
-                f"limit of {MAX_CATEGORIES:,}. Pass fewer candidates. If it is a row id or free "
+                f"limit of {MAX_INDICATORS:,}. Pass fewer candidates. If it is a row id or free "
                 "text, fit again and name it in `exclude`."
             )
         return [1.0 * (texts == text) for text in new]

@@ -10,6 +10,8 @@ from pacjax.data.wording import counted, listed
 from pacjax.tables.columns.column import loosely
 from pacjax.tables.columns.schema import Grouped
 
+FITTED = "trained or validated"
+
 log = logging.getLogger(__name__)
 
 

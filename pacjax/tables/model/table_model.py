@@ -8,34 +8,33 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from pacjax.auto.explaining import noting_outliers
+from pacjax.auto import packing
+from pacjax.auto.explaining import is_default
 from pacjax.auto.outlook import Outlook
 from pacjax.core.learner import MetaLearner, Shared
 from pacjax.data import TaskSet
-from pacjax.data.checks import require_probability
-from pacjax.data.forks import require_own_jax
-from pacjax.data.keys import fold_in, key_of
-from pacjax.data.naming import map_named, named_leaves
+from pacjax.data.keys import key_of
 from pacjax.data.wording import counted
-from pacjax.evaluation import Metrics, evaluate, predict_tasks
-from pacjax.storage import model_file
+from pacjax.evaluation import Metrics, evaluate
 from pacjax.storage.atomic import Path
 from pacjax.tables import model as parts
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.files import writing
 from pacjax.tables.files.dialect import Reading
 from pacjax.tables.files.keywords import dialect_of
-from pacjax.tables.files.reading import Source, file_of, is_stream, read_table
+from pacjax.tables.files.reading import Source, file_of
+from pacjax.tables.files.table import as_names
 from pacjax.tables.model import episodes, predictions
+from pacjax.tables.model.asking import Asked
 from pacjax.tables.model.baselines import Baselines
-from pacjax.tables.model.seen import Seen, hash_names, require_fresh, require_new_groups
+from pacjax.tables.model.parents import Parents
+from pacjax.tables.model.seen import FITTED, Seen, require_fresh
 
 if TYPE_CHECKING:
     from pacjax.certificates import Calibration, Certificate
@@ -43,8 +42,6 @@ if TYPE_CHECKING:
     from pacjax.tables.model.explanation import Explanation
     from pacjax.training import History
 
-_FITTED = "trained or validated"
-_GROUPS = "calibration/groups"
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +77,7 @@ class TableModel:
     _baselines: Baselines = dataclasses.field(default_factory=Baselines)
     _calibrated_groups: np.ndarray | None = None
     _search: Prior | None = None
+    _parents: Parents | None = None
 
     def predict(
         self,
@@ -87,6 +85,7 @@ class TableModel:
         context: Source | None = None,
         *,
         horizon: int | None = None,
+        total_by: Sequence[str] | str | None = None,
         level: float | None = None,
         quantiles: Sequence[float] = (),
         above: float | None = None,
@@ -103,6 +102,8 @@ class TableModel:
                 that `fit` saw is refused without them, since the model keeps no task's rows.
             horizon: In place of a query, this many next steps of each task in the context, up to
                 1,000. It is for a model whose only feature is its `order_by`.
+            total_by: Columns of the query. The result then has a row for each of their values, with
+                the sum of its targets, whose interval comes from draws like those of `sample`.
             level: The probability of the interval: by default 0.95, or the calibrated one.
             quantiles: Adds a column for each, such as `q_0.1`. Calibration leaves them as they are.
             above: Adds `prob_above`, the probability of a target above this value.
@@ -116,44 +117,56 @@ class TableModel:
             `calibrate`, the interval is the calibrated one, and a classifier adds `label_set`: its
             classes as text, such as "low|mid".
         """
-        schema, key, dialect = self._schema, key_of(seed), dialect_of(self.predict, reading)
+        schema, dialect = self._schema, dialect_of(self.predict, reading)
         request = predictions.Request.of(schema, self.calibration, level, quantiles, above)
         inputs = file_of(query), file_of(context), self._training_file, self._model_file
         if out is not None:
             writing.require_table_output(out, *inputs)
         if plot is not None:
             parts.pictures.require_plot(plot, out, *inputs)
-        if is_stream(query) and is_stream(context):
-            raise ValueError(
-                "Standard input holds one table. Name a file for `query` or `context`."
-            )
-        if (query is None) == (horizon is None):
-            raise ValueError(
-                "Pass either `query`, the rows to predict, or `horizon`, a number of next steps."
-            )
-        known = None
-        if context is not None:
-            known = read_table(context, schema.names, dialect, role="context")
-        if query is None:
-            query = parts.forecasting.next_rows(schema, known, horizon or 0)
-        table = read_table(query, schema.names, dialect, role="query")
-        grouped = (schema if known is None else schema.beside(known)).group_query(table)
-        shots = self.calibration.shots if self.calibration else None
-        trained = None if names_coincide else self._seen
-        tasks = episodes.with_context(seed, schema, grouped, known, shots, trained)
-        ids = episodes.task_ids(grouped.names)
-        learner = noting_outliers(self._learner, outliers := list[Any]())
-        prediction = predict_tasks(key, learner, self._shared, tasks, task_ids=ids)
-        episodes.name_outliers(schema, grouped.names, tasks.data, outliers)
-        added = predictions.as_columns(schema, prediction, np.argsort(grouped.places), request)
-        episodes.exact_ends(added, schema, tasks, grouped.places)
+        if by := as_names(total_by):
+            parts.drawing.require_able(self._learner, "`total_by`")
+        asked = Asked.of(self, query, context, horizon, names_coincide, seed, dialect)
+        source, table, grouped, tasks, _, prediction = asked
+        if plot is not None or not by:
+            added = predictions.as_columns(schema, prediction, np.argsort(grouped.places), request)
+            episodes.exact_ends(added, schema, tasks, grouped.places)
         if plot is not None:
             own = {name: values[grouped.places] for name, values in added.items()}
             parts.pictures.plot_tasks(plot, schema, grouped.names, tasks, own, request.level)
+        if by:
+            rows, columns, added = parts.drawing.totals(schema, asked, by, request, seed)
+
+        def joined(cells: pd.DataFrame) -> pd.DataFrame:
+            cells = cells.iloc[rows, columns].reset_index(drop=True) if by else cells
+            return predictions.joined(cells, added)
+
         if out is not None:
-            cells = predictions.written_cells(schema, table, out)
-            writing.write_table(out, predictions.joined(cells, added))
-        return predictions.joined(predictions.returned_cells(schema, table, query), added)
+            writing.write_table(out, joined(predictions.written_cells(schema, table, out)))
+        return joined(predictions.returned_cells(schema, table, source))
+
+    def sample(
+        self,
+        query: Source | None = None,
+        context: Source | None = None,
+        *,
+        draws: int = 1_000,
+        horizon: int | None = None,
+        names_coincide: bool = False,
+        seed: int = 0,
+        **reading: Unpack[Reading],
+    ) -> np.ndarray:
+        """Draw the query's targets together, with what rows of a task, parent or date share.
+
+        Each row has the distribution that `predict` describes. See that for the other arguments.
+
+        Returns:
+            `[draws, rows]` numbers or labels.
+        """
+        parts.drawing.require_able(self._learner, "Drawing targets together")
+        dialect = dialect_of(self.sample, reading)
+        asked = Asked.of(self, query, context, horizon, names_coincide, seed, dialect)
+        return parts.drawing.sample(self._schema, asked, draws, seed)
 
     def suggest(
         self,
@@ -205,14 +218,12 @@ class TableModel:
             key, self._schema, table, shots, order_by, dialect_of(self.evaluate, reading)
         )
         waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
-        require_fresh(held.grouped, file_of(table) or "the table", {_FITTED: self._seen}, **waivers)
+        require_fresh(held.grouped, file_of(table) or "the table", {FITTED: self._seen}, **waivers)
 
         def scored(tasks: TaskSet, ordered: bool) -> Metrics:
-            origin = held.schema.origin
-            found = evaluate(
-                key, self._learner, self._shared, tasks, ordered=ordered, origin=origin
-            )
-            baselines = found.baselines | self._baselines.scores(tasks, origin)
+            shared, origin = self._told(tasks, held.names), held.schema.origin
+            found = evaluate(key, self._learner, shared, tasks, ordered=ordered, origin=origin)
+            baselines = self._baselines.scores(tasks, held.schema, ordered)
             return dataclasses.replace(found, num_left_out=held.num_left_out, baselines=baselines)
 
         metrics, forecasts = (
@@ -243,7 +254,9 @@ class TableModel:
         held = parts.held_out.HeldOut.read(
             key, self._schema, table, shots, None, dialect_of(self.explain, reading)
         )
-        found = parts.explaining.explain(key, self._learner, self._shared, held)
+        found = parts.explaining.explain(
+            key, self._learner, self._shared, held, self._parents, self._seen
+        )
         if plot is not None:
             parts.pictures.plot_explanation(plot, found)
         return found
@@ -272,27 +285,9 @@ class TableModel:
             delta: If given, that holds with probability 1 - delta over these tasks. Otherwise it
                 holds on average over them. At 95% it takes 19 tasks, or 59 with delta 0.05.
         """
-        from pacjax.certificates.calibration import calibration_of, require_enough
-
-        key = key_of(seed)
-        held = parts.held_out.HeldOut.read(
-            key, self._schema, table, shots, order_by, dialect_of(self.calibrate, reading)
-        )
         waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
-        require_fresh(held.grouped, file_of(table) or "the table", {_FITTED: self._seen}, **waivers)
-        trial = held.trial(group).stating(scope=(f"the target is {self._schema.target.name!r}",))
-        require_enough(trial, level, delta)
-        key = fold_in(key, 1)
-        prediction = predict_tasks(key, self._learner, self._shared, held.split)
-        miss = functools.partial(parts.scoring.miss, self._schema)
-        found = calibration_of(trial, prediction, level, delta, miss)
-        groups = None if group is None else np.unique(hash_names(held.groups(group)))
-        return dataclasses.replace(
-            self,
-            calibration=found,
-            _calibrated_on=Seen.to_keep(held.grouped),
-            _calibrated_groups=groups,
-        )
+        asked = table, shots, order_by, group, waivers, seed, dialect_of(self.calibrate, reading)
+        return parts.guarantees.calibrated(self, parts.guarantees.Evidence(*asked), level, delta)
 
     def certify(
         self,
@@ -320,55 +315,32 @@ class TableModel:
             delta: The probability that the certificate is false.
             method: The bound; see `pacjax.certify`. Choose it before seeing any result.
             group: The column of each task's group, such as a patient's hospital, for a claim about
-                new groups. Groups are then what is independent, and they weigh equally.
+                new groups. Groups are then what is independent, and they weigh equally. If tasks
+                have parents, those are the groups.
             names_coincide, rows_coincide: State that tasks with the names, or the rows, of
                 training tasks are nevertheless different tasks. The second also covers tasks in
                 the table that equal each other, and the first groups that are named like those of
                 `calibrate`.
         """
-        from pacjax.certificates.checks import require_method
-        from pacjax.certificates.held_out import METHODS, certify_trial
-
-        if interval and tolerance is not None:
-            raise ValueError("`interval` and `tolerance` ask for two certificates. Pass only one.")
-        require_own_jax()
-        key, schema = key_of(seed), self._schema
-        if interval:
-            loss = parts.scoring.interval_loss(schema, self.calibration)
-        else:
-            loss = parts.scoring.error_loss(schema, tolerance)
-        require_probability(delta=delta)
-        require_method(method, METHODS)
-        dialect = dialect_of(self.certify, reading)
-        held = parts.held_out.HeldOut.read(key, schema, table, shots, order_by, dialect)
-        known = {_FITTED: self._seen}
-        if self._calibrated_on is not None:
-            known["calibrated"] = self._calibrated_on
         waivers = {"names_coincide": names_coincide, "rows_coincide": rows_coincide}
-        require_fresh(held.grouped, file_of(table) or "the table", known, **waivers)
-        if group is not None and self._calibrated_groups is not None and not names_coincide:
-            source = file_of(table) or "the table"
-            require_new_groups(held.groups(group), source, self._calibrated_groups)
-        trial, left_out = held.trial(group), held.grouped.rows_left_out
-        found = certify_trial(key, self._learner, self._shared, trial, loss, delta, method)
-        details = {"rows_left_out": float(left_out)} if left_out else {}
-        return dataclasses.replace(found, details=found.details | details)
+        asked = table, shots, order_by, group, waivers, seed, dialect_of(self.certify, reading)
+        claim = tolerance, interval, delta, method
+        return parts.guarantees.certificate(self, parts.guarantees.Evidence(*asked), *claim)
 
     def save(self, path: Path) -> None:
         """Write one file, atomically."""
-        writing.require_beside(path, self._training_file)
-        shared = self._shared._replace(seen=None)
-        contents = model_file.pack(self._learner, shared, self._row_layout, self.calibration)
-        contents.header["table"] = dataclasses.asdict(self._schema)
-        contents.header["outlook"] = self.outlook and dataclasses.asdict(self.outlook)
-        # A model from an older file still has whole hashes.
-        seen = {"table": self._seen, "calibration": self._calibrated_on}
-        trees = {name: hashes and hashes.shortened() for name, hashes in seen.items()}
-        contents.arrays.update(named_leaves(trees | {"search": self._search}))
-        contents.arrays.update(
-            named_leaves({"table": self._baselines, _GROUPS: self._calibrated_groups})
-        )
-        model_file.write(path, contents)
+        parts.saving.save(self, path)
+
+    @functools.cached_property
+    def _ready(self) -> Shared:
+        """With what a prediction does not depend on worked out."""
+        return packing.ready(self._shared) if is_default(self._learner) else self._shared
+
+    def _told(self, tasks: TaskSet, names: np.ndarray) -> Shared:
+        """For held-out tasks of these names, which hear of their siblings' contexts."""
+        if self._parents is None:
+            return self._ready
+        return self._parents.told(self._ready, tasks.data, names, None)
 
     def __repr__(self) -> str:
         earlier = self.outlook and self.calibration and "Those estimates predate its calibration."
@@ -376,31 +348,3 @@ class TableModel:
         told = self._schema, goal, self.outlook, earlier, self.calibration
         lines = [f"A model of {counted(len(self._seen.names), 'task')}:", *filter(None, told)]
         return "\n".join(map(str, lines))
-
-
-def load(path: Path) -> TableModel:
-    """Read a model that `pacjax fit` or `TableModel.save` wrote."""
-    contents = model_file.read(path)
-    if "table" not in contents.header:
-        raise ValueError(
-            f"{path} was saved from arrays and knows no column names. Open it with pacjax.load, or "
-            "make a model with `pacjax fit`."
-        )
-    calibration, blank = model_file.calibration_in(contents), Seen(*np.zeros((4, 0)))
-    wanted: dict[str, Any] = {"table": blank, "calibration": blank if calibration else None}
-    wanted["search"] = parts.searching.BLANK if "search/sign" in contents.arrays else None
-    found = map_named(lambda name, _: contents.arrays[name], wanted)
-    outlook = contents.header["outlook"] and Outlook.from_dict(contents.header["outlook"])
-    schema = Schema.from_dict(contents.header["table"])
-    learner, shared = model_file.unpack(contents, on_host=True)
-    fields = learner, shared, contents.header["rows"], schema, found["table"]
-    return TableModel(
-        *fields,
-        _model_file=os.path.abspath(path),
-        outlook=outlook,
-        calibration=calibration,
-        _calibrated_on=found["calibration"],
-        _baselines=Baselines(*(contents.arrays.get(f"table/{name}") for name in Baselines._fields)),
-        _calibrated_groups=contents.arrays.get(_GROUPS),
-        _search=found["search"],
-    )

@@ -17,9 +17,11 @@ from pacjax.deferred import jax
 from pacjax.evaluation import predict_tasks
 from pacjax.tables import model as parts
 from pacjax.tables.columns.schema import Grouped, Schema
+from pacjax.tables.columns.sizes import KEYWORDS
 from pacjax.tables.files.table import Table
 from pacjax.tables.model.episodes import rows_of
 from pacjax.tables.model.methods import METHODS, Method
+from pacjax.tables.model.parents import numbers_of
 
 if TYPE_CHECKING:
     from pacjax.training import History, State
@@ -44,6 +46,11 @@ class Training(NamedTuple):
         """The rows as learners take them."""
         return TaskSet(rows_of(self.grouped), None, self.schema.num_classes)
 
+    @property
+    def parents(self) -> np.ndarray | None:
+        """If tasks have any, a number for each task's."""
+        return numbers_of(self.grouped.names) if self.schema.within else None
+
 
 class Trained(NamedTuple):
     """A learner, what it learned, and whichever account of itself the method gives."""
@@ -65,7 +72,7 @@ class Trainer(NamedTuple):
 
     Attributes:
         keywords: Those of `fit` that only some methods take, and this one does.
-        completed: `(schema, table, settings) ->` the schema, with what else it needs of the table.
+        completed: `(schema, table, family, goal) ->` the schema, with what else it needs.
         fit: `(key, training) -> trained`.
         cross_predict: `(key, training, each task's fold, batches) ->` for each fold, the prediction
             of its episodes by a model of the other folds.
@@ -73,13 +80,16 @@ class Trainer(NamedTuple):
 
     keywords: tuple[str, ...]
     classifies: bool
-    completed: Callable[[Schema, Table, dict[str, Any]], Schema]
+    completed: Callable[[Schema, Table, str, str | None], Schema]
     fit: Callable[[jax.Array, Training], Trained]
     cross_predict: Callable[[jax.Array, Training, np.ndarray, list[episodes.Batch]], Iterator[Any]]
 
 
 def _problem(training: Training, num_steps: int | None = None) -> Problem:
-    given: dict[str, Any] = {"num_steps": num_steps} | training.settings
+    given: dict[str, Any] = {
+        "num_steps": num_steps,
+        "parents": training.parents,
+    } | training.settings
     schema, ordered = training.schema, training.schema.order_by is not None
     return Problem.of(training.tasks, schema.roles, kind=schema.kind, ordered=ordered, **given)
 
@@ -119,16 +129,16 @@ def _named(method: Method) -> Trainer:
     return Trainer(
         ("num_steps", "learning_rate"),
         method.classifies,
-        lambda schema, table, settings: schema,
+        lambda schema, *_: schema,
         functools.partial(_fit_named, method),
         functools.partial(_cross_predict_named, method),
     )
 
 
 _DEFAULT = Trainer(
-    ("num_steps", "family", "season"),
+    ("num_steps", "family", "season", "within", *KEYWORDS),
     True,
-    lambda schema, table, settings: schema.for_default(table, settings.get("family", "auto")),
+    lambda schema, table, family, goal: schema.for_default(table, family, may_code=goal is None),
     _fit_default,
     _cross_predict_default,
 )

@@ -47,6 +47,10 @@ def validate(
     categorical: Sequence[str] = (),
     order_by: str | None = None,
     season: float | None = None,
+    exposure: str | None = None,
+    trials: str | None = None,
+    weights: str | None = None,
+    within: str | None = None,
     kind: str | None = None,
     method: str = "auto",
     family: str = "auto",
@@ -58,7 +62,8 @@ def validate(
     """Estimate how well `fit` would do on new tasks, beside simple baselines.
 
     The tasks are dealt into folds. Each task is predicted from a few of its own rows, by a model
-    of the other folds. The other arguments are those of `fit`.
+    of the other folds. The other arguments are those of `fit`. With `within`, a fold holds whole
+    parents.
 
     Args:
         shots: The sizes of context to try. By default, from 0 up to what most tasks allow.
@@ -76,17 +81,17 @@ def validate(
         require_count(0, shots=size)
     if report is not None:
         parts.report.require_report(report, file_of(table))
-    roles = task, target, features, exclude, categorical, order_by, season, kind
-    training = read_training(
-        table, *roles, method, family, num_steps, learning_rate, dialect_of(validate, reading)
-    )
+    roles = task, target, features, exclude, categorical, order_by, kind
+    given = {"season": season, "exposure": exposure, "trials": trials, "weights": weights}
+    options = given | {"within": within, "num_steps": num_steps, "learning_rate": learning_rate}
+    training = read_training(table, *roles, method, family, options, dialect_of(validate, reading))
     schema, tasks, sizes = training.schema, training.tasks, training.grouped.sizes
     if horizon is not None:
         require_horizon(horizon, schema)
     if not wanted and is_constant_within_tasks(tasks.data):
         log.info("Each task has one target in all of its rows, so contexts are not tried.")
         wanted = [0]
-    folds = min(folds, len(sizes))
+    folds = min(folds, len(sizes) if training.parents is None else training.parents.max() + 1)
     _require_enough(sizes, max(wanted, default=0), folds)
     rows, time = training.tasks.data, schema.roles.time
     if horizon or (schema.calendar and backtests.run_side_by_side(rows, rows.x[:, time])):
@@ -102,13 +107,14 @@ def _cross_validate(training: Training, wanted: list[int], folds: int, seed: int
     schema, rows, sizes = training.schema, training.tasks.data, training.grouped.sizes
     wanted = wanted or [size for size in CONTEXT_SIZES if np.sum(sizes > size) >= len(sizes) / 2]
     generator = np.random.default_rng(seed)
-    order = generator.permutation(len(sizes))
-    fold_of, chosen = np.argsort(order) % folds, _scored_tasks(sizes[order], wanted)
+    order, numbers = samples.shuffled(generator, rows, np.arange(len(sizes)), training.parents)
+    fold_of, chosen = numbers[np.argsort(order)] % folds, _scored_tasks(sizes[order], wanted)
     most = max(samples.most_scored(len(chosen)), 2 * wanted[-1])
-    groups = samples.grouped(generator, rows, order[chosen], chosen, most)
+    groups = samples.grouped(generator, rows, order[chosen], numbers[chosen], most)
     ordered, tried = schema.order_by is not None, sorted({0, *wanted})
     times = likely_times(schema.roles, rows)
     batches = episodes.draw(generator, groups, folds, tried, ordered, times, _MOST_ROWS)
+    batches = [batch.in_new_parents_too() if schema.within else batch for batch in batches]
     found = training.trainer.cross_predict(key_of(seed), training, fold_of, batches)
     by_fold = ([*own] for _, own in itertools.groupby(batches, lambda batch: batch.fold))
     outcomes = [_outcomes(training, fold_of, *pair) for pair in zip(by_fold, found, strict=True)]
@@ -138,6 +144,8 @@ def _outcomes(
 ) -> Outcomes:
     """Of one fold, for the model and for baselines that have seen the same tasks."""
     schema, rows = training.schema, training.tasks.data
-    tasks, scored = TaskSet(*episodes.as_rows(rows, batches)), episodes.scored_rows(rows, batches)
+    tasks = TaskSet(*episodes.as_rows(rows, batches))
+    scored = episodes.scored_rows(rows, batches, schema.roles)
     known = rows.keep(fold_of[rows.owners] != batches[0].fold)
-    return Outcomes.of(schema, known, tasks, prediction, scored.task, scored.is_extra)
+    marks = scored.task, scored.is_extra, scored.is_new_parent
+    return Outcomes.of(schema, known, tasks, prediction, *marks)

@@ -13,11 +13,11 @@ from pacjax.core.predictions import outlyingness, ranks
 from pacjax.data.task_set import Rows, TaskSet
 from pacjax.data.wording import aligned, counted, printable
 from pacjax.evaluation import Estimate
-from pacjax.evaluation.baselines import DESCRIPTIONS, from_context
+from pacjax.evaluation.baselines import DESCRIPTIONS
 from pacjax.evaluation.pooling import pooled_auc, pooled_mean, pooled_ratio, root
 from pacjax.inference.threads import one_blas_thread
 from pacjax.tables.columns.schema import Schema
-from pacjax.tables.model.baselines import Baselines
+from pacjax.tables.model.baselines import Baselines, of_context
 from pacjax.tables.model.predictions import LEVEL
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class Outcomes(NamedTuple):
     Attributes:
         is_extra: Whether it is a forecast, in a validation whose contexts are otherwise random.
             In a backtest, whether its task is a known one.
+        is_new_parent: Whether its siblings had contexts like its own, and not all of their rows.
         covered: Whether the model's interval held a numeric target.
         guesses: By method, numbers or `[rows, classes]` probabilities.
     """
@@ -54,6 +55,7 @@ class Outcomes(NamedTuple):
     tasks: np.ndarray
     shots: np.ndarray
     is_extra: np.ndarray
+    is_new_parent: np.ndarray
     y: np.ndarray
     covered: np.ndarray
     guesses: dict[str, np.ndarray]
@@ -62,23 +64,27 @@ class Outcomes(NamedTuple):
     def of(
         cls, schema: Schema, known: Rows, asked: TaskSet, prediction: Any, *marks: np.ndarray
     ) -> "Outcomes":
-        """Of a model, and of baselines that saw the `known` rows. `marks`: `tasks`, `is_extra`."""
+        """Of a model, and of baselines that saw the `known` rows.
+
+        Args:
+            marks: `tasks`, `is_extra` and `is_new_parent`.
+        """
         (context, query), num_classes = asked.parts, schema.num_classes
         y, shots = np.asarray(query.y), np.asarray(context.sizes)[query.owners]
         with one_blas_thread():
-            simple = Baselines.fit(known, schema.width, num_classes)
+            simple = Baselines.fit(known, schema)
         if num_classes:
             own, covered = np.exp(np.asarray(prediction.log_probs, float)), np.zeros(len(y), bool)
         else:
             own = np.asarray(prediction.mean, float)
             covered = outlyingness(*ranks(prediction, y)) <= LEVEL / 2
-        guesses, some = simple.predict(context, query), np.flatnonzero(context.sizes)
-        found = from_context(context.take(some), query.take(some).owners, num_classes, True)
+        guesses, some = simple.predict(context, query, schema), np.flatnonzero(context.sizes)
+        found = of_context(context.take(some), query.take(some), schema, True)
         for name in ("context_mean", "last_value"):
             # Without a context, both fall back on the other tasks' average.
             guesses[name] = guesses["training_mean"].copy()
             guesses[name][shots > 0] = found.get(name, 0)
-        return cls(marks[0], shots, marks[1], y, covered, {"model": own, **guesses})
+        return cls(marks[0], shots, marks[1], marks[2], y, covered, {"model": own, **guesses})
 
     @classmethod
     def joined(cls, parts: list["Outcomes"]) -> "Outcomes":
@@ -131,6 +137,8 @@ class Validation:
         horizon, origins: Of a backtest: the steps forecast, and the times that they followed.
         known: Of a backtest, the `Validation` of tasks that the models were fitted to, from their
             whole history. Its one size of context is the median of those.
+        new_parent: If tasks have parents, the scores are for a new task of a known one. This is
+            the `Validation` for a new parent, whose tasks all have contexts of the same size.
     """
 
     source: str
@@ -147,6 +155,7 @@ class Validation:
     horizon: int | None = None
     origins: list[str] | None = None
     known: "Validation | None" = None
+    new_parent: "Validation | None" = None
     _shown: tuple = ()
 
     @classmethod
@@ -157,9 +166,16 @@ class Validation:
         sizes: list[int],
         outcomes: Outcomes,
         use: str = "",
+        whose: str = "",
     ) -> "Validation":
         """From the predictions of all folds. A `use` says what forecasts they all are."""
-        schema, forecast = training.schema, None
+        schema, forecast, is_new = training.schema, None, outcomes.is_new_parent
+        if is_new.any() and not is_new.all():
+            old, new = (
+                cls._of(training, folds, sizes, outcomes.take(wanted), use, whose)
+                for wanted, whose in ((~is_new, " of a known parent"), (is_new, " of a new parent"))
+            )
+            return dataclasses.replace(old, verdict=f"{old.verdict} {new.verdict}", new_parent=new)
         if not use and (extra := outcomes.is_extra).any():
             later, outcomes = outcomes.take(extra), outcomes.take(~extra)
             forecast = cls._of(training, folds, [int(later.shots[0])], later, " for forecasts")
@@ -175,6 +191,7 @@ class Validation:
         usual = max((shots for shots in sizes if shots <= _USUAL_SHOTS), default=sizes[0])
         errors = {shots: scores[shots]["model"][metric].mean for shots in sizes}
         use = " for filling gaps" if forecast else use
+        use += f" in a task{whose}" * bool(whose)
         verdict = [_against_baselines(scores[usual], metric, usual, use), _rows_needed(errors)]
         if forecast and (time := schema.likely_time):
             verdict += [forecast.verdict, f"To train for forecasts, order by {time.name!r}."]
@@ -221,6 +238,7 @@ class Validation:
             "horizon": self.horizon,
             "origins": self.origins,
             "known": self.known and self.known.to_dict(),
+            "new_parent": self.new_parent and self.new_parent.to_dict(),
         }
 
     def __repr__(self) -> str:
@@ -231,6 +249,9 @@ class Validation:
             tables.append(self.forecast._brief())
         if self.horizon:
             tables.insert(0, textwrap.fill(f"{self._protocol}:", 96))
+        if self.new_parent:
+            tables.insert(bool(self.horizon), f"In a known {printable(self._schema.within or '')}:")
+            tables += ["In a new one, whose tasks all have as many rows:", self.new_parent._brief()]
         if self.known:
             tables += ["On known tasks, from their whole history:", self.known._brief()]
         return "\n".join(
