@@ -47,9 +47,10 @@ class Workload(NamedTuple):
 
     def fit(self, **options: Any) -> Callable[[int], Any]:
         """`pacjax.fit`, as a function of the number of steps."""
-        arguments = jax.random.key(0), self.learner, self.tasks(), optax.adam(LEARNING_RATE)
-        sizes: Any = {"tasks_per_step": self.tasks_per_step, "max_rows": self.rows_per_step}
-        return lambda count: pacjax.fit(*arguments, count, progress=False, **sizes, **options)
+        key, tasks, optimizer = jax.random.key(0), self.tasks(), optax.adam(LEARNING_RATE)
+        options |= {"tasks_per_step": self.tasks_per_step, "max_rows": self.rows_per_step}
+        options |= {"progress": False}
+        return lambda count: pacjax.fit(key, self.learner, tasks, optimizer, count, **options)
 
 
 class Point(NamedTuple):
