@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 
 from pacjax import bounds
 
-NAMES = "nested_kl", "nested_catoni", "guan_lu_kl", "guan_lu_catoni"
-NAMES += "amit_meir_seeger", "amit_meir", "rothfuss", "pentina_lampert"
+NAMES = ["nested_kl", "nested_catoni", "guan_lu_kl", "guan_lu_catoni"]
+NAMES += ["amit_meir_seeger", "amit_meir", "rothfuss", "pentina_lampert"]
 
 
 @jax.jit
