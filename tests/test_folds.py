@@ -124,3 +124,9 @@ def test_the_experiments_linear_head_is_near_the_true_prior_on_twenty_tasks():
     cells = (study.Cell(name, "linear", 20, 40, 0.1) for name in (study.PRIOR, "pacoh-linear-head"))
     rows = study.with_ratios([row for cell in cells for row in study.run(cell)])[3:]
     assert all(0.9 < row["value"] < 1.3 and row["coverage"] > 0.88 for row in rows)
+
+
+def test_a_run_that_ends_far_from_its_copy_still_covers():
+    # With the copy's widths, this unsteady run covers 85% after one row.
+    rows = study.run(study.Cell("first-order-maml", "saturating", 1000, 120))
+    assert all(0.9 < row["coverage"] < 0.99 for row in rows)

@@ -31,7 +31,7 @@ from pacjax.training.trials import FEW_EPISODES, MANY_EPISODES, SHORT, Trials, f
 LARGEST_FOLD, ENOUGH_TASKS = 100, 48
 # Steps are compared once the run has grown by this factor.
 GROWTH = 1.25
-RUINED = 0.5  # nats for each target
+APART, RUINED = 0.1, 0.5  # nats for each target
 
 
 class Folds:
@@ -115,18 +115,26 @@ class Folds:
         if not np.isfinite(losses).all():
             message = "Predictions for held-out tasks were not finite, so their width is not tuned."
             warnings.warn(f"{message} Lower the learning rate, or the inner one.", stacklevel=3)
-        return widths and self._with_gap_of_start(widths, record.state.shared)
+        least = widths and self._least(record, widths.shots)
+        if widths is None or least is None:
+            return widths
+        return widths._replace(log_factors=np.maximum(widths.log_factors, least))
 
-    def _with_gap_of_start(self, widths: Widths, shared: Shared) -> Widths:
-        """At least the widths of `start`, moved by as much as those of its known tasks have."""
-        if self._start is None or WIDTHS not in self._start.frozen:
-            return widths
-        now, then = (self._own(self._many, one)[0] for one in (shared, self._start))
-        if now is None or then is None:
-            return widths
-        earlier = np.log(jax.vmap(self._start.frozen[WIDTHS].at)(widths.shots))
-        moved = earlier + now.log_factors - then.log_factors
-        return widths._replace(log_factors=np.maximum(widths.log_factors, moved))
+    def _least(self, record: Record, shots: np.ndarray) -> np.ndarray | None:
+        """The log factors that the run itself shows it needs, where its copies cannot."""
+        shared, start = (record.best or record.state).shared, self._start
+        if start is None:
+            # An unsteady run can end far from its copies, and do worse even on tasks that it knows.
+            theirs = record.losses.get(record.best_step, math.inf)
+            is_apart = theirs < math.inf and self._own(self._few, shared)[1].mean() > theirs + APART
+            own = self._own(self._many, shared)[0] if is_apart else None
+            return own and own.log_factors
+        if WIDTHS not in start.frozen:
+            return None
+        # The widths of `start`, moved by as much as those of its known tasks have.
+        now, then = (self._own(self._many, one)[0] for one in (shared, start))
+        earlier = np.log(jax.vmap(start.frozen[WIDTHS].at)(shots))
+        return now and then and earlier + now.log_factors - then.log_factors
 
     def _own(
         self, trials: Trials, shared: Shared, chosen: np.ndarray | None = None
