@@ -82,7 +82,7 @@ def lines(seed, num_tasks, warp):
 
 @pytest.fixture(scope="module")
 def default():
-    x, y, _ = lines(0, 60, lambda y: y)
+    x, y, _ = lines(0, 200, lambda y: y)
     learner, state = pacjax.fit_auto(KEY, pacjax.TaskSet.from_arrays(x, y))
     return learner, state.shared
 

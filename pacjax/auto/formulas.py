@@ -204,7 +204,9 @@ def _for_numbers(problem: Problem) -> list[Formula]:
     if is_skewed and not (is_scale or has_trials):
         links += ["square root", "logit" if share.looks_like(y) and not is_rate else "logarithm"]
     has_hurdle = hurdle.has_both_parts(y) if family == "hurdle" else hurdle.looks_like(y)
-    has_hurdle &= not has_trials
+    # Zeros among counts of events come from small exposures.
+    are_events = is_rate and family == "auto" and count.looks_like(y) and 1 in y
+    has_hurdle &= not (has_trials or are_events)
     likelihoods = {link: {"student": student.measure(link, y, size)} for link in links}
     # A logarithm serves as well for large ones.
     has_small_counts = np.ptp(y) and np.mean(y <= _SMALL_COUNT) > _LEAST_SMALL and not is_scale
@@ -228,16 +230,12 @@ def _for_numbers(problem: Problem) -> list[Formula]:
     robust = {"team": "robust flexible raw", "logarithms": len(likelihoods) == 1, "robust": True}
     if not is_tied:
         found.insert(2, found[1]._replace(**robust))  # type: ignore[arg-type]
-    if is_rate and likelihoods.keys() & {"Poisson", "binomial"}:
-        # A rate of a few events is far from normal under any link. The first member stands in.
-        found = [
-            found[0],
-            *(
-                one
-                for one in found
-                if "student" not in one.likelihood or one.team == "flexible logarithm"
-            ),
-        ]
+    if is_rate and likelihoods.keys() & {"Poisson", "binomial"} and not has_hurdle:
+        # A rate of a few events is far from normal under any link.
+        others = (
+            [] if has_small_counts else [one for one in found if one.team == "flexible logarithm"]
+        )
+        found = [one for one in found if "student" not in one.likelihood] + others
     if has_hurdle:
         parts = {
             "amount": {"student": student.measure("logarithm", y, size, skips_zeros=True)},

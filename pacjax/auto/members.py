@@ -28,7 +28,7 @@ from pacjax.mixed.priors import Arrays
 
 Item = TypeVar("Item")
 # The probability that a new task's noise is unlike that of training tasks.
-_NOISIER = 0.2
+_NOISIER = 0.25
 _PASSES_FOR_LEVELS = 2
 
 log = logging.getLogger(__name__)
