@@ -167,3 +167,15 @@ def test_a_cycle_is_not_explained_as_a_trend():
     table, model = series_at(pd.date_range("2024", periods=56), lambda t: 40 * (t.day_of_week > 4))
     slope = model.explain(table, shots=14).slopes.loc["date", "slope"]
     assert abs(slope) < 0.02
+
+
+def test_a_series_whose_level_has_jumped_is_predicted_from_each_rows_own_side():
+    rng, day = np.random.default_rng(0), np.tile(np.arange(60), 12)
+    y = rng.normal(200, 30, 12).repeat(60) + 20 * (day % 7 > 4) + rng.normal(0, 3, 720)
+    dates = np.datetime64("2024-01-01") + day
+    table = pd.DataFrame({"shop": np.arange(12).repeat(60), "date": dates, "y": y})
+    model = pacjax.tables.fit(table[:540], task="shop", target="y", order_by="date")
+    new, is_query = table.assign(y=y + 50 * (day >= 47))[540:], (day[540:] > 52) | (day[540:] == 9)
+    found = model.predict(new[is_query], new[~is_query])
+    assert abs(found["mean"] - found.y).max() < 12
+    assert found["std"].max() < 6

@@ -11,7 +11,7 @@ import numpy as np
 
 import pacjax
 from pacjax import trees
-from pacjax.auto import joint, packing, predicting
+from pacjax.auto import breaks, joint, packing, predicting
 from pacjax.auto.predicting import Posterior
 from pacjax.core.arrays import as_float64
 from pacjax.core.config import recorded
@@ -138,6 +138,8 @@ def _on_host(
     pieces = np.array_split(new, -(-new.shape[1] // _ROWS_AT_A_TIME), axis=1)
     pieces = side_by_side(functools.partial(_predict, posterior), pieces)
     found = trees.map(lambda *leaves: np.concatenate(leaves, axis=1), *pieces)
+    if not is_label and model["stack"]["reference"]["step"] > 0:
+        found = breaks.around(posterior, Data(known, y, contexts.mask), new, found)
     shape = *x.shape[:2], *contexts.y.shape[2:], -1
     return trees.map(lambda leaf: leaf.reshape(shape).astype(dtype), found)
 
