@@ -67,7 +67,7 @@ def fit_auto(
             predicted from earlier ones. A column that rises within tasks is taken for the time.
         family: Of a numeric target: "normal", "student", "positive", "count", "share", "hurdle"
             or "ordinal". By default the data decide.
-        num_steps: For each of the models, in place of 32.
+        num_steps: For a model, in place of 22. One that starts from another takes a third.
         progress: See `fit`.
 
     Returns:
