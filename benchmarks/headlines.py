@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.report import Row, markdown
+from benchmarks.words import heading, in_words
 
 ROOT = Path(__file__).parents[1]
 
-_FRESH = {"fresh": "tables", "fresh_series": "forecasts"}
+_FRESH = "fresh", "fresh_series"
+_TO_BEST, _TO_SINGLE = "Ratio to each case's best peer, with hindsight", "To the best single peer"
 _STEPS = {
     "gp_map": "A small GP",
     "gp_svgd_5_points": "10 GP particles, 5 points",
@@ -26,29 +28,25 @@ _STEPS = {
 
 def comparison() -> str:
     """The default on the sets that played no part in its development."""
-    path = ROOT / "experiments/results/comparison.json"
-    rows = json.loads(path.read_text())["rows"] if path.exists() else []
-    if not any(row["part"] in _FRESH for row in rows):
-        return "These sets have not been scored yet."
+    columns = "Cases", _TO_BEST, _TO_SINGLE, "Worst ratio", "Mean bias", "95% intervals cover"
+    fresh = [cells for name, cells in _sets().items() if name in _FRESH]
+    return _table([{column: cells[column] for column in columns} for cells in fresh])
 
-    def line(name: str, noun: str) -> list[str]:
-        own = [row for row in rows if row["part"] == "summary" and row["setting"] == name]
-        best, single = (
-            {row["metric"]: row["value"] for row in own if row["method"] == f"the default, to {to}"}
-            for to in ("each case's best peer", "the best single peer")
-        )
-        cases = {row["setting"] for row in rows if row["part"] == name}
-        return [
-            f"{len(cases)} {noun}",
-            *(f"{to['error ratio']:.2f}" for to in (best, single)),
-            f"{best['worst error ratio']:.2f}",
-            f"{best['mean bias']:+.1%}",
-            f"{best['mean coverage']:.0%}, at least {best['least coverage']:.0%}",
-        ]
 
-    ratios = "To each one's best peer, with hindsight", "To the best single peer", "Worst ratio"
-    header = ["Cases", *ratios, "Mean bias", "95% intervals cover"]
-    return markdown(header, [line(*fresh) for fresh in _FRESH.items()])
+def sets() -> str:
+    """Every set of the comparison."""
+    return _table([{"Set": f"`{name}`"} | cells for name, cells in _sets().items()])
+
+
+def cases() -> str:
+    """Each case of the fresh sets."""
+    lines: dict[str, dict[str, str]] = {}
+    for row in _compared():
+        if row["part"] in _FRESH:
+            labels = {"Case": in_words(row["setting"]), "Best peer": row["method"]}
+            cells = lines.setdefault(row["setting"], labels)
+            cells[heading(row["metric"])] = f"{row['value']:.2f}"
+    return _table([*lines.values()])
 
 
 def validation() -> str:
@@ -65,7 +63,7 @@ def validation() -> str:
         "Largest gap": f"{abs(gaps).max():.1f}",
         "CPU time over that of `fit`": f"{costs.min():.1f} to {costs.max():.1f}",
     }
-    return f"{markdown([*cells], [[*cells.values()]])}\n\nFrom `{report['command']}`."
+    return f"{_table([cells])}\n\nFrom `{report['command']}`."
 
 
 def speed() -> str:
@@ -104,7 +102,7 @@ def learners() -> str:
 
 
 HEADLINES: dict[str, Callable[[], str]] = {
-    f.__name__: f for f in (comparison, validation, speed, learners)
+    f.__name__: f for f in (comparison, sets, cases, validation, speed, learners)
 }
 
 
@@ -114,3 +112,38 @@ def _figures(path: str) -> dict[tuple[str, str], dict[str, float]]:
     for row in json.loads((ROOT / path).read_text())["rows"]:
         found[row["setting"], row["metric"]][row["method"]] = row["value"]
     return found
+
+
+def _compared() -> list[Row]:
+    path = ROOT / "experiments/results/comparison.json"
+    return json.loads(path.read_text())["rows"] if path.exists() else []
+
+
+def _sets() -> dict[str, dict[str, str]]:
+    """The cells of each set's summary."""
+    rows, found = _compared(), {}
+    for name in dict.fromkeys(row["setting"] for row in rows if row["part"] == "summary"):
+        own = [row for row in rows if (row["part"], row["setting"]) == ("summary", name)]
+        best, single = (
+            {row["metric"]: row["value"] for row in own if row["method"] == f"the default, to {to}"}
+            for to in ("each case's best peer", "the best single peer")
+        )
+        count = len({row["setting"] for row in rows if row["part"] == name})
+        mean, least = best["mean coverage"], best["least coverage"]
+        found[name] = {
+            "Cases": f"{count} {'forecasts' if name.endswith('series') else 'tables'}",
+            _TO_BEST: f"{best['error ratio']:.2f}",
+            _TO_SINGLE: f"{single['error ratio']:.2f}",
+            "That peer": own[-1]["method"].removeprefix("that peer, ").rpartition(", to ")[0],
+            "Worst ratio": f"{best['worst error ratio']:.2f}",
+            "Interval score, to the best": f"{best['interval score ratio']:.2f}",
+            "Mean bias": f"{best['mean bias']:+.1%}",
+            "95% intervals cover": f"{mean:.0%}, at least {least:.0%}",
+        }
+    return found
+
+
+def _table(lines: list[dict[str, str]]) -> str:
+    header = list(dict.fromkeys(column for line in lines for column in line))
+    body = [[line.get(column, "") for column in header] for line in lines]
+    return markdown(header, body) if lines else "These have not been scored yet."

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from benchmarks import docs_tables, report
+from benchmarks import docs_tables, headlines, report
 from experiments.cache import cached
+from experiments.comparison import summary
 from experiments.runner import Experiment
 
 
@@ -31,3 +32,17 @@ def test_a_partial_rerun_and_a_cache_keep_the_hardware_of_earlier_rows(tmp_path,
 
     page = docs_tables.regenerate(f"<!-- results: {out} setting=a,c -->\n<!-- end -->")
     assert "From `python -m experiments.toy --preset cpu` on oldest and on older." in page
+
+
+def test_the_readmes_table_has_the_fresh_sets_alone(monkeypatch):
+    def scores(error):
+        return {"error": error, "interval_score": 1.0, "bias": 0.01, "coverage": error / 10}
+
+    ours = {"a": scores(9.0), "b": scores(8.0)}
+    peers = {"a": {"p": scores(9.0), "q": scores(36.0)}, "b": {"p": scores(8.0), "q": scores(4.0)}}
+    rows = [row for name in ("fresh", "grouped") for row in summary.rows(name, ours, peers)]
+    monkeypatch.setattr(headlines, "_compared", lambda: rows)
+    wanted = "| 2 tables | 1.41 | 1.00 | 2.00 | +1.0% | 85%, at least 80% |"
+    assert headlines.comparison().splitlines()[2:] == [wanted]
+    assert "| b | q | 2.00 |" in headlines.cases()
+    assert "| `grouped` | 2 tables | 1.41 | 1.00 | p |" in headlines.sets()
