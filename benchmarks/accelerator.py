@@ -20,12 +20,10 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 
-import pacjax
 from benchmarks.report import Row, table, write_report
 from benchmarks.speed import Contender
-from benchmarks.workloads import LEARNING_RATE, WORKLOADS
+from benchmarks.workloads import WORKLOADS
 from pacjax import certify, losses
 from pacjax.data.devices import host_device
 from tests import numerical
@@ -39,10 +37,7 @@ PASSED, FAILED = 1.0, 0.0
 
 def step(name: str) -> dict[str, float]:
     """A workload's step, at the precision that users get."""
-    workload = WORKLOADS[name]()
-    sizes: Any = {"tasks_per_step": workload.tasks_per_step, "max_rows": workload.rows_per_step}
-    arguments = KEY, workload.learner, workload.tasks(), optax.adam(LEARNING_RATE)
-    contender = Contender(functools.partial(pacjax.fit, *arguments, progress=False, **sizes))
+    contender = Contender(WORKLOADS[name]().fit(tune=False))
     for _ in range(3):
         contender.take_turn(0.5)
     return contender.figures()

@@ -173,6 +173,37 @@ def test_training_rows_in_a_context_count_once():
         np.testing.assert_allclose(found["std"], wanted["std"], rtol=0.02)
 
 
+def test_later_rows_of_training_tasks_count_and_coinciding_names_are_new():
+    model, old = model_of("within"), nested(0).query("site == 3")
+    query = old.query("task == 0").assign(task=9)
+    later = old.query("task < 4").assign(y=lambda rows: rows.y + 2)
+    usual, moved = (model.predict(query, context)["mean"].mean() for context in (None, later))
+    assert moved - usual == pytest.approx(2 * 4 / 5, abs=0.4)
+    found = model.predict(query, names_coincide=True)
+    np.testing.assert_allclose(found["mean"], model.predict(query.assign(site=-1))["mean"])
+
+
+def test_totals_are_named_by_columns_of_a_frames_index():
+    query, context = split(nested(1, 10), 2)
+    wanted = model_of("within").predict(query, context, total_by="site")
+    found = model_of("within").predict(query.set_index(["site", "task"]), context, total_by="site")
+    pd.testing.assert_frame_equal(found, wanted)
+
+
+def test_one_rare_event_in_a_small_exposure_moves_a_rate_little():
+    def rare(seed):
+        rng, rows = rows_of(seed, 100, 10)
+        n = np.exp(rng.uniform(0, 6, len(rows)))
+        truth = n * 5e-4 * np.exp(0.5 * rows.level)
+        return rows[["task", "x"]].assign(n=n, y=rng.poisson(truth), truth=truth)
+
+    model, new = tables.fit(rare(0), task="task", target="y", features="x", exposure="n"), rare(1)
+    found = model.predict(*split(new, 5))
+    assert found["mean"].sum() / found.truth.sum() == pytest.approx(1, abs=0.3)
+    before, after = (model.predict(new[:1], new[1:2].assign(n=1, y=y))["mean"][0] for y in (0, 1))
+    assert before < after < 3 * before
+
+
 def test_guarantees_take_the_parent_as_their_group():
     model, new = model_of("within"), nested(1, 200)
     certificate = model.certify(new, 2, tolerance=2.0)
@@ -195,7 +226,7 @@ def test_estimates_tell_a_known_parent_from_a_new_one():
     known, new = (one.to_frame().value[0] for one in (found, found.new_parent))
     outlook = model_of("within").outlook
     assert max(known, outlook.errors[0]) < 1.1 < 1.6 < min(new, outlook.new_parent.errors[0])
-    assert "of a new parent" in str(found).replace("\n", " ")
+    assert "in a new parent" in str(found).replace("\n", " ")
 
 
 @pytest.mark.parametrize("kind", ["within", "exposure", "claims", "trials"])

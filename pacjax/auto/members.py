@@ -19,8 +19,9 @@ from pacjax.auto.episodes import Batch
 from pacjax.auto.formulas import Columns, Formula
 from pacjax.auto.problem import Problem
 from pacjax.auto.samples import Group, Samples
+from pacjax.auto.stack.width import student_factor
 from pacjax.inference.threads import num_threads
-from pacjax.mixed import levels, standardizing, training, unknowns
+from pacjax.mixed import levels, parents, standardizing, training, unknowns
 from pacjax.mixed import model as mixed
 from pacjax.mixed.effects.interface import Sample
 from pacjax.mixed.evidence import Block
@@ -219,7 +220,9 @@ def _scored(work: _Work, formula: Formula, trained: Future) -> Member | None:
                 prior = training.without_own_task(forgetful, own, x)
             posed.append(scoring.Posed(batch, tasks, prior))
         found.append(scoring.predictions(forgetful, roles.named, posed, refines))
-    more, model = unknowns.extended(_for_new_tasks(model), work.x, work.features, sample)
+    more, model = unknowns.extended(
+        _for_new_tasks(model, work.problem), work.x, work.features, sample
+    )
     model["effects"] = beliefs.applied(model["effects"], to_pairs=False)
     member = Member(formula, terms + more, model, np.concatenate(found))
     # It will be saved and used in float32.
@@ -248,8 +251,12 @@ def _groups(work: _Work) -> np.ndarray:
     return np.r_[groups, np.arange(len(groups), work.x.shape[1])]
 
 
-def _for_new_tasks(model: Arrays) -> Arrays:
+def _for_new_tasks(model: Arrays, problem: Problem) -> Arrays:
     """Episodes cannot show tasks unlike the training ones, so this comes after them."""
     ((name, arrays),) = model["likelihood"].items()
     more = {"contamination": _NOISIER} if "contamination" in arrays else {}
+    if problem.parents is not None:
+        # A few parents may happen to be alike.
+        factor = student_factor(len(np.unique(problem.parents)))
+        model = parents.widened(model, factor)
     return model | {"likelihood": {name: arrays | more}}

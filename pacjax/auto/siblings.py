@@ -36,20 +36,17 @@ def told(
     contexts: Rows,
     parents: np.ndarray,
     earlier: list[Message] | None = None,
-    is_silent: np.ndarray | None = None,
 ) -> Shared:
     """The model under which `predict_tasks` takes the task of id i to have heard its siblings.
 
     Args:
         parents: A number from zero up for each task's.
         earlier: For each member, what each task knows of its parent besides.
-        is_silent: Which tasks' rows are already part of that.
     """
-    rows = contexts if is_silent is None else contexts.keep(~is_silent[contexts.owners])
     heard = None
     # In the second round, a task that is far from its siblings is known to be so.
     for _ in range(2):
-        heard = [one.of_siblings(parents) for one in sent(shared, rows, heard)]
+        heard = [one.of_siblings(parents) for one in sent(shared, contexts, heard)]
         heard = heard if earlier is None else [*map(Message.plus, heard, earlier)]
     return shared._replace(frozen=shared.frozen | {"heard": heard})
 

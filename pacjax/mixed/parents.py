@@ -48,6 +48,16 @@ def num_features(model: Arrays) -> int:
     return len(model.get("overlap", ()))
 
 
+def widened(model: Arrays, factor: float) -> Arrays:
+    """With a factor on the prior variance of a parent's level and slopes."""
+
+    def of_parent(arrays: Arrays) -> Arrays:
+        return arrays | {k: arrays[k] + np.log(factor) for k in ("log_variance", "log_variances")}
+
+    effects = [{"parent": of_parent(p["parent"])} if "parent" in p else p for p in model["effects"]]
+    return model | {"effects": effects, "overlap": model["overlap"] / factor**0.5}
+
+
 def informed(model: Arrays, rows: Prior, heard: Message | None) -> Prior:
     """The prior of `[tasks, rows]` rows, given what each task has heard from its siblings."""
     if heard is None or not (count := num_features(model)):

@@ -122,7 +122,9 @@ def betainc(*arguments: AnyArray) -> AnyArray:
 def build(arrays: Arrays, moments: Moments) -> Regression:
     """No narrower than Poisson's distribution, nor so wide that a large count is mostly zero."""
     xp, std = namespace(moments), moments.std
-    mean = xp.maximum(moments.mean, xp.maximum(xp.minimum(std, 1) / 100, 1e-4))
+    mean = xp.maximum(
+        moments.mean, xp.maximum(xp.minimum(std, 1) / 100, 1e-4 * xp.minimum(moments.size, 1))
+    )
     std = xp.minimum(std, xp.hypot(_MOST_VARIATION * mean, xp.sqrt(_MOST_DISPERSION * mean)))
     stds = xp.maximum(std * arrays["widths"], xp.sqrt(mean))
     return Count(mean + 0 * stds, stds)

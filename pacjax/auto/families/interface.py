@@ -64,7 +64,7 @@ class Moments(NamedTuple):
 
     mean: AnyArray
     std: AnyArray
-    size: AnyArray = None
+    size: AnyArray = 1.0
     presence: AnyArray = None
     variation: AnyArray = None
 

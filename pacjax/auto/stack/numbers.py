@@ -8,7 +8,6 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 
 from pacjax import trees
 from pacjax.auto import families
@@ -110,7 +109,8 @@ def fit(
     if is_plain and (found := last_value.fit(so_far()[0], scored)):
         stack["last_value"] = found
     facts, moments = so_far()
-    stack["width"] = width.fit(facts, scored, moments.mean)
+    are_events = training.size_role in ("exposure", "trials") and not (training.y % 1).any()
+    stack["width"] = width.fit(facts, scored, moments.mean, are_events)
     # Evenly spaced draws repeat the weights with less noise than independent ones.
     levels = (np.arange(num_judged) + generator.random()) / num_judged
     rows = np.searchsorted(np.cumsum(scored.weights())[:-1], levels)
@@ -118,8 +118,7 @@ def fit(
     about = training.y, scored.target[rows], moments, training.only_rises, training.size_role
     family, part = choosing.choose(training.family, *about)
     # Episodes cannot show how little a few tasks say of the variance between tasks.
-    quantile = scipy.special.stdtrit(max(training.num_tasks - 1, 2), 0.975)
-    stack["reference"]["small_sample"] = (quantile / scipy.special.ndtri(0.975)) ** 2 - 1
+    stack["reference"]["small_sample"] = width.student_factor(training.num_tasks - 1) - 1
     sound[sound] = kept
     return family, stack | {"distribution": part}, sound
 

@@ -1,6 +1,7 @@
 """How far a numeric target may lie from its mean: a log-linear regression of the errors' size."""
 
 import numpy as np
+import scipy.special
 
 from pacjax.auto.stack import terms
 from pacjax.auto.stack.facts import Facts
@@ -66,6 +67,11 @@ TERMS = {
 }
 
 
+def student_factor(degrees: int) -> float:
+    """On a variance from few values, with which a normal 95% interval is as wide as Student's."""
+    return (scipy.special.stdtrit(max(degrees, 2), 0.975) / scipy.special.ndtri(0.975)) ** 2
+
+
 def of(coefficients: Arrays, facts: Facts) -> AnyArray:
     """`[rows, 1]`, the deviation of each row's target."""
     xp, logarithm = namespace(facts.std), _total(terms.contributions(TERMS, coefficients, facts))
@@ -73,11 +79,16 @@ def of(coefficients: Arrays, facts: Facts) -> AnyArray:
     return xp.maximum(facts.std * xp.exp(logarithm), facts.least_std)
 
 
-def fit(facts: Facts, scored: Scored, mean: np.ndarray) -> Arrays:
+def fit(facts: Facts, scored: Scored, mean: np.ndarray, are_events: bool) -> Arrays:
     """By the likelihood of errors with tails between the normal's and Laplace's."""
     # An exact target has no least width, and would drive it out of float32's range.
     errors, power = np.maximum(np.abs(scored.y[:, None] - mean) / facts.std, 0.01), 1.5
     weights = scored.weights()[:, None]
+    if are_events:
+        # A row that expects almost none has Poisson's width, whatever this one is.
+        expected = abs(mean) * facts.context.row_size
+        weights = weights * expected / (1 + expected)
+        weights = weights / weights.sum()
 
     def loss(parts: list[np.ndarray]) -> tuple[float, np.ndarray]:
         logs = _total(parts)

@@ -293,8 +293,10 @@ def _tasks(probe: _Probe, numbers: list[Column]) -> tuple[pd.Series, pd.DataFram
     if default.is_default(probe.learner) and not schema.num_classes:
         stds = predict_tasks(probe.key, probe.learner, probe.shared, TaskSet(rows, rows)).std
         with one_blas_thread(), np.errstate(all="ignore"):
-            draws = drawing.signal(generator, probe.shared, (rows, rows), None, _NUM_DRAWS).draws
-        errors = np.std([means(stds * one) for one in draws.T], axis=0)
+            signal = drawing.signal(generator, probe.shared, (rows, rows), None, _NUM_DRAWS)
+        # The function is never less sure than the target.
+        stds = stds / np.sqrt(np.maximum(signal.variances, 1))
+        errors = np.std([means(stds * one) for one in signal.draws.T], axis=0)
     else:
         # That of a random intercept.
         errors = (1 / (rest - noise + 1e-300) + rows.sizes / (noise + 1e-300)) ** -0.5

@@ -44,7 +44,7 @@ class Evidence(NamedTuple):
         held, known = HeldOut.read(key_of(self.seed), schema, *how), {FITTED: model._seen}
         known |= {} if calibrated is None else {"calibrated": calibrated}
         require_fresh(held.grouped, source, known, **self.waivers)
-        if model._parents and schema.within:
+        if model._parents and schema.within and not self.waivers["names_coincide"]:
             model._parents.require_new(held.grouped.names, source, schema.within)
         return held, self.group or schema.within
 
@@ -54,7 +54,7 @@ def calibrated(model: TableModel, asked: Evidence, level: float, delta: float | 
     (held, group), schema = asked.read(model, None), model._schema
     trial = held.trial(group).stating(scope=(f"the target is {schema.target.name!r}",))
     require_enough(trial, level, delta)
-    key, shared = fold_in(key_of(asked.seed), 1), model._told(held.split, held.names)
+    key, shared = fold_in(key_of(asked.seed), 1), model._told(held.split, held.names, True)
     prediction = predict_tasks(key, model._learner, shared, held.split)
     found = calibration_of(trial, prediction, level, delta, functools.partial(scoring.miss, schema))
     groups = None if group is None else np.unique(hash_names(held.groups(group)))
@@ -85,7 +85,7 @@ def certificate(
     (held, group), earlier = asked.read(model, model._calibrated_on), model._calibrated_groups
     if group is not None and earlier is not None and not asked.waivers["names_coincide"]:
         require_new_groups(held.groups(group), file_of(asked.table) or "the table", earlier)
-    trial, shared = held.trial(group), model._told(held.split, held.names)
+    trial, shared = held.trial(group), model._told(held.split, held.names, True)
     found = certify_trial(key_of(asked.seed), model._learner, shared, trial, loss, delta, method)
     details = {"rows_left_out": float(n)} if (n := held.grouped.rows_left_out) else {}
     return dataclasses.replace(found, details=found.details | details)

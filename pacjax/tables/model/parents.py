@@ -28,17 +28,18 @@ def numbers_of(tasks: np.ndarray) -> np.ndarray:
     return np.unique(names_of(tasks), return_inverse=True)[1]
 
 
-@stored_fields(names="names", num_tasks="num_tasks", precision="precision", shift="shift")
+@stored_fields(names="names", num_rows="num_rows", precision="precision", shift="shift")
 class Parents(NamedTuple):
     """Those of the training tasks.
 
     Attributes:
         names: Their hashes, in order.
+        num_rows: In each one's record.
         precision, shift: For each member and parent, the `Message` of its tasks.
     """
 
     names: np.ndarray
-    num_tasks: np.ndarray
+    num_rows: np.ndarray
     precision: np.ndarray
     shift: np.ndarray
 
@@ -48,30 +49,35 @@ class Parents(NamedTuple):
         names, numbers, counts = np.unique(hash_names(names_of(tasks)), False, True, True)
         sent = siblings.sent(shared, rows)
         least = max(_LEAST_ROWS, sent[0].shift.shape[1] + 1)
-        is_kept = (counts >= _LEAST_TASKS) & (np.bincount(numbers, rows.sizes) >= least)
+        sizes = np.bincount(numbers, rows.sizes)
+        is_kept = (counts >= _LEAST_TASKS) & (sizes >= least)
         totals = (one.summed(numbers, len(names), is_kept[numbers]) for one in sent)
-        return cls(names, counts * is_kept, *map(np.array, zip(*totals, strict=True)))
+        return cls(names, sizes * is_kept, *map(np.array, zip(*totals, strict=True)))
 
     def told(self, shared: Shared, contexts: Rows, tasks: np.ndarray, seen: Seen | None) -> Shared:
-        """See `siblings.told`. The rows of a task that fitting has `seen` count only once."""
+        """See `siblings.told`. Unless names were `seen` in fitting, all parents are new.
+
+        Rows of training tasks take the place of as many in their parent's record, so that none
+        counts twice, and later ones count.
+        """
         numbers, (places, is_known) = numbers_of(tasks), self._places(tasks)
-        is_old = (contexts.sizes > 0) & is_known & (seen is not None and seen.has_names(tasks))
-        # A context with all of a parent's tasks has their later rows too, and replaces its record.
-        has_record = is_known & (np.bincount(numbers, is_old)[numbers] < self.num_tasks[places])
+        if seen is None:
+            return siblings.told(shared, contexts, numbers)
+        given = np.bincount(numbers, contexts.sizes * seen.has_names(tasks))[numbers]
+        kept = is_known * np.maximum(1 - given / np.maximum(self.num_rows[places], 1), 0)
         earlier = [
-            Message(
-                precision[places] * has_record[:, None, None], shift[places] * has_record[:, None]
-            )
+            Message(precision[places] * kept[:, None, None], shift[places] * kept[:, None])
             for precision, shift in zip(self.precision, self.shift, strict=True)
         ]
-        return siblings.told(shared, contexts, numbers, earlier, is_old & has_record)
+        return siblings.told(shared, contexts, numbers, earlier)
 
     def require_new(self, tasks: np.ndarray, source: str, within: str) -> None:
         """Refuse, for a guarantee, tasks whose siblings the model was fitted to."""
         if len(known := np.unique(names_of(tasks)[self._places(tasks)[1]])):
             raise ValueError(
                 f"{source}: the model was trained on tasks of {within!r} {listed(known)}. Siblings "
-                "inform each other, so a guarantee needs new parents. Keep whole ones out of fit."
+                "inform each other, so a guarantee needs new parents. Keep whole ones out of fit "
+                "or, if the equal names are a coincidence, pass `names_coincide=True`."
             )
 
     def _places(self, tasks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

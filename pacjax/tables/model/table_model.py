@@ -109,7 +109,7 @@ class TableModel:
             above: Adds `prob_above`, the probability of a target above this value.
             out: A CSV, TSV, Parquet or Excel file to write the result to, or "-" for stdout.
             plot: A picture to draw the first tasks' predictions in.
-            names_coincide: State that tasks with the names of training tasks are new ones.
+            names_coincide: State that tasks and parents with the names of training ones are new.
 
         Returns:
             The query's rows in their order, with `mean`, `std`, and `lower` and `upper` of the
@@ -143,7 +143,13 @@ class TableModel:
 
         if out is not None:
             writing.write_table(out, joined(predictions.written_cells(schema, table, out)))
-        return joined(predictions.returned_cells(schema, table, source))
+        # A frame's index may hold columns that name the totals.
+        cells = (
+            predictions.typed_cells(schema, table)
+            if by
+            else predictions.returned_cells(schema, table, source)
+        )
+        return joined(cells)
 
     def sample(
         self,
@@ -221,7 +227,7 @@ class TableModel:
         require_fresh(held.grouped, file_of(table) or "the table", {FITTED: self._seen}, **waivers)
 
         def scored(tasks: TaskSet, ordered: bool) -> Metrics:
-            shared, origin = self._told(tasks, held.names), held.schema.origin
+            shared, origin = self._told(tasks, held.names, names_coincide), held.schema.origin
             found = evaluate(key, self._learner, shared, tasks, ordered=ordered, origin=origin)
             baselines = self._baselines.scores(tasks, held.schema, ordered)
             return dataclasses.replace(found, num_left_out=held.num_left_out, baselines=baselines)
@@ -336,11 +342,13 @@ class TableModel:
         """With what a prediction does not depend on worked out."""
         return packing.ready(self._shared) if is_default(self._learner) else self._shared
 
-    def _told(self, tasks: TaskSet, names: np.ndarray) -> Shared:
+    def _told(self, tasks: TaskSet, names: np.ndarray, names_coincide: bool) -> Shared:
         """For held-out tasks of these names, which hear of their siblings' contexts."""
         if self._parents is None:
             return self._ready
-        return self._parents.told(self._ready, tasks.data, names, None)
+        return self._parents.told(
+            self._ready, tasks.data, names, None if names_coincide else self._seen
+        )
 
     def __repr__(self) -> str:
         earlier = self.outlook and self.calibration and "Those estimates predate its calibration."

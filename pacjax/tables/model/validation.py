@@ -173,7 +173,7 @@ class Validation:
         if is_new.any() and not is_new.all():
             old, new = (
                 cls._of(training, folds, sizes, outcomes.take(wanted), use, whose)
-                for wanted, whose in ((~is_new, " of a known parent"), (is_new, " of a new parent"))
+                for wanted, whose in ((~is_new, " in a known parent"), (is_new, " in a new parent"))
             )
             return dataclasses.replace(old, verdict=f"{old.verdict} {new.verdict}", new_parent=new)
         if not use and (extra := outcomes.is_extra).any():
@@ -191,7 +191,7 @@ class Validation:
         usual = max((shots for shots in sizes if shots <= _USUAL_SHOTS), default=sizes[0])
         errors = {shots: scores[shots]["model"][metric].mean for shots in sizes}
         use = " for filling gaps" if forecast else use
-        use += f" in a task{whose}" * bool(whose)
+        use += whose
         verdict = [_against_baselines(scores[usual], metric, usual, use), _rows_needed(errors)]
         if forecast and (time := schema.likely_time):
             verdict += [forecast.verdict, f"To train for forecasts, order by {time.name!r}."]
