@@ -17,7 +17,7 @@ from pacjax.mixed.unknowns import Feature
 
 # Of the largest target to the least, below which a link is nearly a line.
 _LEAST_RATIO_FOR_LINKS, _LEAST_SKEWNESS = 3, 0.1
-_SMALL_COUNT, _LEAST_SMALL = 5, 0.02
+_SMALL_COUNT, _LEAST_SMALL, _FEWEST_MULTIPLES = 5, 0.02, 20
 _MOST_CLASSES_FOR_LINEAR_TEAM, _MOST_TIES = 8, 0.3
 # Columns with a curve of their own; columns in the kernels; levels of a category in those.
 _MOST_CURVES, _MOST_KERNEL_COLUMNS, _MOST_KERNEL_LEVELS = 16, 32, 12
@@ -43,6 +43,7 @@ class Formula(NamedTuple):
         robust: Whether its likelihood may learn heavy tails.
         part: What it predicts: the "target", the "amount" above zero, or that one's "presence".
         pooled: Whether it ignores the tasks.
+        is_sparse: Whether it sees counts that are too rare to show their overdispersion.
         cut: For labels, a number that members which see the classes alike share.
     """
 
@@ -53,6 +54,7 @@ class Formula(NamedTuple):
     robust: bool = False
     part: str = "target"
     pooled: bool = False
+    is_sparse: bool = False
     cut: int = 0
 
     @property
@@ -125,6 +127,7 @@ def terms(formula: Formula, columns: Columns, calendar: Calendar | None = None) 
     in_time, time_first = {"is_time": True}, {"num_times": len(time)}
     is_cut = {"probit", "presence", "ordinal"} & formula.likelihood.keys()
     freedom = {"freedom": _NOISE_FREEDOM_OF_LABELS} if is_cut else {}
+    freedom = {"freedom": _NOISE_FREEDOM_OF_LABELS, "std": 0.7} if formula.is_sparse else freedom
     shared = [
         Term("linear", inputs),
         Term("cosine", time, _NUM_TIME_HARMONICS, in_time),
@@ -227,6 +230,11 @@ def _for_numbers(problem: Problem) -> list[Formula]:
         for name, part in likelihoods.items()
         for flexible in (False, True)
     ]
+    if np.sum(y > 1) < min(_FEWEST_MULTIPLES, _LEAST_SMALL * len(y)):
+        found = [
+            one._replace(is_sparse="student" not in one.likelihood and not is_scale)
+            for one in found
+        ]
     robust = {"team": "robust flexible raw", "logarithms": len(likelihoods) == 1, "robust": True}
     if not is_tied:
         found.insert(2, found[1]._replace(**robust))  # type: ignore[arg-type]

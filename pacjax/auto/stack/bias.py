@@ -48,19 +48,25 @@ def fit(found: Predictions, reference: Arrays, scored: Scored, design: str) -> A
     residuals, units = scored.y[:, None] - found.means, _unit(found, reference)
     is_empty = scored.context.size[:, None] == 0
 
-    def estimate(weights: np.ndarray, *, shrunk: bool) -> np.ndarray:
+    def estimate(weights: np.ndarray, *, shrunk: bool, towards: AnyArray = 0) -> np.ndarray:
         weights = weights / (np.sum(weights * units, axis=0) + 1e-300)
         biases = np.sum(weights * residuals, axis=0)
         by_task = np.zeros((scored.task.max() + 1, len(biases)))
         np.add.at(by_task, scored.task, weights * (residuals - biases * units))
-        noise = shrunk * np.sum(by_task**2, axis=0) / (biases**2 + 1e-300)
-        return np.clip(biases * np.maximum(1 - noise, 0), *_RANGE)
+        noise = shrunk * np.sum(by_task**2, axis=0) / ((biases - towards) ** 2 + 1e-300)
+        return np.clip(towards + (biases - towards) * np.maximum(1 - noise, 0), *_RANGE)
 
     # Tasks that are left out one by one balance each other, so their total has no chance in it.
     shares = scored.shares * scored.context.row_size
     without = estimate(is_empty * shares[:, None], shrunk=design != "left out")
     stds = np.median(found.at_own_size().stds, axis=1, keepdims=True)
     precisions = scored.weights()[:, None] / stds
+    # A context says little where targets are mostly zero, and then leaves the bias as it is.
+    expected = without * np.average(
+        units < found.stds, 0, (scored.weights() * ~is_empty[:, 0]) + 1e-300
+    )
     # After a context, series err together, and a few origins cannot tell a bias from chance.
-    with_context = (design != "backtests") * estimate(~is_empty * precisions, shrunk=True)
+    with_context = (design != "backtests") * estimate(
+        ~is_empty * precisions, shrunk=True, towards=expected
+    )
     return {"without_context": without, "with_context": with_context}

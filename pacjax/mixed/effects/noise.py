@@ -16,13 +16,21 @@ _ALONG_MEAN_OR_TIME, _ALONG_COLUMN = 0.5, 0.15
 
 
 def _build(
-    sample: Sample, columns: np.ndarray, size: int, *, num_times: int = 0, freedom: float = 1.0
+    sample: Sample,
+    columns: np.ndarray,
+    size: int,
+    *,
+    num_times: int = 0,
+    freedom: float = 1.0,
+    std: float = 3.0,
 ) -> tuple[Arrays, Priors]:
-    """The first `num_times` columns are times. `freedom` is a factor on the slopes' prior."""
+    """The first `num_times` columns are times. `freedom` is a factor on the slopes' prior, and
+    `std` is that of the log variance.
+    """
     places = np.arange(1 + len(columns))
     each = _ALONG_COLUMN / max((len(columns) - num_times) / 4, 1) ** 0.5
     stds = freedom * np.where(places <= num_times, _ALONG_MEAN_OR_TIME, each)
-    found = {"log_variance": [Normal(-2.0, 3.0)], "slopes": [Normal(0.0, stds, places)]}
+    found = {"log_variance": [Normal(-2.0, std)], "slopes": [Normal(0.0, stds, places)]}
     return {"columns": columns, "floor": _FLOOR}, found
 
 
