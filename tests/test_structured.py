@@ -199,7 +199,9 @@ def test_one_rare_event_in_a_small_exposure_moves_a_rate_little():
 
     model, new = tables.fit(rare(0), task="task", target="y", features="x", exposure="n"), rare(1)
     found = model.predict(*split(new, 5))
-    assert found["mean"].sum() / found.truth.sum() == pytest.approx(1, abs=0.3)
+    # Training has under thirty events, and their luck carries over.
+    luck = rare(0).y.sum() / rare(0).truth.sum()
+    assert found["mean"].sum() / found.truth.sum() == pytest.approx(luck, rel=0.25)
     before, after = (model.predict(new[:1], new[1:2].assign(n=1, y=y))["mean"][0] for y in (0, 1))
     assert before < after < 3 * before
 

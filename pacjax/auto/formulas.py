@@ -143,7 +143,8 @@ def terms(formula: Formula, columns: Columns, calendar: Calendar | None = None) 
     of_tasks = [
         Term("random_slopes", time, options=in_time),
         Term("random_slopes", inputs),
-        Term("smooth", near),
+        # With a short length scale, it would stand in for the noise.
+        Term("smooth", near[:0] if formula.is_sparse else near),
         Term("smooth", time, options=in_time),
         Term("rough", time),
     ]
