@@ -27,7 +27,7 @@ from pacjax.mixed.likelihoods.interface import Residuals, Sites
 from pacjax.mixed.model import Prior, named
 from pacjax.mixed.priors import Arrays
 
-_RESOLVED = 1e3
+_RESOLVED, _WEAK = 1e3, 10
 # Of a covariance that costs less to work on than the calls that do it.
 _SMALL = 10_000
 
@@ -236,13 +236,12 @@ def evidence_of(
 ) -> Evidence:
     """Of a context with this prior."""
     sites, mask, _, zero, is_scalable = start
-    root, likelihood = (
-        whiten(gram, noise + sites.variances, mask),
-        named(model["likelihood"], LIKELIHOODS)[0],
-    )
-    return Evidence(
-        root, sites.values - zero, mean - zero, mask, is_scalable, likelihood.has_outliers
-    )
+    likelihood, _ = named(model["likelihood"], LIKELIHOODS)
+    root = whiten(gram, noise + sites.variances, mask)
+    # The site of an event in a tiny exposure is wide and far out, and would pass for a departure.
+    xp, reach = namespace(gram), 2 * sites.variances**0.5
+    values = xp.where(sites.variances > _WEAK, xp.clip(sites.values, -reach, reach), sites.values)
+    return Evidence(root, values - zero, mean - zero, mask, is_scalable, likelihood.has_outliers)
 
 
 def _together(function: Callable, models: list[Arrays], problems: list) -> list:
