@@ -21,7 +21,6 @@ nav:
       - docs/networks.md
       - docs/composing.md
       - docs/few-shot.md
-      - docs/devices.md
       - docs/larger-runs.md
       - docs/extending.md
   - Guarantees:
@@ -30,7 +29,7 @@ nav:
       - docs/bounds.md
   - Results:
       - docs/grouped.md
-      - Regression: docs/results.md
+      - The methods: docs/results.md
       - The papers' claims: docs/papers.md
       - MNIST: docs/mnist.md
       - Images and texts: docs/few-shot-results.md

@@ -5,6 +5,8 @@ each setting and method, less either if it never changes, and `benchmarks.words`
 
     METRIC,METRIC     these columns, in this order
     setting=A,B       only the rows with such a value in that field, or in any other
+    without=A_b       not those whose setting or method starts so
+    one-column        later metrics stand in brackets after the first
     by-setting        a column for each setting, with later metrics in brackets
     by-method         likewise for each method
     heads=A_b,C       the headings of the first columns
@@ -25,6 +27,7 @@ from benchmarks.headlines import HEADLINES, ROOT
 from benchmarks.report import markdown, pivot, rows_of
 from benchmarks.words import heading, in_words
 
+_LABELS = "setting", "method"
 _BLOCK = re.compile(r"(<!-- results: (\S+) ((?:\S+ )*?)-->\n).*?(<!-- end -->)", re.DOTALL)
 _HEADLINE = re.compile(r"(<!-- headline: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -38,6 +41,11 @@ def results(path: str, options: list[str]) -> str:
         wanted = listed.split(",")
         if option.startswith("by-"):
             across = option.removeprefix("by-")
+        elif option == "one-column":
+            across, rows = "column", [row | {"column": ""} for row in rows]
+        elif field == "without":
+            start = listed.replace("_", " ")
+            rows = [r for r in rows if not any(str(r[f]).startswith(start) for f in _LABELS)]
         elif field == "heads":
             heads = wanted
         else:
@@ -45,8 +53,9 @@ def results(path: str, options: list[str]) -> str:
             order = order if field else wanted
     if not rows:
         raise ValueError(f"{path} has no rows for {' '.join(options)}.")
-    fields = [field for field in ("setting", "method") if field != across]
-    labels = [field for field in fields if len({row[field] for row in rows}) > 1] or fields[:1]
+    fields = [field for field in _LABELS if field != across]
+    labels = [field for field in fields if len({row[field] for row in rows}) > 1]
+    labels = labels if len(labels) >= max(len(heads), 1) else fields[: max(len(heads), 1)]
     lines = list(dict.fromkeys(tuple(str(row[label]) for label in labels) for row in rows))
     rows.sort(key=lambda row: order.index(row["metric"]) if order else 0)
     header, body = pivot(rows, labels, across)

@@ -73,10 +73,19 @@ def speed() -> str:
     def line(setting: str, name: str) -> list[str]:
         first, second = (of[setting, "speedup"] | of[setting, "speedup_other"] for of in cpus)
         peer = min(first, key=first.__getitem__)
-        split = [f"{lead:.2f}" for way, lead in cpus[0][setting, "lead"].items() if way != "pacjax"]
-        return [name, peer, f"{first[peer]:.2f}", "".join(split), f"{min(second.values()):.2f}"]
+        split = [f" ({x:.2f})" for way, x in cpus[0][setting, "lead"].items() if way != "pacjax"]
+        own = [f"{cpus[0][setting, metric]['pacjax']:.3g}" for metric in ("step_ms", "over_floor")]
+        leads = f"{first[peer]:.2f}{''.join(split)}", f"{min(second.values()):.2f}"
+        return [name, *own, peer, *leads]
 
-    header = ["Training step", "Fastest peer", "Our lead", "With a device a core", "On another CPU"]
+    header = [
+        "Step",
+        "Milliseconds",
+        "Times the floor",
+        "Fastest peer",
+        "Our lead",
+        "On another CPU",
+    ]
     return markdown(header, [line(*step) for step in _STEPS.items()])
 
 
@@ -89,7 +98,7 @@ def learners() -> str:
         values = [r["value"] for r in own if r["setting"] in names and r["tasks"] in (0, tasks)]
         return f"{sum(values) / len(values):.2f}" if values else ""
 
-    counts, lines = sorted({row["tasks"] for row in rows} - {0}), []
+    counts, lines = sorted({row["tasks"] for row in rows if 0 < row["tasks"] <= 1000}), []
     for method in dict.fromkeys(row["method"] for row in rows if row["method"] != "true-prior"):
         own = [row for row in rows if row["method"] == method]
         cells = [ratio(own, [name], 100) for name in families]
@@ -98,7 +107,8 @@ def learners() -> str:
         span = f"{min(covered):.1%} to {max(covered):.1%}" if covered else ""
         lines.append([method, *cells, span])
     lines.sort(key=lambda line: float(line[1 + len(families) + counts.index(100)] or "inf"))
-    return markdown(["learner", *families, *(f"{n:,} tasks" for n in counts), "coverage"], lines)
+    header = ["learner", *families, *(f"{n:,} tasks" for n in counts), "coverage"]
+    return markdown([*map(heading, header)], lines)
 
 
 HEADLINES: dict[str, Callable[[], str]] = {

@@ -61,6 +61,17 @@ def test_tables_are_those_of_the_committed_results(page):
     assert regenerate(page.read_text()) == page.read_text()
 
 
+def test_generated_tables_have_headings_in_words_and_no_column_that_is_mostly_blank():
+    text = "\n".join(page.read_text() for page in PAGES)
+    tables = re.findall(r"^<!-- (?:results|headline).*\n((?:\|.*\n)+)", text, re.M)
+    assert len(tables) > 20
+    for table in tables:
+        header, _, *body = (line.split("|")[1:-1] for line in table.splitlines())
+        for heading, *cells in zip(header, *body, strict=True):
+            assert re.fullmatch(r" [^_@]+ ", heading), table
+            assert cells.count("  ") <= len(cells) / 2, table
+
+
 def test_the_readme_is_short_and_shows_what_its_example_prints(tmp_path):
     shown = (ROOT / "README.md").read_text()
     assert len(shown.splitlines()) <= 140
