@@ -2,8 +2,8 @@
 
 `python -m experiments.validation --preset quick|cpu --data DIR --out F.json`
 
-The tables are those of `experiments.grouped`. `gap` is the estimate less the held-out error, in
-standard errors of that difference, and `cost` is `validate`'s CPU time over that of one `fit`.
+DIR is where `experiments.comparison` cut its set `grouped`. `gap` is the estimate less the held-out
+error, in standard errors of that difference, and `cost` is `validate`'s CPU time over one `fit`'s.
 """
 
 import argparse

@@ -1,7 +1,6 @@
-"""The default through the commands: families, what `fit` says, and the experiment on tables."""
+"""The default through the commands: families, and what `fit` says."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,6 @@ import pandas as pd
 import pytest
 
 import pacjax
-from experiments import grouped
 from tests.tables import run, succeed
 
 FLAGS = "--task shop --target y --steps 12"
@@ -91,23 +89,6 @@ def test_a_limit_that_float32_cannot_hold_is_inside_the_intervals_until_a_contex
 def test_a_setting_that_does_not_fit_is_refused(flags, message):
     status, _, err = run(f"fit train.csv {FLAGS} {flags} --out model")
     assert (status, message in err, Path("model").exists()) == (2, True, False)
-
-
-def test_the_experiment_scores_as_its_page_says():
-    rows = pd.DataFrame({"target": [0, 5], "mean": [3, 1], "lower": [-1, 0], "upper": [1, 4]})
-    wanted = {"error": 12.5**0.5, "interval_score": (2 + 4 + 40) / 2, "coverage": 0.5}
-    assert grouped.scores(rows) == pytest.approx(wanted)
-    rows = pd.DataFrame({"target": ["a", "b"], "label": "a", "prob_a": 0.8, "prob_b": 0.2})
-    assert grouped.scores(rows) == pytest.approx({"error": -np.log(0.4)})
-
-
-def test_the_experiment_sets_the_default_beside_the_peers(real_data, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["", "--data", str(real_data), "--out", "out.json"])
-    grouped.main()
-    rows = json.loads(Path("out.json").read_text())["rows"]
-    found = {(row["setting"], row["metric"]): row["value"] for row in rows}
-    assert found["dialyzer", "error_ratio"] < 0.9
-    assert 0.98 < found["awkward", "mean_error_ratio"] < 1.05
 
 
 @pytest.fixture(scope="module")
