@@ -179,3 +179,17 @@ def test_a_series_whose_level_has_jumped_is_predicted_from_each_rows_own_side():
     found = model.predict(new[is_query], new[~is_query])
     assert abs(found["mean"] - found.y).max() < 12
     assert found["std"].max() < 6
+
+
+def test_series_of_all_sizes_are_forecast_without_bias_beside_a_few_erratic_ones():
+    rng, month = np.random.default_rng(0), np.arange(48)
+    levels, season = np.exp(rng.uniform(3, 14, (40, 1))), 1 + 0.3 * np.sin(np.pi * month / 6)
+    y = levels * season * rng.normal(1, 0.05, (40, 48))
+    y[:3] *= np.where(rng.random((3, 48)) < 0.2, 0.01, 1)
+    dates = np.tile(pd.date_range("2020-01-01", periods=48, freq="MS"), 40)
+    table = pd.DataFrame({"shop": np.arange(40).repeat(48), "date": dates, "y": y.ravel()})
+    is_past, is_old = table.date < "2023", table.shop < 20
+    model = pacjax.tables.fit(table[is_past & is_old], task="shop", target="y", order_by="date")
+    context = table[is_past & ~is_old].groupby("shop").tail(6)
+    found = model.predict(table[~is_past & ~is_old], context)
+    assert (found["mean"] / found.y).groupby(found.shop).mean().between(0.9, 1.12).all()

@@ -9,6 +9,7 @@ from pacjax.auto.calendar import Calendar
 from pacjax.auto.families import choosing, count, hurdle, share
 from pacjax.auto.problem import Problem, is_constant_within_tasks
 from pacjax.auto.roles import Roles
+from pacjax.auto.stack.scored import MOST_ZEROS
 from pacjax.mixed.likelihoods import binomial, ordinal, poisson, presence, probit, student
 from pacjax.mixed.model import Term
 from pacjax.mixed.priors import Arrays
@@ -44,6 +45,7 @@ class Formula(NamedTuple):
         part: What it predicts: the "target", the "amount" above zero, or that one's "presence".
         pooled: Whether it ignores the tasks.
         is_sparse: Whether it sees counts that are too rare to show their overdispersion.
+        levels: If it sees each series in a unit of its own, that for each row.
         cut: For labels, a number that members which see the classes alike share.
     """
 
@@ -55,12 +57,14 @@ class Formula(NamedTuple):
     part: str = "target"
     pooled: bool = False
     is_sparse: bool = False
+    levels: np.ndarray | None = None
     cut: int = 0
 
     @property
     def power(self) -> float:
         """That of the target which its effects add up on. Zero stands for a logarithm."""
-        return {0: 1.0, 1: 0.5}.get(self.likelihood.get("student", {}).get("link"), 0.0)
+        link = self.likelihood.get("student", {}).get("link")
+        return {0: 1.0, 1: 0.5}.get(link, 0.0) * (self.levels is None)
 
 
 class Columns(NamedTuple):
@@ -239,6 +243,14 @@ def _for_numbers(problem: Problem) -> list[Formula]:
     robust = {"team": "robust flexible raw", "logarithms": len(likelihoods) == 1, "robust": True}
     if not is_tied:
         found.insert(2, found[1]._replace(**robust))  # type: ignore[arg-type]
+    if problem.roles.calendar and "logarithm" in links and np.mean(y == 0) < MOST_ZEROS:
+        levels, name = problem.levels, "relative"
+        relative = {"student": student.measure("identity", y, size * levels)}
+        found = [one for one in found if one.team != "flexible raw"]
+        found += [
+            Formula(_named(name, flexible), relative, flexible, robust=not flexible, levels=levels)
+            for flexible in (False, True)
+        ]
     if is_rate and likelihoods.keys() & {"Poisson", "binomial"} and not has_hurdle:
         # A rate of a few events is far from normal under any link.
         others = (

@@ -64,8 +64,13 @@ class _Work:
     columns: Columns
     stop: threading.Event = dataclasses.field(default_factory=threading.Event)
 
-    def tasks(self, group: Group) -> training.Tasks:
-        return self.problem.at(*group)
+    def tasks(self, formula: Formula, group: Group) -> training.Tasks:
+        found = self.problem.at(*group)
+        return (
+            found
+            if formula.levels is None
+            else found._replace(size=found.size * formula.levels[group.places])
+        )
 
     def each(self, items: Iterable[Item]) -> Iterator[Item]:
         """Lets Ctrl-C end a thread, which it cannot do by itself."""
@@ -108,7 +113,10 @@ def fit(
     )
     work = _Work(problem, samples, batches, are_new, x, features, columns)
     # Of the members that differ only in their links or tails, the others go on from the last.
-    kinds = [(*one.likelihood, one.part, one.cut, one.pooled, one.flexible) for one in wanted]
+    kinds = [
+        (*one.likelihood, one.part, one.cut, one.pooled, one.flexible, one.levels is None)
+        for one in wanted
+    ]
     ranked = sorted(range(len(wanted)), key=lambda i: not wanted[i].robust)
     leaders = {kinds[i]: i for i in ranked}
     with ThreadPoolExecutor(num_threads()) as threads:
@@ -162,13 +170,17 @@ def _trained(
     calendar = roles.calendar and roles.calendar.scaled(inputs["factor"][roles.time] or 1.0)
     terms = formulas.terms(formula, work.columns, calendar)
     sample = Sample(standardizing.standardized(inputs, work.x), _groups(work), generator)
-    parts = {"inputs": inputs, "likelihood": formula.likelihood, "departures": {"heavy_tailed": {}}}
+    rule, tasks_of = (
+        "heavy_tailed" if formula.levels is None else "proportional",
+        functools.partial(work.tasks, formula),
+    )
+    parts = {"inputs": inputs, "likelihood": formula.likelihood, "departures": {rule: {}}}
     pairs = work.problem.pairs
     of_pairs = (
         term._replace(size=len(pairs[term.columns[0]].levels)) if term.name == "crossed" else term
         for term in terms
     )
-    state = training.start(parts, [*of_pairs], sample, [*map(work.tasks, fitted)])
+    state = training.start(parts, [*of_pairs], sample, [*map(tasks_of, fitted)])
     beliefs, first = levels.Beliefs(pairs), training.FROM_MODE
     if leader and (led := leader.result()):
         state, first = state.near(led.state), training.FROM_FIT
@@ -176,7 +188,7 @@ def _trained(
     for steps in (num_steps // 4, num_steps - num_steps // 4) if pairs else (num_steps,):
         state = work.trained(state, steps, first, formula.robust)
         for _ in range(_PASSES_FOR_LEVELS * bool(pairs)):
-            tasks = map(work.tasks, work.each(scored + rest))
+            tasks = map(tasks_of, work.each(scored + rest))
             beliefs = beliefs.updated(state.model(state.blocks), tasks)
             effects = beliefs.applied(state.fixed["effects"], to_pairs=True)
             state = state._replace(fixed=state.fixed | {"effects": effects})
@@ -192,8 +204,8 @@ def _scored(work: _Work, formula: Formula, trained: Future) -> Member | None:
     blocks, model = state.blocks, state.model(state.blocks)
     if scored is not fitted:
         settled = functools.partial(training.settled, model)
-        blocks = [settled(work.tasks(group)) for group in scored]
-        further = (settled(work.tasks(group)) for group in work.each(rest))
+        blocks = [settled(work.tasks(formula, group)) for group in scored]
+        further = (settled(work.tasks(formula, group)) for group in work.each(rest))
         model = state.model(itertools.chain(blocks, further))
 
     found, refines = [], formula.robust or "student" not in formula.likelihood

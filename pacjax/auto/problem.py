@@ -72,6 +72,12 @@ class Problem(NamedTuple):
         return sizes.of(self.roles.named, self.rows.x).astype(float)
 
     @property
+    def levels(self) -> np.ndarray:
+        """For each row, the mean rate of its task over that of all tasks."""
+        means = np.bincount(self.rows.owners, self.rows.y / self.sizes) / self.rows.sizes.clip(1)
+        return np.maximum(means / means.mean(), 1e-9)[self.rows.owners]
+
+    @property
     def size_role(self) -> str | None:
         """One of `sizes.ROLES`, if rows have a size."""
         return self.roles.size[0] if self.roles.size else None

@@ -49,7 +49,8 @@ def fit(found: Predictions, reference: Arrays, scored: Scored, design: str) -> A
     is_empty = scored.context.size[:, None] == 0
 
     def estimate(weights: np.ndarray, *, shrunk: bool, towards: AnyArray = 0) -> np.ndarray:
-        weights = weights / (np.sum(weights * units, axis=0) + 1e-300)
+        totals = np.sum(weights * units, axis=0)
+        weights = weights / np.where(totals > 0, totals, np.inf)
         biases = np.sum(weights * residuals, axis=0)
         by_task = np.zeros((scored.task.max() + 1, len(biases)))
         np.add.at(by_task, scored.task, weights * (residuals - biases * units))
@@ -65,8 +66,9 @@ def fit(found: Predictions, reference: Arrays, scored: Scored, design: str) -> A
     expected = without * np.average(
         units < found.stds, 0, (scored.weights() * ~is_empty[:, 0]) + 1e-300
     )
-    # After a context, series err together, and a few origins cannot tell a bias from chance.
-    with_context = (design != "backtests") * estimate(
-        ~is_empty * precisions, shrunk=True, towards=expected
-    )
+    with_context = estimate(~is_empty * precisions, shrunk=True, towards=expected)
+    if design == "backtests":
+        # Series err together, and a few origins cannot tell a bias from chance. But rare falls
+        # widen a link's normal, whose mean is then too high for all.
+        with_context = np.minimum(with_context, 0) * scored.are_amounts
     return {"without_context": without, "with_context": with_context}

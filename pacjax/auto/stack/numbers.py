@@ -110,7 +110,7 @@ def fit(
         stack["last_value"] = found
     facts, moments = so_far()
     are_events = training.size_role in ("exposure", "trials") and not (training.y % 1).any()
-    stack["width"] = width.fit(facts, scored, moments.mean, are_events)
+    stack["width"] = width.fit(facts, scored, moments.mean, are_events, training.design)
     # Evenly spaced draws repeat the weights with less noise than independent ones.
     levels = (np.arange(num_judged) + generator.random()) / num_judged
     rows = np.searchsorted(np.cumsum(scored.weights())[:-1], levels)

@@ -9,6 +9,7 @@ from pacjax.auto.stack.context import Context
 
 # Few users predict from an empty context.
 _WEIGHT_OF_EMPTY = 0.3
+MOST_ZEROS = 0.2
 
 
 class Scored(NamedTuple):
@@ -34,6 +35,11 @@ class Scored(NamedTuple):
     def y(self) -> np.ndarray:
         """The target as a rate."""
         return self.target / self.context.row_size
+
+    @property
+    def are_amounts(self) -> bool:
+        """Whether the targets are never negative and seldom zero, so a mean shows a task's size."""
+        return bool(self.target.min() >= 0 and np.mean(self.target == 0) < MOST_ZEROS)
 
     def take(self, wanted: np.ndarray) -> "Scored":
         """The rows where `wanted` is true."""

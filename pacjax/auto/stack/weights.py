@@ -29,8 +29,6 @@ TERMS = {
 _PRIOR_ROWS, _LEAST_SCORE = 15, 0.4
 # The quiet part of a season decides a log score, and says little of the errors at its peak.
 _PRIOR_ROWS_OF_BACKTESTS = 5
-# With more, the mean of a context says little of its series' size.
-_MOST_ZEROS = 0.2
 
 
 def applied(coefficients: Arrays, facts: Facts) -> Facts:
@@ -57,8 +55,7 @@ def fit(facts: Facts, sized: Facts, scored: Scored, design: str, powers: np.ndar
     rows = _PRIOR_ROWS_OF_BACKTESTS if design == "backtests" else _PRIOR_ROWS
     member = TERMS["member"]._replace(mean=rows * _log_scores(sized, scored))
     chosen = terms.fitted(TERMS | {"member": member})
-    is_amount = facts.reference["low"] == 0 and np.mean(scored.y == 0) < _MOST_ZEROS
-    if design == "backtests" and powers.min() == 0 and is_amount:
+    if design == "backtests" and powers.min() == 0 and scored.are_amounts:
         # A far larger or smaller series has a season in proportion, which only a logarithm knows.
         gap = TERMS["member_by_size_gap"]
         chosen["member_by_size_gap"] = gap._replace(std=0.3, mean=-powers)

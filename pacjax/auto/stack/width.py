@@ -79,7 +79,7 @@ def of(coefficients: Arrays, facts: Facts) -> AnyArray:
     return xp.maximum(facts.std * xp.exp(logarithm), facts.least_std)
 
 
-def fit(facts: Facts, scored: Scored, mean: np.ndarray, are_events: bool) -> Arrays:
+def fit(facts: Facts, scored: Scored, mean: np.ndarray, are_events: bool, design: str) -> Arrays:
     """By the likelihood of errors with tails between the normal's and Laplace's."""
     # An exact target has no least width, and would drive it out of float32's range.
     errors, power = np.maximum(np.abs(scored.y[:, None] - mean) / facts.std, 0.01), 1.5
@@ -95,8 +95,10 @@ def fit(facts: Facts, scored: Scored, mean: np.ndarray, are_events: bool) -> Arr
         misfits = (errors * np.exp(-logs)) ** power
         return np.sum(weights * (misfits / power + logs)), weights * (1 - misfits)
 
+    # Series differ in how much they move, and not only in their noise.
+    more = {"volatility": TERMS["volatility"]._replace(std=0.5)} if design == "backtests" else {}
     return terms.fit(
-        terms.fitted(TERMS), facts, facts.means.shape[1], loss, scored.effective_size()
+        terms.fitted(TERMS) | more, facts, facts.means.shape[1], loss, scored.effective_size()
     )
 
 

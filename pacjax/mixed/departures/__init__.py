@@ -4,10 +4,11 @@ Where training tasks did not differ, a model learns a variance near zero, and un
 no context could then overrule it. Saved models know these names.
 """
 
-from pacjax.mixed.departures import gated, heavy_tailed
+from pacjax.mixed.departures import gated, heavy_tailed, proportional
 from pacjax.mixed.departures.interface import Departures
 
 DEPARTURES: dict[str, Departures] = {
     "gated": gated.DEPARTURES,
     "heavy_tailed": heavy_tailed.DEPARTURES,
+    "proportional": proportional.DEPARTURES,
 }
