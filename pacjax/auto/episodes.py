@@ -150,7 +150,7 @@ def scored_rows(rows: Rows, batches: list[Batch], roles: Roles) -> Scored:
             sizes = np.minimum(rows.sizes[owners[new]], max(most, one.size + 1))
             shares = (sizes - one.size) / one.scored.sum(axis=1)[own]
             marks = (np.full(len(new), mark) for mark in (one.is_extra, one.is_new_parent))
-            parts.append(Scored(y[new], context, repeats, owners[new], shares, *marks))
+            parts.append(Scored(y[new], context, repeats, owners[new], shares, times[new], *marks))
     return trees.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 

@@ -117,6 +117,10 @@ def fit(
     moments = trees.map(lambda leaf: leaf[rows], so_far()[1])
     about = training.y, scored.target[rows], moments, training.only_rises, training.size_role
     family, part = choosing.choose(training.family, *about)
+    if training.design == "backtests" and scored.context.size.any():
+        (arrays,), (facts, whole) = part.values(), so_far()
+        mean, std = whole.mean / whole.size, whole.std / whole.size * arrays["widths"].mean()
+        stack["width"]["intercept"] += width.unproven_narrowing(facts, scored, mean, std)
     # Episodes cannot show how little a few tasks say of the variance between tasks.
     stack["reference"]["small_sample"] = width.student_factor(training.num_tasks - 1) - 1
     sound[sound] = kept

@@ -19,6 +19,7 @@ class Scored(NamedTuple):
         repeats: How many of the context's targets equal this one.
         task: Its number.
         shares: How many of its task's rows it stands for.
+        time: That of its row.
         is_extra: Whether it is only reported, and nothing is fitted to it.
         is_new_parent: Whether its siblings have contexts like its own, and not all of their rows.
     """
@@ -28,6 +29,7 @@ class Scored(NamedTuple):
     repeats: np.ndarray
     task: np.ndarray
     shares: np.ndarray
+    time: np.ndarray
     is_extra: np.ndarray
     is_new_parent: np.ndarray
 

@@ -102,5 +102,20 @@ def fit(facts: Facts, scored: Scored, mean: np.ndarray, are_events: bool, design
     )
 
 
+def unproven_narrowing(facts: Facts, scored: Scored, mean: np.ndarray, std: np.ndarray) -> float:
+    """Of backtests, the log factor that gives back what `std` takes off the members' by luck.
+
+    In as far as all series err together, a few origins say less of the width than the members'
+    whole history did.
+    """
+    is_forecast, errors = scored.context.size > 0, ((scored.y[:, None] - mean) / std)[:, 0]
+    moments = np.c_[scored.time, scored.context.lead, scored.context.size][is_forecast]
+    groups, errors = np.unique(moments, axis=0, return_inverse=True)[1].ravel(), errors[is_forecast]
+    sums, squares, counts = (np.bincount(groups, a) for a in (errors, errors**2, None))
+    correlation = np.sum(sums**2 - squares) / (np.sum(squares * (counts - 1)) + 1e-300)
+    narrowing = np.mean((np.log(facts.std / std) + facts.weighted(facts.log_ratios))[is_forecast])
+    return float(max(correlation, 0) ** 2 * max(narrowing, 0))
+
+
 def _total(parts: list[AnyArray]) -> AnyArray:
     return sum(part.sum(axis=1, keepdims=True) for part in parts)
