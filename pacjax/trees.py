@@ -24,17 +24,19 @@ def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """`jax.tree.map`."""
     if has_jax():
         return jax.tree.map(function, tree, *others)
-    if (own := _children(tree)) is None:
-        return function(tree, *others)
-    rest: Any = [_children(other) for other in others]
-    found = {name: map(function, own[name], *(one[name] for one in rest)) for name in own}
-    if isinstance(tree, dict):
-        return found
-    if type(tree) in (list, tuple):
-        return type(tree)(found.values())
-    if isinstance(tree, tuple):
-        return type(tree)(**found)
-    return None if tree is None else dataclasses.replace(tree, **found)
+    return _map(function, tree, *others)
+
+
+def _map(function: Callable[..., Any], *alike: Any) -> Any:
+    if (kind := type(tree := alike[0])) is dict:
+        return {name: _map(function, *[one[name] for one in alike]) for name in sorted(tree)}
+    if kind in (list, tuple) or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
+        found = [_map(function, *parts) for parts in zip(*alike, strict=True)]
+        return kind(found) if kind in (list, tuple) else kind(*found)
+    if hasattr(kind, "_children"):
+        fields = _map(function, *[_children(one) for one in alike])
+        return dataclasses.replace(tree, **fields)
+    return None if tree is None else function(*alike)
 
 
 def leaves(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> list[Any]:

@@ -79,7 +79,7 @@ class Problem(NamedTuple):
 
     @property
     def size_role(self) -> str | None:
-        """One of `sizes.ROLES`, if rows have a size."""
+        """Its role in `sizes`: "exposure", "trials" or "weight", if rows have a size."""
         return self.roles.size[0] if self.roles.size else None
 
     @property

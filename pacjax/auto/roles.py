@@ -25,7 +25,7 @@ class Roles(NamedTuple):
             code where it has a level that training lacked. Such columns follow those of `groups`.
         likely_time: If there is no `time`, a column that users may yet forecast by.
         calendar: If all tasks share the `time`. If not, it is each task's own, such as its age.
-        size: One of `sizes.ROLES`, and the further column that has it.
+        size: Its role in `sizes`, and the further column that has it.
         coded: For each further column with the codes of a `crossed` effect, how many there are.
     """
 

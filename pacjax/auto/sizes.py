@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from pacjax.core.arrays import namespace
 from pacjax.data.task import AnyArray
 
-ROLES = "exposure", "trials", "weight"
 # In place of zero, which also pads a task.
 _LEAST = 1e-9
 

@@ -40,6 +40,20 @@ def logsumexp(values: Any, axis: int) -> Any:
         return np.log(np.exp(values - largest).sum(axis=axis)) + largest.squeeze(axis)
 
 
+def matvec(matrices: Any, vectors: Any) -> Any:
+    """Over any leading axes. XLA fuses a small product and sum, where NumPy would store it."""
+    if namespace(matrices, vectors) is np:
+        return (matrices @ vectors[..., None])[..., 0]
+    return (matrices * vectors[..., None, :]).sum(axis=-1)
+
+
+def column_squares(matrices: Any) -> Any:
+    """The sum of squares of each column."""
+    if namespace(matrices) is np:
+        return np.einsum("...ij,...ij->...j", matrices, matrices)
+    return (matrices**2).sum(axis=-2)
+
+
 def repeat(count: int, step: Callable[[Carry], Carry], start: Carry) -> Carry:
     """Apply `step` `count` times. JAX compiles it once."""
     if namespace(start) is not np:
@@ -70,11 +84,11 @@ def each(function: Callable[..., Any], *lists: Sequence[Any]) -> list[Any]:
 def host_whitener(matrices: np.ndarray) -> np.ndarray:
     """`factoring.whitener` in NumPy and float64, over any leading axes."""
     factors = np.linalg.cholesky(matrices)
-    if factors.shape[-1] <= TINY:
+    if factors.shape[-1] <= 4:
         return np.linalg.inv(factors)
     # NumPy has no triangular inverse, and its general one takes several times as long.
-    for factor in factors.reshape(-1, *factors.shape[-2:]):
-        factor[:] = scipy.linalg.lapack.dtrtri(factor.T)[0].T
+    for factor in factors.reshape(-1, *factors.shape[-2:]).mT:
+        factor[:] = scipy.linalg.lapack.dtrtri(factor, 0, 0, 1)[0]
     return factors
 
 

@@ -13,7 +13,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from pacjax import trees
 from pacjax.core.arrays import host_whitener
@@ -29,6 +28,9 @@ from pacjax.mixed.likelihoods.interface import Residuals, Sites
 from pacjax.mixed.model import effects_of, offset
 from pacjax.mixed.posterior import whiten
 from pacjax.mixed.priors import Arrays
+
+# Of the columns that `times_root` works out together.
+_PANEL = 64
 
 
 class Block(NamedTuple):
@@ -154,8 +156,10 @@ def prior_precisions(effects: Sequence[Arrays]) -> list[np.ndarray]:
 
 def pool(precisions: list[np.ndarray], blocks: Iterable[Whitened]) -> Pooled:
     """Given all of the blocks."""
-    precision = scipy.linalg.block_diag(*precisions)
-    size, products, by_parent = len(precision), np.zeros(len(precision)), np.zeros((0, 0, 0))
+    size = sum(map(len, precisions))
+    precision, products, by_parent = np.zeros((size, size)), np.zeros(size), np.zeros((0, 0, 0))
+    for places, part in zip(_places(precisions), precisions, strict=True):
+        precision[places, places] = part
     for block in blocks:
         basis = block.basis.reshape(-1, size)
         precision += basis.T @ basis
@@ -173,7 +177,8 @@ def pool(precisions: list[np.ndarray], blocks: Iterable[Whitened]) -> Pooled:
         precision -= crossed.reshape(-1, size).T @ gains.reshape(-1, size)
         products -= values.ravel() @ gains.reshape(-1, size)
     # The share of the diagonal outweighs rounding, which would break the factor on exact data.
-    root = host_whitener(precision + 1e-13 * np.diag(np.diagonal(precision))).T
+    precision.flat[:: size + 1] *= 1 + 1e-13
+    root = host_whitener(precision).T
     weights = root @ (products @ root)
     if not by_parent.size:
         return Pooled(weights, root, by_parent, by_parent, by_parent, np.zeros((0, size)))
@@ -193,8 +198,7 @@ def evaluate(effects: Sequence[Arrays], blocks: list[Block]) -> Pass:
         for name, part in gradient.items():
             gradients[position][name] += part
 
-    ends = itertools.pairwise(np.cumsum([0, *map(len, precisions)]))
-    shared = [*zip(effects_of(effects, SharedEffect), itertools.starmap(slice, ends), strict=True)]
+    shared = [*zip(effects_of(effects, SharedEffect), _places(precisions), strict=True)]
     for ((i, effect, arrays), own), precision in zip(shared, precisions, strict=True):
         add(i, effect.gradient(arrays, _prior_slope(effect, precision, weights[own], root[own])))
 
@@ -209,7 +213,7 @@ def evaluate(effects: Sequence[Arrays], blocks: list[Block]) -> Pass:
             basis, of_parent = basis - piece.of_parent @ gains, piece.root.mT @ piece.of_parent
             inverse -= of_parent @ covariances @ of_parent.mT
         weighted = (residuals[:, None] @ piece.root)[:, 0]
-        through_weights = piece.root.mT @ times(basis, root)
+        through_weights = piece.root.mT @ times_root(basis, root)
         inverse -= through_weights @ through_weights.mT
         diagonal = np.diagonal(inverse, axis1=1, axis2=2)
         slope = (weighted[..., None] * weighted[:, None] - inverse) / 2
@@ -242,10 +246,27 @@ def times(blocks: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return (blocks.reshape(-1, len(matrix)) @ matrix).reshape(*blocks.shape[:-1], matrix.shape[1])
 
 
+def times_root(blocks: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """`times` for an upper triangular matrix, without most of the products with its zeros."""
+    rows = blocks.reshape(-1, len(root))
+    found = np.empty(rows.shape)
+    for start in range(0, len(root), _PANEL):
+        end = start + _PANEL
+        np.matmul(rows[:, :end], root[:end, start:end], out=found[:, start:end])
+    return found.reshape(blocks.shape)
+
+
+def _places(precisions: list[np.ndarray]) -> list[slice]:
+    """Of each shared effect's weights."""
+    ends = itertools.accumulate(map(len, precisions), initial=0)
+    return [*itertools.starmap(slice, itertools.pairwise(ends))]
+
+
 def _prior_slope(
     effect: SharedEffect, precision: np.ndarray, weights: np.ndarray, root: np.ndarray
 ) -> np.ndarray:
     """The log evidence's slope in an effect's `precision` or `log_variances`."""
     if effect.precision:
-        return (np.linalg.inv(precision) - root @ root.T - np.outer(weights, weights)) / 2
-    return ((weights**2 + np.sum(root**2, axis=1)) * np.diagonal(precision) - 1) / 2
+        prior = host_whitener(precision)
+        return (prior.T @ prior - root @ root.T - np.outer(weights, weights)) / 2
+    return ((weights**2 + np.vecdot(root, root)) * np.diagonal(precision) - 1) / 2

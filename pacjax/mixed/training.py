@@ -133,21 +133,25 @@ def steps(state: Training, first: float, *, learns_likelihood: bool) -> Iterator
 def departures(state: Training) -> Arrays:
     """That part of the model, learned from contexts that are cut from its tasks."""
     model: Arrays = state.fixed | {"effects": state.effects}
-    evidences: list[list] = [[] for _ in _CONTEXT_SIZES]
-    for block in state.blocks:
-        for size, found in zip(_CONTEXT_SIZES, evidences, strict=True):
-            # As many contexts as fit into each task, up to a few.
-            count = int(np.clip(block.y.shape[1] // size, 1, _MOST_CONTEXTS))
-            places = np.arange(block.y.shape[1])[: count * size].reshape(count, -1)
-            inputs, y, sizes, mask = trees.map(
-                lambda a, at=places: a[:, at], (block.inputs, block.y, block.size, block.mask)
-            )
-            prior = mixed.prior_about(model["effects"], inputs, inputs.x[..., :0])
-            start = posterior.Start.of(model["likelihood"], y, sizes, mask)
-            gram = mixed.gram(model["effects"], prior)
-            found.append(posterior.evidence_of(model, start, gram, inputs.mean, prior.noise))
+    evidences = []
+    for size in _CONTEXT_SIZES:
+        parts = (_contexts(block, size) for block in state.blocks)
+        inputs, *observed = trees.map(lambda *a: np.concatenate(a), *parts)
+        prior = mixed.prior_about(model["effects"], inputs, inputs.x[..., :0])
+        start = posterior.Start.of(model["likelihood"], *observed)
+        gram = mixed.gram(model["effects"], prior)
+        evidences.append(posterior.evidence_of(model, start, gram, inputs.mean, prior.noise))
     learned = named(model["departures"], DEPARTURES)[0].learn(evidences)
     return {"departures": dict.fromkeys(model["departures"], learned)}
+
+
+def _contexts(block: Block, size: int) -> tuple:
+    """The inputs, targets, sizes and mask of as many as fit into each task, up to a few."""
+    width = block.y.shape[1]
+    places = np.arange(np.clip(width // size, 1, _MOST_CONTEXTS) * size).reshape(-1, size)
+    parts = trees.map(lambda a: a[:, places % width], (block.inputs, block.y, block.size))
+    mask = block.mask[:, places % width] & (places < width)
+    return trees.map(lambda a: a.reshape(-1, *a.shape[2:]), (*parts, mask))
 
 
 def settled(model: Arrays, tasks: Tasks) -> Block:

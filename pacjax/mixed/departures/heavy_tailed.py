@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacjax.core.arrays import logsumexp, namespace, special
+from pacjax.core.arrays import column_squares, logsumexp, matvec, namespace, special
 from pacjax.data.task import AnyArray
 from pacjax.mixed.departures.interface import Departure, Departures, Evidence
 from pacjax.mixed.likelihoods.task_noise import WIDE, log_student
@@ -63,14 +63,14 @@ def _find(arrays: Arrays, evidence: Evidence) -> Departure:
     return Departure(level, scale, shares[1] * found.is_worst, outlier * found.is_worst)
 
 
-def _learn(evidences: list[list[Evidence]]) -> Arrays:
+def _learn(evidences: list[Evidence]) -> Arrays:
     def of_contexts(evidence: Evidence) -> np.ndarray:
         usual, _, scaled = _with_another_scale(evidence)
         (shifted, gross), size = _log_odds(usual), _dot(evidence.mask, 1)
         scaled = scaled - logsumexp(usual.evidences, axis=0)
         return np.stack([shifted, np.where(size > 1, gross, -1e9), scaled])[:, size > 0]
 
-    log_odds = (np.hstack([*map(of_contexts, of_size)]) for of_size in evidences)
+    log_odds = map(of_contexts, evidences)
     largest = [
         np.quantile(a, 1 - _FALSE_ALARMS, axis=1, method="lower") for a in log_odds if a.size
     ]
@@ -87,7 +87,7 @@ def _hypotheses(evidence: Evidence, scale: AnyArray) -> _Hypotheses:
     """For a task of this scale."""
     root, mask, xp = evidence.root, evidence.mask, namespace(evidence.root)
     residuals, size = evidence.whitened(evidence.values / scale - evidence.mean), _dot(mask, 1)
-    weighted, precisions = (root * residuals[..., None]).sum(axis=-2), (root**2).sum(axis=-2)
+    weighted, precisions = matvec(root.mT, residuals), column_squares(root)
     worst = xp.argmax(weighted**2 / (precisions + ~mask), axis=-1, keepdims=True)
     is_worst = (xp.arange(mask.shape[-1]) == worst) & mask
     directions = xp.stack([root.sum(axis=-1), evidence.whitened(1.0 * is_worst)])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from pacjax.core.arrays import matvec
 from pacjax.data.task import AnyArray
 from pacjax.mixed.likelihoods.interface import Residuals, Sites
 from pacjax.mixed.priors import Arrays
@@ -27,7 +28,7 @@ class Evidence(NamedTuple):
 
     def whitened(self, rows: AnyArray) -> AnyArray:
         """Of a value for each row."""
-        return (self.root * rows[..., None, :]).sum(axis=-1)
+        return matvec(self.root, rows)
 
 
 class Departure(NamedTuple):
@@ -52,11 +53,11 @@ class Departures(NamedTuple):
     Attributes:
         find: `(arrays, evidence) -> departure`, before the sites are refined.
         blank, learn: Its arrays before training, and `(evidences) ->` those for training contexts,
-            which come in a list for each size.
+            with an entry for each size.
         inflation: `(sites, residuals) ->` after that, a `[..., 1]` factor on predictive variances.
     """
 
     find: Callable[[Arrays, Evidence], Departure]
     blank: Arrays
-    learn: Callable[[list[list[Evidence]]], Arrays] = lambda evidences: {}
+    learn: Callable[[list[Evidence]], Arrays] = lambda evidences: {}
     inflation: Callable[[Sites, Residuals], AnyArray] = lambda sites, fit: 1 + 0 * sites.task_scale

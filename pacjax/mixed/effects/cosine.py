@@ -34,9 +34,11 @@ def _build(
 
 def _basis(arrays: Arrays, x: AnyArray) -> AnyArray:
     xp, knots, orders = namespace(x), arrays["knots"], arrays["orders"]
-    shares = (selected(arrays, x)[..., None] - knots[:, :-1]) / xp.maximum(xp.diff(knots), 1e-6)
-    ranks = xp.clip(shares, 0, 1).mean(axis=-1)
-    waves = xp.cos(np.pi * ranks[..., None] * orders)
+    starts, gaps = knots[:, :-1], xp.maximum(knots[:, 1:] - knots[:, :-1], 1e-6)
+    ranks = xp.vecdot(
+        xp.minimum(xp.maximum(selected(arrays, x)[..., None] - starts, 0), gaps), 1 / gaps
+    )
+    waves = xp.cos(ranks[..., None] * (np.pi / gaps.shape[1] * orders))
     return waves.reshape(*x.shape[:-1], len(knots) * len(orders))
 
 

@@ -14,10 +14,12 @@ def scaled(arrays: Arrays, columns: AnyArray) -> AnyArray:
     return columns * namespace(logarithms).exp(-logarithms)
 
 
-def squared(a: AnyArray, b: AnyArray) -> AnyArray:
+def half_squared(a: AnyArray, b: AnyArray) -> AnyArray:
     """Between all rows of `a` and of `b`, `[..., rows, columns]` each."""
-    lengths = (a**2).sum(axis=-1)[..., None] + (b**2).sum(axis=-1)[..., None, :]
-    return namespace(lengths).maximum(lengths - 2 * a @ b.mT, 0)
+    xp, found = namespace(a, b), a @ -b.mT
+    found += xp.vecdot(a, a)[..., None] / 2
+    found += xp.vecdot(b, b)[..., None, :] / 2
+    return xp.maximum(found, 0)
 
 
 def lags(arrays: Arrays, a: Inputs, b: Inputs) -> AnyArray:
@@ -27,6 +29,8 @@ def lags(arrays: Arrays, a: Inputs, b: Inputs) -> AnyArray:
 
 
 def gradient(slope: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """In the log length scales, given the slope in `squared(a, b)` of `scaled` rows."""
-    of_a = slope.sum(axis=-1)[..., None] * a**2 - 2 * a * (slope @ b)
-    return -2 * (column_sums(of_a) + column_sums(slope.sum(axis=-2)[..., None] * b**2))
+    """In the log length scales, given the slope in `half_squared(a, b)` of `scaled` rows."""
+    # The column of ones gives the sums of the slope's rows.
+    products = slope @ np.concatenate([b, np.ones_like(b[..., :1])], axis=-1)
+    of_a = column_sums(a * (2 * products[..., :-1] - products[..., -1:] * a))
+    return of_a - column_sums(np.ones((1, slope.shape[-2])) @ slope @ b**2)

@@ -5,6 +5,7 @@ for NumPy and JAX, and take any leading axes. Gradients are for NumPy: each take
 scalar in the effect's value, and returns that scalar's gradient in the parameters.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -116,7 +117,7 @@ Effect: TypeAlias = SharedEffect | RandomEffect | KernelEffect | NoiseEffect
 
 def selected(arrays: Arrays, x: AnyArray) -> AnyArray:
     """The columns of `x` that an effect reads. Like all stored arrays, their places are floats."""
-    return x[..., arrays["columns"].astype(int)]
+    return x.take(arrays["columns"].astype(int, copy=False), axis=-1)
 
 
 def stationary_variance(arrays: Arrays, inputs: Inputs) -> AnyArray:
@@ -126,4 +127,5 @@ def stationary_variance(arrays: Arrays, inputs: Inputs) -> AnyArray:
 
 def column_sums(values: np.ndarray) -> np.ndarray:
     """Over all axes but the last."""
-    return values.sum(axis=tuple(range(values.ndim - 1)))
+    rows = values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
+    return np.ones(len(rows)) @ rows

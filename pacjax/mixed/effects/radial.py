@@ -38,10 +38,11 @@ def _centres(generator: np.random.Generator, rows: np.ndarray, size: int) -> np.
     places = drawn.argsort(axis=0).argsort(axis=0) * len(rows) // _NUM_MADE_UP
     rows = np.take_along_axis(np.sort(rows, axis=0), places, axis=0)
     rows = rows + _BLUR * generator.normal(size=rows.shape)
-    chosen, gaps = [0], np.full(len(rows), np.inf)
-    while len(chosen) < size:
-        gaps = np.minimum(gaps, np.sum((rows - rows[chosen[-1]]) ** 2, axis=1))
-        chosen.append(generator.choice(len(rows), p=gaps / gaps.sum()))
+    chosen, gaps, lengths = [0], np.full(len(rows), np.inf), np.vecdot(rows, rows)
+    for level in generator.random(max(size - 1, 0)):
+        gaps = np.minimum(gaps, lengths + lengths[chosen[-1]] - 2 * (rows @ rows[chosen[-1]]))
+        totals = gaps.cumsum()
+        chosen.append(totals.searchsorted(level * totals[-1]))
     return rows[chosen]
 
 
@@ -51,14 +52,20 @@ def _tied(values: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return (np.bincount(groups, scores) / np.bincount(groups))[groups]
 
 
+def _scaled(arrays: Arrays, rows: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The rows of all tasks as one matrix, and the centres."""
+    rows = rows.reshape(-1, rows.shape[-1])
+    return distances.scaled(arrays, rows), distances.scaled(arrays, arrays["centres"])
+
+
 def _kernel(arrays: Arrays, rows: AnyArray) -> AnyArray:
-    a, b = (distances.scaled(arrays, part) for part in (rows, arrays["centres"]))
-    return 1 / (1 + distances.squared(a, b) / 2)
+    kernel = 1 / (1 + distances.half_squared(*_scaled(arrays, rows)))
+    return kernel.reshape(*rows.shape[:-1], len(arrays["centres"]))
 
 
 def _kernel_gradient(arrays: Arrays, rows: AnyArray, kernel: AnyArray, slope: AnyArray) -> Arrays:
-    a, b = (distances.scaled(arrays, part) for part in (rows, arrays["centres"]))
-    return {"log_length_scales": distances.gradient(-slope * kernel**2 / 2, a, b)}
+    slope = (slope * kernel * kernel).reshape(-1, kernel.shape[-1])
+    return {"log_length_scales": -distances.gradient(slope, *_scaled(arrays, rows))}
 
 
 def _precision(arrays: Arrays) -> AnyArray:

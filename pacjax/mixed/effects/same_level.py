@@ -29,11 +29,22 @@ def _each(arrays: Arrays, a: Inputs, b: Inputs, wanted: AnyArray = slice(None)) 
     return is_same * _variances(arrays, a)[..., None, wanted]
 
 
+def _has_codes(arrays: Arrays, inputs: Inputs) -> bool:
+    """They are rare, so NumPy looks before it works."""
+    return namespace(inputs.x) is not np or selected(arrays, inputs.x).any()
+
+
 def _covariance(arrays: Arrays, a: Inputs, b: Inputs) -> AnyArray:
+    if not _has_codes(arrays, a):
+        return np.zeros((*a.x.shape[:-1], b.x.shape[-2]))
     if namespace(a.x, arrays["log_variances"]) is not np:
         return _each(arrays, a, b).sum(axis=-1)
-    # Codes are rare, and JAX alone can fuse the columns away.
+    # JAX alone can fuse the columns away.
     return _each(arrays, a, b, np.flatnonzero(column_sums(_variances(arrays, a)))).sum(axis=-1)
+
+
+def _variance(arrays: Arrays, inputs: Inputs) -> AnyArray:
+    return _variances(arrays, inputs).sum(axis=-1) if _has_codes(arrays, inputs) else 0.0
 
 
 def _levels(arrays: Arrays, inputs: Inputs) -> tuple[AnyArray, AnyArray]:
@@ -45,10 +56,4 @@ def _gradient(arrays: Arrays, inputs: Inputs, covariance: np.ndarray, slope: np.
     return {"log_variances": column_sums(slope[..., None] * _each(arrays, inputs, inputs))}
 
 
-EFFECT = KernelEffect(
-    _build,
-    _covariance,
-    lambda arrays, inputs: _variances(arrays, inputs).sum(axis=-1),
-    _gradient,
-    levels=_levels,
-)
+EFFECT = KernelEffect(_build, _covariance, _variance, _gradient, levels=_levels)

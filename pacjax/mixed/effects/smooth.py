@@ -31,13 +31,13 @@ def _scaled(arrays: Arrays, inputs: Inputs) -> AnyArray:
 
 
 def _covariance(arrays: Arrays, a: Inputs, b: Inputs) -> AnyArray:
-    squares = distances.squared(_scaled(arrays, a), _scaled(arrays, b))
-    return namespace(squares).exp(arrays["log_variance"] - squares / 2)
+    halves = distances.half_squared(_scaled(arrays, a), _scaled(arrays, b))
+    return namespace(halves).exp(arrays["log_variance"] - halves)
 
 
 def _gradient(arrays: Arrays, inputs: Inputs, covariance: np.ndarray, slope: np.ndarray) -> Arrays:
     slope, rows = slope * covariance, _scaled(arrays, inputs)
-    of_scales = -distances.gradient(slope, rows, rows) / 2
+    of_scales = -distances.gradient(slope, rows, rows)
     return {"log_variance": slope.sum(), "log_length_scales": of_scales}
 
 
