@@ -161,7 +161,7 @@ def test_a_member_that_fails_is_dropped_with_a_note(monkeypatch, caplog):
         if plan.flexible and plan.robust:
             raise np.linalg.LinAlgError("not positive definite")
         if not plan.flexible:
-            trained.result().state.vector[:] = np.nan
+            trained.state.vector[:] = np.nan
         return score(work, plan, trained)
 
     monkeypatch.setattr(members, "_scored", failing)

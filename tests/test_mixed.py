@@ -298,6 +298,51 @@ def test_a_compressed_context_predicts_what_the_whole_one_does():
     np.testing.assert_allclose(found.variance, wanted.variance, atol=0.01 * wanted.noise.min())
 
 
+def observed_by(name, values):
+    """A likelihood, and targets that go with these latent values."""
+    if name == "student":
+        return {name: student.measure("identity", values, 1.0) | {"row_degrees": 4.0}}, values
+    y = np.floor(np.exp(values.clip(max=3))) if name == "poisson" else 1.0 * (values > 0)
+    arrays = poisson.measure(y, 1.0) if name == "poisson" else probit.measure(np.arange(2), y[0])
+    return {name: arrays}, y
+
+
+@pytest.mark.parametrize("name", ["student", "poisson", "probit"])
+def test_a_long_context_of_low_rank_gives_what_dense_algebra_does(name, monkeypatch):
+    model, rng = state().model(state().blocks), np.random.default_rng(0)
+    model["effects"] = [part for part in model["effects"] if "rough" not in part]
+    x = X[0, 0] + rng.normal(size=(2, 420, 6)) * (np.arange(6) < 2)
+    # The second task has a far level, and the first a gross error.
+    values = x[:, :400, 0] + rng.normal(size=(2, 400)) + [[0], [40 * (name == "student")]]
+    values[0, 7] = 60
+    model["likelihood"], y = observed_by(name, values[:1] if name == "student" else values)
+    y, mask = values if name == "student" else y, np.arange(400) < [[400], [300]]
+    known, new = mixed.prior(model, x[:, :400]), mixed.prior(model, x[:, 400:])
+    found = posterior.adapt([model], [known], y, 1.0, mask)
+    monkeypatch.setattr(posterior, "LONG", 10**9)
+    wanted = posterior.adapt([model], [known], y, 1.0, mask)
+    assert [np.triu(one.solution.root, 1).any() for (one,) in (found, wanted)] == [True, False]
+    (found,), (wanted,) = (posterior.latents([model], one, [new]) for one in (found, wanted))
+    np.testing.assert_allclose(found.mean, wanted.mean, atol=1e-3 * wanted.noise.min() ** 0.5)
+    np.testing.assert_allclose(found[1:], wanted[1:], rtol=2e-3)
+
+
+def test_small_problems_that_are_solved_as_one_keep_their_own_likelihoods():
+    model, rng = state().model(state().blocks), np.random.default_rng(0)
+    models, contexts, observed = [], [], []
+    for count, name in enumerate(["student", "poisson", "student", "probit", "poisson"], 1):
+        likelihood, y = observed_by(name, count * rng.normal(size=(count, 4)))
+        more = {"row_degrees": 2.0 + count} if name == "student" else {}
+        models.append(model | {"likelihood": {name: likelihood[name] | more}})
+        contexts.append(mixed.prior(model, X[0, 0] + rng.normal(size=(count, 4, 6))))
+        observed.append((y, 1.0, rng.random(y.shape) < 0.8))
+    together = posterior.adapt_each(models, contexts, observed)
+    for own, rows, seen, found in zip(models, contexts, observed, together, strict=True):
+        (wanted,) = posterior.adapt([own], [rows], *seen)
+        for a, b in zip(*map(jax.tree.leaves, (found, wanted)), strict=True):
+            np.testing.assert_allclose(a, b, atol=1e-12)
+
+
 def test_categories_are_found_and_only_skewed_amounts_are_logged():
     rng = np.random.default_rng(0)
     levels, amounts = np.eye(20)[np.arange(200) % 20], np.exp(rng.normal(size=200))
@@ -329,6 +374,10 @@ def test_no_row_is_pooled_twice_and_no_task_is_scored_by_what_it_fitted(sizes):
         set(rows.owners[np.concatenate([group.places[:, 0] for group in sample])])
         for sample in drawn[:2]
     )
+    pilot = {task for group in drawn.pilot for task in rows.owners[group.places[:, 0]]}
+    assert pilot < fitted
+    assert not pilot or settings.PILOT_TASKS <= len(pilot) <= len(fitted) / 3 + 1
+    assert bool(pilot) == (len(sizes) > 40 and sizes[0] < 100)
     assert drawn.num_folds > 1 or not fitted & scored or len(sizes) == 2
     wanted = drawn.scored, drawn.num_folds, episodes.usual_sizes(drawn.scored)
     for batch in episodes.draw(np.random.default_rng(0), *wanted, ordered=True):

@@ -22,7 +22,7 @@ from pacjax.data.naming import stored_as
 from pacjax.data.thinning import MAX_CONTEXT_ROWS, thinned
 from pacjax.deferred import jax, jnp
 from pacjax.inference.threads import side_by_side
-from pacjax.mixed.posterior import compressed
+from pacjax.mixed.posterior import LONG, compressed
 
 
 class Base(NamedTuple):
@@ -43,8 +43,8 @@ class _Transformation(NamedTuple):
     update: Callable[..., Any]
 
 
-# Of a context that is worth compressing, and of the query rows that are predicted together.
-_LONG, _ROWS_AT_A_TIME = 256, 2_048
+# Of a request's rows in all, and of the query rows that are predicted together.
+_FEW_ROWS, _ROWS_AT_A_TIME = 256, 2_048
 _EFFECTS = (
     ("intercept", 0, 0),
     ("linear", None, 0),
@@ -129,22 +129,31 @@ def _on_host(
     dtype = shared.frozen["scaling"].x_mean.dtype
     known, y = as_float64((contexts.x, contexts.y.reshape(contexts.mask.shape).astype(dtype)))
     known, new = (a.reshape(*a.shape[:2], -1) for a in (known, as_float64(x)))
-    posterior = predicting.adapt(model, Data(known, y, contexts.mask))
+    data, width = Data(known, y, contexts.mask), known.shape[1]
+    if len(new) * (width + new.shape[1]) <= _FEW_ROWS:
+        # For a few rows, a call costs more than its arithmetic.
+        both = predicting.priors(model, np.concatenate([known, new], axis=1))
+        posterior = predicting.adapt(model, data, [one.rows(slice(width)) for one in both])
+        found = predicting.predict(posterior, new, [one.rows(slice(width, None)) for one in both])
+    else:
+        posterior = predicting.adapt(model, data)
+        found = _in_pieces(posterior, new)
     if outliers is not None and (wild := predicting.are_outliers(posterior.adapted)).any():
         outliers.append((contexts.x[wild], contexts.y[wild]))
-    if len(new) == 1 and new.shape[1] > known.shape[1] > _LONG:
-        effects = [member["effects"] for member in model["members"]]
-        posterior = posterior._replace(adapted=[*map(compressed, effects, posterior.adapted)])
-    pieces = np.array_split(new, -(-new.shape[1] // _ROWS_AT_A_TIME), axis=1)
-    pieces = side_by_side(functools.partial(_predict, posterior), pieces)
-    found = trees.map(lambda *leaves: np.concatenate(leaves, axis=1), *pieces)
     if not is_label and model["stack"]["reference"]["step"] > 0:
-        found = breaks.around(posterior, Data(known, y, contexts.mask), new, found)
+        found = breaks.around(posterior, data, new, found)
     shape = *x.shape[:2], *contexts.y.shape[2:], -1
     return trees.map(lambda leaf: leaf.reshape(shape).astype(dtype), found)
 
 
-_predict = np.errstate(all="ignore")(predicting.predict)
+def _in_pieces(posterior: Posterior, x: np.ndarray) -> Prediction:
+    """Of many rows, side by side in threads."""
+    if len(x) == 1 and x.shape[1] > posterior.adapted[0].context.noise.shape[1] > LONG:
+        effects = [member["effects"] for member in posterior.model["members"]]
+        posterior = posterior._replace(adapted=[*map(compressed, effects, posterior.adapted)])
+    predict = np.errstate(all="ignore")(functools.partial(predicting.predict, posterior))
+    pieces = side_by_side(predict, np.array_split(x, -(-x.shape[1] // _ROWS_AT_A_TIME), axis=1))
+    return trees.map(lambda *leaves: np.concatenate(leaves, axis=1), *pieces)
 
 
 def _under_jax(layout: packing.Layout) -> MetaLearner:

@@ -72,6 +72,11 @@ class _Work:
             else found._replace(size=found.size * formula.levels[group.places])
         )
 
+    def first_tasks(self, formula: Formula) -> list[Group]:
+        """Those that a leader is fitted to from the prior's mode."""
+        is_slow = formula.flexible and not self.problem.pairs
+        return (is_slow and self.samples.pilot) or self.samples.fitted
+
     def each(self, items: Iterable[Item]) -> Iterator[Item]:
         """Lets Ctrl-C end a thread, which it cannot do by itself."""
         for item in items:
@@ -106,6 +111,9 @@ def fit(
         are_new: Whether the batches' tasks are outside the samples. If not, they are from
             `samples.scored`, and a member predicts each as if it had not seen it.
     """
+    # glibc hands each large array back to the system, and fetching it anew slows a fit by up to a
+    # third. Once one of this size has been freed, it keeps the smaller ones.
+    np.empty(2**25 - 2**16, np.uint8)
     x, y, size, *_ = problem.at(samples.places, np.ones(()), np.zeros(()))
     features = problem.roles.features(x, problem.rows.owners[samples.places])
     columns = Columns.of(
@@ -121,19 +129,20 @@ def fit(
     leaders = {kinds[i]: i for i in ranked}
     with ThreadPoolExecutor(num_threads()) as threads:
         try:
-            generators, futures = generator.spawn(len(wanted)), dict[int, Future]()
-            for i in sorted(range(len(wanted)), key=lambda i: i not in leaders.values()):
-                leader = futures.get(leaders[kinds[i]])
-                futures[i] = threads.submit(
-                    _guarded, _trained, work, wanted[i], generators[i], leader
-                )
-            done = [
-                threads.submit(_guarded, _scored, work, one, futures[i])
-                for i, one in enumerate(wanted)
-            ]
+            generators, firsts, done = generator.spawn(len(wanted)), {}, {}
+
+            def begin(step: Callable[..., Any], i: int, *more: Any) -> Future:
+                return threads.submit(_guarded, step, work, wanted[i], generators[i], *more)
+
+            for i in sorted(leaders.values(), key=lambda i: not wanted[i].flexible):
+                firsts[kinds[i]] = begin(_trained, i, work.first_tasks(wanted[i]))
+            # The quick ones come first, while the others' leaders are still in training.
+            for i in sorted(range(len(wanted)), key=lambda i: wanted[i].flexible):
+                done[i] = begin(_member, i, firsts[kinds[i]], i == leaders[kinds[i]])
             hidden = None if progress is None else not progress
             bar = tqdm.tqdm(done, unit="member", leave=False, disable=hidden)
-            return usable([member for future in bar if (member := future.result())])
+            found = {i: done[i].result() for i in bar}
+            return usable([member for i in range(len(wanted)) if (member := found[i])])
         finally:
             work.stop.set()
 
@@ -158,10 +167,24 @@ def _guarded(step: Callable[..., Item], work: _Work, formula: Formula, *more: An
         return None
 
 
+def _member(
+    work: _Work, formula: Formula, generator: np.random.Generator, first: Future, leads: bool
+) -> Member | None:
+    """Fitted and scored. `first` is the fit of its kind's leader to the `first_tasks`."""
+    trained, fitted = first.result(), work.samples.fitted
+    if not (leads and work.first_tasks(formula) is fitted):
+        trained = _trained(work, formula, generator, fitted, trained)
+    return trained and _scored(work, formula, trained)
+
+
 def _trained(
-    work: _Work, formula: Formula, generator: np.random.Generator, leader: Future | None
+    work: _Work,
+    formula: Formula,
+    generator: np.random.Generator,
+    fitted: list[Group],
+    led: _Trained | None = None,
 ) -> _Trained:
-    (fitted, scored, rest, _), num_steps = work.samples, work.problem.num_steps
+    (_, scored, rest, *_), num_steps = work.samples, work.problem.num_steps
     roles = work.problem.roles
     may_log = formula.logarithms & (work.columns.inputs != roles.time)
     x = work.x[:, work.columns.inputs]
@@ -182,7 +205,7 @@ def _trained(
     )
     state = training.start(parts, [*of_pairs], sample, [*map(tasks_of, fitted)])
     beliefs, first = levels.Beliefs(pairs), training.FROM_MODE
-    if leader and (led := leader.result()):
+    if led:
         state, first = state.near(led.state), training.FROM_FIT
         num_steps = math.ceil(num_steps * settings.FOLLOWING_SHARE)
     for steps in (num_steps // 4, num_steps - num_steps // 4) if pairs else (num_steps,):
@@ -195,11 +218,9 @@ def _trained(
     return _Trained(state, terms, sample, beliefs)
 
 
-def _scored(work: _Work, formula: Formula, trained: Future) -> Member | None:
-    if trained.result() is None:
-        return None
-    (state, terms, sample, beliefs), roles = trained.result(), work.problem.roles
-    (fitted, scored, rest, num_folds), num_steps = work.samples, work.problem.num_steps
+def _scored(work: _Work, formula: Formula, trained: _Trained) -> Member:
+    (state, terms, sample, beliefs), roles = trained, work.problem.roles
+    (fitted, scored, rest, num_folds, _), num_steps = work.samples, work.problem.num_steps
     state = state._replace(fixed=state.fixed | training.departures(state))
     blocks, model = state.blocks, state.model(state.blocks)
     if scored is not fitted:
@@ -231,12 +252,12 @@ def _scored(work: _Work, formula: Formula, trained: Future) -> Member | None:
                 own, x = pooled[batch.group].take(batch.tasks), None if origin is None else tasks.x
                 prior = training.without_own_task(forgetful, own, x)
             posed.append(scoring.Posed(batch, tasks, prior))
-        found.append(scoring.predictions(forgetful, roles.named, posed, refines))
+        found.append((forgetful, posed))
     more, model = unknowns.extended(
         _for_new_tasks(model, work.problem), work.x, work.features, sample
     )
     model["effects"] = beliefs.applied(model["effects"], to_pairs=False)
-    member = Member(formula, terms + more, model, np.concatenate(found))
+    member = Member(formula, terms + more, model, scoring.predictions(found, roles.named, refines))
     # It will be saved and used in float32.
     if not all(np.isfinite(np.float32(leaf)).all() for leaf in trees.leaves(member[2:])):
         raise FloatingPointError("a value is not finite")

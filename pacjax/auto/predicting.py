@@ -33,13 +33,14 @@ class Posterior(NamedTuple):
     context: Context
 
 
-def adapt(model: Arrays, data: Data) -> Posterior:
+def adapt(model: Arrays, data: Data, known: list[Prior] | None = None) -> Posterior:
     """To rows with one target each, and a mask. `model` has the `members`, `stack` and `roles`.
 
-    On the host, it may also have what each member has `heard` from the tasks' siblings.
+    On the host, it may also have what each member has `heard` from the tasks' siblings. `known`
+    are the rows' `priors`, if those are at hand.
     """
     members, size = model["members"], sizes.of(model["roles"], data.x)
-    adapted = mixed.adapt(members, priors(model, data.x), data.y, size, data.mask)
+    adapted = mixed.adapt(members, known or priors(model, data.x), data.y, size, data.mask)
     is_sound, times = data.mask & ~are_outliers(adapted), _times(model, data.x, 0)
     if any("rises" in part for part in model.get("stack", {}).get("distribution", {}).values()):
         # A running total keeps a jump, however large, unless a later row takes it back.
@@ -61,10 +62,10 @@ def are_outliers(adapted: Sequence[mixed.Adapted]) -> AnyArray:
     return sum(one.solution.outliers for one in adapted) > len(adapted) / 2
 
 
-def predict(posterior: Posterior, x: AnyArray) -> Prediction:
-    """Of the rows `x`."""
+def predict(posterior: Posterior, x: AnyArray, new: list[Prior] | None = None) -> Prediction:
+    """Of the rows `x`. `new` are their `priors`, if those are at hand."""
     model = posterior.model
-    found = of_members(model["members"], posterior.adapted, priors(model, x), model["roles"])
+    found = of_members(model["members"], posterior.adapted, new or priors(model, x), model["roles"])
     return _combined(posterior, found, x)
 
 

@@ -9,6 +9,10 @@ from pacjax.auto.calendar import history
 from pacjax.data.task_set import Rows
 
 _BLOCK_VALUES = 2**21
+# Of padding, which cost as much as one more block.
+_SPARE_ROWS = 150
+# A pilot of a larger share saves less than it costs.
+_LEAST_PILOT_PARTS = 3
 # Of the scored tasks' covariances in all.
 _SCORED_VALUES = 3e6
 # A sample is to have this many parents, with this range of siblings. It never has over the most.
@@ -37,12 +41,14 @@ class Samples(NamedTuple):
         rest: Decides the shared weights, together with `scored`.
         num_folds: Task i is predicted with parameters that have forgotten fold `i % num_folds`.
             With one fold they forget nothing, since the scored tasks are others or too few.
+        pilot: Some of `fitted`'s tasks, on which steps cost less. A small table has none.
     """
 
     fitted: list[Group]
     scored: list[Group]
     rest: list[Group]
     num_folds: int
+    pilot: list[Group]
 
     @property
     def places(self) -> np.ndarray:
@@ -97,18 +103,21 @@ def draw(
     most = settings.POOLED_SERIES_ROWS if are_series else settings.POOLED_TASK_ROWS
     first = affordable(everyone, most_fitted, settings.FITTED_TASK_ROWS)
     fitted, others = sample(first, settings.FITTED_TASK_ROWS), everyone[len(first) :]
-    count = numbers[first].max() + 1
+    count, num_rows = numbers[first].max() + 1, sum(group.mask.sum() for group in fitted)
+    parts = min(num_rows // settings.PILOT_ROWS, count // settings.PILOT_TASKS)
+    some = first[numbers[first] % parts == 0] if parts >= _LEAST_PILOT_PARTS else first[:0]
+    pilot = sample(some, settings.FITTED_TASK_ROWS)
     # Half of many tasks teach much the same as all of them.
     is_many = parents is None and count >= settings.MANY_TASKS
     num_folds = 2 if is_many else min(settings.NUM_FOLDS, count) if count > 2 else 1
     if len(others) < max(len(first) / 2, settings.LEAST_SAMPLED_TASKS):
-        is_whole = sum(group.mask.sum() for group in fitted) == sizes.sum()
+        is_whole = num_rows == sizes.sum()
         scored = fitted if is_whole else sample(everyone, min(most_scored(len(everyone)), most))
-        return Samples(fitted, scored, [], num_folds)
+        return Samples(fitted, scored, [], num_folds, pilot)
     second = affordable(others, 2 * settings.FITTED_ROWS, most)
     rest = affordable(np.setdiff1d(everyone, second), settings.POOLED_ROWS, most)
     scored = sample(second, min(most_scored(len(second)), most))
-    return Samples(fitted, scored, sample(rest, most), 1 if parents is None else num_folds)
+    return Samples(fitted, scored, sample(rest, most), 1 if parents is None else num_folds, pilot)
 
 
 def most_scored(num_tasks: int) -> int:
@@ -138,7 +147,8 @@ def grouped(
     while len(left):
         width = sizes[left[0]]
         most = max(_BLOCK_VALUES // (width * (width + rows.x.shape[1] + 256)), 1)
-        taken, left = np.split(left, [min(np.sum(sizes[left] >= 0.7 * width - 2), most)])
+        is_near = (sizes[left] >= 0.7 * width - 2) | (np.cumsum(width - sizes[left]) <= _SPARE_ROWS)
+        taken, left = np.split(left, [min(is_near.sum(), most)])
         padded = np.stack([np.resize(places[i], width) for i in taken])
         groups.append(Group(padded, np.arange(width) < sizes[taken, None], numbers[taken]))
     return groups

@@ -1,6 +1,5 @@
 """The `pacjax` command. Results go to stdout, and progress and errors to stderr."""
 
-import ctypes
 import gc
 import io
 import logging
@@ -10,9 +9,6 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from pacjax.cli.interrupts import STATUS, exit_on_interrupt
-
-# M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
-_MALLOC = {-1: 2**27, -2: 2**26, -3: 2**25}
 
 
 def run() -> NoReturn:
@@ -28,11 +24,7 @@ def run() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make half a million objects that live for good, and searching them takes a tenth of
     # a short command. Freezing them spares the last search, at exit.
-    gc.set_threshold(100_000)
-    # glibc hands each large array back to the system, and fetching it anew slows a fit a third.
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        for parameter, size in _MALLOC.items():
-            mallopt(parameter, size)
+    gc.set_threshold(300_000)
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -15,7 +15,7 @@ arrays, so the arrays' structure says what the model is.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -69,6 +69,11 @@ class Prior(NamedTuple):
     features: AnyArray
     noise: AnyArray
 
+    def rows(self, some: slice) -> "Prior":
+        """Those of each of `[tasks, rows]`."""
+        (x, mean), features, noise = self
+        return Prior(Inputs(x[:, some], mean[:, some]), features[:, some], noise[:, some])
+
 
 def named(part: Arrays, kinds: Mapping[str, Kind]) -> tuple[Kind, Arrays]:
     """The kind of a part, and its arrays."""
@@ -80,8 +85,8 @@ def effects_of(effects: Sequence[Arrays], kind: type[Kind]) -> Iterator[tuple[in
     """The position, functions and arrays of each effect of one kind."""
     for position, part in enumerate(effects):
         for name in part:
-            if type(EFFECTS[name]) is kind:
-                yield position, cast(Kind, EFFECTS[name]), part[name]
+            if isinstance(effect := EFFECTS[name], kind):
+                yield position, effect, part[name]
 
 
 def shared_basis(effects: Sequence[Arrays], x: AnyArray) -> AnyArray:

@@ -7,16 +7,16 @@ Under JAX it takes one task. On NumPy arrays, it also takes a leading axis of ta
 from __future__ import annotations
 
 import collections
-import functools
+import itertools
 import operator
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from pacjax import inference, trees
-from pacjax.core.arrays import each, host_whitener, namespace, repeat
+from pacjax.core.arrays import column_squares, each, host_whitener, matvec, namespace, repeat
 from pacjax.data.task import AnyArray
 from pacjax.deferred import jax, jnp
 from pacjax.mixed import model as mixed
@@ -24,12 +24,15 @@ from pacjax.mixed.departures import DEPARTURES
 from pacjax.mixed.departures.interface import Evidence
 from pacjax.mixed.likelihoods import LIKELIHOODS
 from pacjax.mixed.likelihoods.interface import Residuals, Sites
+from pacjax.mixed.low_rank import Factored, pivoted
 from pacjax.mixed.model import Prior, named
 from pacjax.mixed.priors import Arrays
 
 _RESOLVED, _WEAK = 1e3, 10
 # Of a covariance that costs less to work on than the calls that do it.
-_SMALL = 10_000
+_SMALL = 40_000
+# Of a context that is worth a factor of low rank.
+LONG = 256
 
 
 class Start(NamedTuple):
@@ -124,30 +127,50 @@ def priors(models: Sequence[Arrays], x: AnyArray) -> list[Prior]:
 
 
 def adapt(
+    models: Sequence[Arrays], contexts: Sequence[Prior], y: AnyArray, size: AnyArray, mask: AnyArray
+) -> list[Adapted]:
+    """Condition on the rows where `mask` is true."""
+    if namespace(y) is np:
+        return adapt_each(models, contexts, [(y, size, mask)] * len(models))
+    baselines: list = [None] * len(models)
+    starts = each(lambda part: Start.of(part, y, size, mask), [m["likelihood"] for m in models])
+    if named(models[0]["likelihood"], LIKELIHOODS)[0].is_numeric:
+        baselines, contexts = map(list, zip(*each(_rebased, contexts, starts), strict=True))
+    grams = each(mixed.gram, [model["effects"] for model in models], contexts)
+
+    def solve(model: Arrays, *problem: Any) -> Solution:
+        return _solve(model, True, y, size, *problem)
+
+    means, noises = [rows.inputs.mean for rows in contexts], [rows.noise for rows in contexts]
+    solutions = each(solve, _only(models, "likelihood", "departures"), starts, grams, means, noises)
+    return [*map(Adapted, contexts, solutions, baselines)]
+
+
+def adapt_each(
     models: Sequence[Arrays],
     contexts: Sequence[Prior],
-    y: AnyArray,
-    size: AnyArray,
-    mask: AnyArray,
+    observed: Sequence[tuple[np.ndarray, AnyArray, np.ndarray]],
     *,
     refines: bool = True,
 ) -> list[Adapted]:
-    """Condition on the rows where `mask` is true. Normal noise needs no `refines`."""
-    baselines: list = [None] * len(models)
-    starts = each(lambda part: Start.of(part, y, size, mask), [m["likelihood"] for m in models])
-    if namespace(y) is not np and named(models[0]["likelihood"], LIKELIHOODS)[0].is_numeric:
-        baselines, contexts = map(list, zip(*each(_rebased, contexts, starts), strict=True))
-    grams = each(mixed.gram, [model["effects"] for model in models], contexts)
-    problems = [
-        (start, gram, rows.inputs.mean, rows.noise)
-        for start, gram, rows in zip(starts, grams, contexts, strict=True)
-    ]
-    solve = functools.partial(_solve, y, size, refines)
-    is_small = namespace(y) is np and len(models) > 1 and grams[0].size < _SMALL
-    solutions = (_together if is_small else each)(
-        solve, _only(models, "likelihood", "departures"), problems
-    )
-    return [*map(Adapted, contexts, solutions, baselines)]
+    """In NumPy, with each model's own targets, sizes and mask. Normal noise needs no `refines`.
+
+    Small problems are solved as one, since a call costs more than their arithmetic.
+    """
+    problems, alike, found = [], collections.defaultdict(list), dict[int, Solution]()
+    for place, (model, rows) in enumerate(zip(models, contexts, strict=True)):
+        (y, size, mask), gram = observed[place], mixed.gram(model["effects"], rows)
+        start = Start.of(model["likelihood"], y, size, mask)
+        problems.append((y, size + 0 * y, start, gram, rows.inputs.mean, rows.noise))
+        ((name, arrays),) = model["likelihood"].items()
+        # Thresholds differ in number.
+        own = id(arrays) if "lower" in arrays else None
+        is_small = gram.ndim == 3 and gram.size < _SMALL
+        alike[(name, own, *model["departures"]) if is_small else place].append(place)
+    for places in alike.values():
+        solutions = _as_one([models[i] for i in places], [problems[i] for i in places], refines)
+        found |= zip(places, solutions, strict=True)
+    return [Adapted(rows, found[place], None) for place, rows in enumerate(contexts)]
 
 
 def compressed(effects: list[Arrays], adapted: Adapted) -> Adapted:
@@ -159,13 +182,9 @@ def compressed(effects: list[Arrays], adapted: Adapted) -> Adapted:
     context, solution, _ = adapted
     is_used = solution.root[0].any(axis=0)
     gram = (mixed.covariance(effects, context, context) + solution.level_variance)[0]
-    tolerance = 1e-4 * context.noise.min()
-    factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(
-        gram * is_used * is_used[:, None], tolerance, 1
-    )
-    if not 0 < rank < len(gram) / 2:
+    factor, pivots = pivoted(gram, is_used, 1e-4 * context.noise.min())
+    if not 0 < (rank := factor.shape[1]) < len(gram) / 2:
         return adapted
-    factor, pivots = np.tril(factor[:, :rank]), pivots - 1
     others = scipy.linalg.solve_triangular(factor[:rank], factor.T, trans="T", lower=True).T
     basis, root = np.linalg.qr(solution.root[0][:, pivots] @ others)
     solution = solution._replace(root=root[None], whitened=solution.whitened @ basis)
@@ -232,35 +251,39 @@ def whiten(gram: AnyArray, noise: AnyArray, mask: AnyArray) -> AnyArray:
 
 
 def evidence_of(
-    model: Arrays, start: Start, gram: AnyArray, mean: AnyArray, noise: AnyArray
+    model: Arrays,
+    start: Start,
+    gram: AnyArray,
+    mean: AnyArray,
+    noise: AnyArray,
+    factored: Factored | None = None,
 ) -> Evidence:
     """Of a context with this prior."""
     sites, mask, _, zero, is_scalable = start
     likelihood, _ = named(model["likelihood"], LIKELIHOODS)
-    root = whiten(gram, noise + sites.variances, mask)
+    noise = noise + sites.variances
+    root = factored.whitener(noise) if factored else whiten(gram, noise, mask)
     # The site of an event in a tiny exposure is wide and far out, and would pass for a departure.
     xp, reach = namespace(gram), 2 * sites.variances**0.5
     values = xp.where(sites.variances > _WEAK, xp.clip(sites.values, -reach, reach), sites.values)
     return Evidence(root, values - zero, mean - zero, mask, is_scalable, likelihood.has_outliers)
 
 
-def _together(function: Callable, models: list[Arrays], problems: list) -> list:
-    """`each` in NumPy: models whose likelihoods differ only in numbers go along a leading axis."""
-    alike, found = collections.defaultdict(list), {}
-    for place, model in enumerate(models):
-        ((name, arrays),) = model["likelihood"].items()
-        alike[place if "lower" in arrays else (name, *model["departures"])].append(place)
-    for first, *others in alike.values():
-        if not others:
-            found[first] = function(models[first], problems[first])
-            continue
-        places, more = [first, *others], (None,) * problems[first][0].mask.ndim
-        model = trees.map(lambda *a, m=more: np.array(a).T[..., *m], *(models[i] for i in places))
-        results = function(model, trees.map(lambda *a: np.array(a), *(problems[i] for i in places)))
-        found |= {
-            place: trees.map(operator.itemgetter(i), results) for i, place in enumerate(places)
-        }
-    return [found[place] for place in range(len(models))]
+def _as_one(models: list[Arrays], problems: list[tuple], refines: bool) -> list[Solution]:
+    """The tasks of all problems along one axis, each with the numbers of its own likelihood."""
+    if len(models) == 1:
+        return [_solve(models[0], refines, *problems[0])]
+    counts = [len(y) for y, *_ in problems]
+
+    def for_each_task(*values: AnyArray) -> AnyArray:
+        if all(value is values[0] for value in values):
+            return values[0]
+        return np.array(values).T.repeat(counts, axis=-1)[..., None]
+
+    model = trees.map(for_each_task, *_only(models, "likelihood", "departures"))
+    found = _solve(model, refines, *trees.map(lambda *parts: np.concatenate(parts), *problems))
+    ends = itertools.pairwise(itertools.accumulate(counts, initial=0))
+    return [trees.map(operator.itemgetter(slice(*own)), found) for own in ends]
 
 
 def _rebased(context: Prior, start: Start) -> tuple[Baseline, Prior]:
@@ -277,25 +300,36 @@ def _rebased(context: Prior, start: Start) -> tuple[Baseline, Prior]:
     return baseline, baseline.applied(context)
 
 
-def _solve(y: AnyArray, size: AnyArray, refines: bool, model: Arrays, problem: tuple) -> Solution:
-    (sites, mask, is_impossible, zero, _), gram, mean, noise = problem
+def _solve(model: Arrays, refines: bool, y: AnyArray, size: AnyArray, *problem: Any) -> Solution:
+    start, gram, mean, noise = problem
+    sites, mask, is_impossible, zero, _ = start
     likelihood, arrays = named(model["likelihood"], LIKELIHOODS)
     departures, rule = named(model["departures"], DEPARTURES)
-    evidence = evidence_of(model, *problem)
+    is_long = namespace(y) is np and y.ndim == 2 and y.shape[1] > LONG
+    factored = Factored.of(gram, noise + sites.variances, mask) if is_long else None
+    evidence = evidence_of(model, start, gram, mean, noise, factored)
     level_variance, scale, outliers, outlier_variances = departures.find(rule, evidence)
     sites = sites._replace(values=sites.values + (sites.values - zero) * (1 / scale - 1))
-    gram = gram + level_variance[..., None]
+    factored = factored and factored.with_intercept(level_variance)
+    gram = gram if factored else gram + level_variance[..., None]
+
+    def variances(sites: Sites) -> AnyArray:
+        return sites.scales * noise + sites.variances + outlier_variances
 
     def solve(sites: Sites) -> tuple[AnyArray, AnyArray]:
-        root = whiten(gram, sites.scales * noise + sites.variances + outlier_variances, mask)
-        return root, (root * (sites.values - mean)[..., None, :]).sum(axis=-1)
+        own = variances(sites)
+        root = factored.whitener(own) if factored else whiten(gram, own, mask)
+        return root, matvec(root, sites.values - mean)
 
     def residuals(root: AnyArray, whitened: AnyArray) -> Residuals:
-        weighted, precision = (root * whitened[..., None]).sum(axis=-2), (root**2).sum(axis=-2)
-        return Residuals(weighted, precision + ~mask, noise, mask)
+        return Residuals(matvec(root.mT, whitened), column_squares(root) + ~mask, noise, mask)
 
     def refine(sites: Sites) -> Sites:
-        return likelihood.refine(arrays, y, size, sites, residuals(*solve(sites)))
+        if not factored:
+            return likelihood.refine(arrays, y, size, sites, residuals(*solve(sites)))
+        weighted, precision = factored.solved(variances(sites), sites.values - mean)
+        fit = Residuals(weighted, precision + ~mask, noise, mask)
+        return likelihood.refine(arrays, y, size, sites, fit)
 
     sites = repeat(likelihood.num_rounds * refines, refine, sites)
     root, whitened = solve(sites)
@@ -309,8 +343,8 @@ def _latent(effects: list[Arrays], adapted: Adapted, new: Prior) -> Latent:
     new, solution = adapted.prior(new), adapted.solution
     cross, scale = projected(effects, adapted, new), solution.scale
     variance = mixed.variance(effects, new) + solution.level_variance
-    variance = namespace(variance).maximum(variance - (cross**2).sum(axis=-2), _rounding(variance))
-    mean = new.inputs.mean + (solution.whitened[..., None] * cross).sum(axis=-2)
+    variance = namespace(variance).maximum(variance - column_squares(cross), _rounding(variance))
+    mean = new.inputs.mean + matvec(cross.mT, solution.whitened)
     noise = solution.sites.task_scale * new.noise
     return Latent(
         mean + (mean - solution.zero) * (scale - 1), variance * scale**2, noise * scale**2
