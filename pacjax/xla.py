@@ -81,10 +81,14 @@ def taken(rows: jax.Array, places: jax.Array | slice) -> jax.Array:
 
     XLA would read a single row again while it writes the new one, and so copy all of `rows` twice.
     """
-    if isinstance(places, slice) or len(places) > 1 or not jnp.issubdtype(rows.dtype, jnp.floating):
-        return rows[places]
-    # XLA repeats cheap operations for each use of their result, but never a division.
-    return rows[places] / _ones_from(rows[places])
+    is_single = not isinstance(places, slice) and len(places) == 1
+    is_float = jnp.issubdtype(rows.dtype, jnp.floating)
+    return computed_once(rows[places]) if is_single and is_float else rows[places]
+
+
+def computed_once(values: jax.Array) -> jax.Array:
+    """XLA repeats cheap operations for each use of their result, but never a division."""
+    return values / _ones_from(values)
 
 
 def kept_transposed(matrix: jax.Array, column: jax.Array) -> jax.Array:

@@ -1,5 +1,8 @@
 """Each shortcut taken for speed gives what the plain computation gives."""
 
+import re
+import threading
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -14,8 +17,7 @@ from pacjax.base.variational import Diagonal
 from pacjax.evaluation.shapes import size_groups
 from pacjax.inference import minimize
 from pacjax.meta.offsets import offset_posterior
-from pacjax.networks import MLP, Conv4
-from pacjax.networks.mlp import dense
+from pacjax.networks import MLP, Conv4, noise
 from pacjax.training.overlap import Overlap
 from pacjax.xla import can_overlap, map_leading, one_at_a_time
 from tests.support import KEY, assert_trees_close, toy_tasks
@@ -57,9 +59,21 @@ def test_programs_that_could_wait_for_each_other_do_not_overlap():
     assert not can(jax.shard_map(lambda x: jax.lax.psum(x, "x"), **specs))
 
 
-def test_a_layer_with_one_input_is_the_matrix_product():
-    layer, x = {"kernel": normal(1, 3), "bias": normal(3)}, normal(4, 1)
-    assert_trees_close(dense(layer, x), x @ layer["kernel"] + layer["bias"])
+def test_mirrored_draws_are_normal_numbers_and_their_opposites():
+    half = jax.random.normal(KEY, (3, 7))
+    pairs = noise.mirrored(KEY, {"a": np.zeros((2, 3)), "b": np.zeros(())}, 5)
+    assert_trees_close(pairs, np.concatenate([half, -half[:2]]))
+
+
+def test_what_was_compiled_ahead_is_not_compiled_again(caplog):
+    # Its own objects, so that no other test has compiled them.
+    learner = pacjax.pacoh(pacjax.base.linear_head(MLP((3,))))
+    with caplog.at_level("DEBUG", "jax._src.dispatch"):
+        pacjax.fit(KEY, learner, toy_tasks(), optax.sgd(0.01), 2)
+    compiled = [r for r in caplog.records if "Finished XLA compilation" in r.getMessage()]
+    ours = [r for r in compiled if re.search("begin|chunk|episodes", r.getMessage())]
+    assert len(ours) == 3
+    assert threading.get_ident() not in [r.thread for r in ours]
 
 
 @pytest.mark.parametrize("columns", [2, 7])

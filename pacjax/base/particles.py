@@ -26,7 +26,7 @@ from pacjax.inference.surrogates import gradient_only, only
 from pacjax.networks import MLP, as_network
 from pacjax.networks.adapter import AnyNetwork
 from pacjax.networks.masks import Mask
-from pacjax.networks.noise import mirrored_like, normal_like
+from pacjax.networks.noise import mirrored, normal_like
 
 Predict = Callable[[PyTree, PyTree, jax.Array], Prediction]
 
@@ -58,8 +58,8 @@ def bnn(
         num_prior_draws: The draws behind ln Z, in mirrored pairs. The history's
             `effective_samples` says how many of them count.
         num_draws: The networks of a new task, for each prior.
-        inner_steps, inner_rate, inner_optimizer: A new task's SVGD. It runs in units of the
-            prior's deviations, and its rate decays to zero.
+        inner_steps, inner_rate, inner_optimizer: A new task's SVGD. It runs on one vector for
+            each network, in units of the prior's deviations, and its rate decays to zero.
         proposal_rank: If above zero, the draws behind ln Z come from a proposal fitted to each
             task, and are reweighted. It is the posterior of the linearised network in this many
             directions, and the prior in the others. Z stays unbiased, and more draws count.
@@ -82,36 +82,36 @@ def bnn(
         mean = single.init(key, summary)
         return {"mean": mean, "log_std_factor": optax.tree.zeros_like(mean)}
 
-    def hypothesis(params: PyTree, noise: PyTree) -> PyTree:
-        moments = params["mean"], params["log_std_factor"]
-        return jax.tree.map(lambda m, s, e: m + prior_std * jnp.exp(s) * e, *moments, noise)
+    def hypothesis(params: PyTree, noise: jax.Array) -> PyTree:
+        # As one vector, since each operation on each array is compiled and called on its own.
+        mean, unflatten = ravel_pytree(params["mean"])
+        std = prior_std * jnp.exp(ravel_pytree(params["log_std_factor"])[0])
+        return unflatten(mean + std * noise)
 
-    def loss(params: PyTree, noise: PyTree, data: Data) -> jax.Array:
+    def loss(params: PyTree, noise: jax.Array, data: Data) -> jax.Array:
         drawn = hypothesis(params, noise)
         return single.loss(drawn, drawn["weights"], data)
 
     def prior_losses(key: jax.Array, params: PyTree, data: Data) -> jax.Array:
-        noise = mirrored_like(key, params["mean"], num_prior_draws)
+        noise = mirrored(key, params["mean"], num_prior_draws)
         return jax.vmap(loss, (None, 0, None))(params, noise, data)
 
     def proposed_losses(key: jax.Array, params: PyTree, data: Data, beta: jax.Array) -> jax.Array:
         """The losses of draws from the proposal, less ln(prior / proposal) / beta."""
         fixed, weight = jax.lax.stop_gradient((params, beta))
-        zero, unflatten = ravel_pytree(optax.tree.zeros_like(fixed["mean"]))
+        noise = mirrored(key, params["mean"], num_prior_draws)
 
         def outputs(noise: jax.Array) -> jax.Array:
-            return model.apply(hypothesis(fixed, unflatten(noise))["weights"], data.x)
+            return model.apply(hypothesis(fixed, noise)["weights"], data.x)
 
-        centre, shift = jax.linearize(outputs, zero)
+        centre, shift = jax.linearize(outputs, jnp.zeros_like(noise[0]))
 
         def misfit(noise: jax.Array) -> jax.Array:
             losses = likelihood.loss(fixed["mean"]["likelihood"], centre + shift(noise), data.y)
             return weight * data.average(losses)
 
-        noise = mirrored_like(key, zero, num_prior_draws)
         noise, log_ratio = laplace_proposal(misfit, noise, proposal_rank)
-        losses = jax.vmap(lambda one: loss(params, unflatten(one), data))(noise)
-        return losses - log_ratio / beta
+        return jax.vmap(loss, (None, 0, None))(params, noise, data) - log_ratio / beta
 
     def log_partition(
         key: jax.Array, params: PyTree, data: Data, temperature: jax.Array
@@ -139,15 +139,15 @@ def bnn(
         return jnp.sum(jnp.exp(log_q) * (prior_losses(key, params, data) + log_ratio / beta))
 
     def adapt(key: jax.Array, params: PyTree, data: Data, temperature: jax.Array) -> PyTree:
-        def energy(noise: PyTree) -> jax.Array:
+        def energy(noise: jax.Array) -> jax.Array:
             misfit = temperature * data.size * loss(params, noise, data)
-            return misfit + optax.tree.norm(noise, squared=True) / 2
+            return misfit + jnp.sum(noise**2) / 2
 
-        start = mirrored_like(key, params["mean"], num_draws)
+        start = mirrored(key, params["mean"], num_draws)
         optimizer = inner_optimizer(optax.cosine_decay_schedule(inner_rate, inner_steps))
         # With no rows the draws are already right, and in high dimension SVGD would shrink them.
-        moved = optax.tree.where(
-            data.size > 0, transport(energy, start, optimizer, inner_steps), start
+        moved = jax.lax.cond(
+            data.size > 0, lambda: transport(energy, start, optimizer, inner_steps), lambda: start
         )
         return jax.vmap(hypothesis, (None, 0))(params, moved)
 

@@ -63,9 +63,8 @@ def _eigenvectors(matrix: jax.Array) -> jax.Array:
 
 def _by_library(matrix: jax.Array) -> jax.Array:
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    # BLAS solves W L = I in two thirds of the time of L W = I.
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    return jax.lax.linalg.triangular_solve(factor, identity, left_side=False, lower=True)
+    return jax.lax.linalg.triangular_solve(factor, identity, lower=True)
 
 
 _one_at_a_time = xla.one_at_a_time(_by_library)

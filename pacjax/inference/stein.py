@@ -33,7 +33,7 @@ def svgd_direction(
     count = len(particles)
     if count == 1:
         return scores
-    centred = particles - particles.mean(axis=0)
+    centred = particles - particles[0]
     products = jnp.matmul(centred, centred.T, precision="highest")
     norms = jnp.diagonal(products)
     distances = jnp.maximum(norms[:, None] + norms - 2 * products, 0)

@@ -94,9 +94,6 @@ class MLP(nn.Module):
 def dense(layer: PyTree, x: jax.Array) -> jax.Array:
     """An affine layer."""
     require_width(x.shape[-1], len(layer["kernel"]))
-    if x.shape[-1] == 1:
-        # This fuses with what follows, where a matrix product would be a call and two transposes.
-        return x * layer["kernel"][0] + layer["bias"]
     return x @ layer["kernel"] + layer["bias"]
 
 
@@ -109,7 +106,7 @@ def _shared_dense(layer: PyTree, x: jax.Array) -> jax.Array:
 @_shared_dense.defjvp
 def _shared_dense_jvp(primals: tuple[PyTree, ...], tangents: tuple[PyTree, ...]) -> PyTree:
     (layer, x), (change, shift) = primals, tangents
-    if x.shape[-1] == 1 or shift.dtype == jax.dtypes.float0:
+    if shift.dtype == jax.dtypes.float0:
         return jax.jvp(dense, primals, tangents)
     flipped = xla.kept_transposed(change["kernel"], layer["bias"])
     moved = shift @ layer["kernel"] + jnp.einsum("ri,oi->ro", x, flipped) + change["bias"]

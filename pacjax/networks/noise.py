@@ -3,7 +3,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
+from pacjax import xla
 from pacjax.core.learner import PyTree
 
 
@@ -20,10 +22,10 @@ def normal_like(key: jax.Array, tree: PyTree, batch_shape: tuple[int, ...] = ())
     )
 
 
-def mirrored_like(key: jax.Array, tree: PyTree, count: int) -> PyTree:
-    """`count` standard normal draws of `tree`, in pairs of opposite sign.
+def mirrored(key: jax.Array, tree: PyTree, count: int) -> jax.Array:
+    """`count` standard normal draws of `tree`, each as one vector, in pairs of opposite sign.
 
     Means over them stay unbiased, for half of the random numbers.
     """
-    half = normal_like(key, tree, (-(-count // 2),))
-    return jax.tree.map(lambda noise: jnp.concatenate([noise, -noise])[:count], half)
+    half = jax.random.normal(key, (-(-count // 2), optax.tree.size(tree)))
+    return jax.lax.collapse(xla.computed_once(np.int8([[[1]], [[-1]]]) * half), 0, 2)[:count]

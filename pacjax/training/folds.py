@@ -6,6 +6,7 @@ The copies share the run's compiled program and change none of its steps.
 import math
 import warnings
 from collections.abc import Hashable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,12 +26,12 @@ from pacjax.training.feeds import Draw, Feed, Inputs, SetFeed, ShardFeed
 from pacjax.training.overlap import Overlap
 from pacjax.training.record import Copies, Record
 from pacjax.training.step import Slots, State, step_keys
-from pacjax.training.trials import FEW_EPISODES, MANY_EPISODES, SHORT, Trials, fit_widths, joined
+from pacjax.training.trials import FEW_EPISODES, MANY_EPISODES, SHORT, Trials, fit_widths, program
 
 # A fold is a quarter of the tasks or fewer, and there are as many as it takes to hold out enough.
 LARGEST_FOLD, ENOUGH_TASKS = 100, 48
-# Steps are compared once the run has grown by this factor.
-GROWTH = 1.25
+# A run is reviewed once it has grown by this factor, or by the second after a step that was worse.
+GROWTH, WARY_GROWTH = 2, 1.25
 APART, RUINED = 0.1, 0.5  # nats for each target
 
 
@@ -68,6 +69,10 @@ class Folds:
         )
         feed.draw, feed._inputs = Draw(_leaving_out, (feed.draw, tasks_per_step)), own
 
+    def first_trial(self, shared: Shared) -> tuple[Any, ...]:
+        """The function that a review calls, and arguments like its first."""
+        return program(self._learner), *self._few.arguments(shared, np.arange(1), SHORT)
+
     def copies(self, state: State) -> Copies:
         """At the start of a run."""
         count, tasks = len(self._members), len(np.unique(self._few.owners))
@@ -81,10 +86,13 @@ class Folds:
         record.copies = record.copies._replace(states=[state for state, *_ in others])
         return outcome
 
-    def review(self, record: Record, growth: float = GROWTH) -> None:
+    def due(self, record: Record) -> float:
+        """The earliest step for the next review."""
+        last = max(record.losses, default=0)
+        return last * (GROWTH if last == record.best_step else WARY_GROWTH)
+
+    def review(self, record: Record) -> None:
         """Keep the present step, unless it overfits or is far worse than the best."""
-        if record.done < growth * max(record.losses, default=0) or record.done in record.losses:
-            return
         assert record.copies is not None
         states, kept, lowest = record.copies
         params = [state.shared.params for state in states]
@@ -108,8 +116,8 @@ class Folds:
 
     def widths(self, record: Record) -> Widths | None:
         """At the end of a run, for the step that it keeps."""
-        if record.done:
-            self.review(record, 1)
+        if record.done and record.done not in record.losses:
+            self.review(record)
         assert record.copies is not None
         widths, losses = self._tried(self._many, record.state, record.copies.kept)
         if not np.isfinite(losses).all():
@@ -139,16 +147,13 @@ class Folds:
     def _own(
         self, trials: Trials, shared: Shared, chosen: np.ndarray | None = None
     ) -> tuple[Widths | None, np.ndarray]:
-        return fit_widths(trials.run(self._learner, to_host(shared), chosen))
+        return fit_widths(trials.run(self._learner, (to_host(shared), chosen)))
 
     def _tried(
         self, trials: Trials, like: State, params: list[PyTree]
     ) -> tuple[Widths | None, np.ndarray]:
-        outcomes = [
-            trials.run(self._learner, to_host(like.shared._replace(params=own)), members)
-            for own, members in zip(params, self._members, strict=True)
-        ]
-        return fit_widths(joined(outcomes))
+        copies = to_host([like.shared._replace(params=own) for own in params])
+        return fit_widths(trials.run(self._learner, *zip(copies, self._members, strict=True)))
 
 
 def _exceeds(losses: np.ndarray, others: np.ndarray) -> bool:

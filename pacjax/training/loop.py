@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -29,10 +30,11 @@ from pacjax.training.divergence import first_fault, require_terms_in_range
 from pacjax.training.feeds import Feed, FunctionFeed, SetFeed, ShardFeed
 from pacjax.training.folds import Folds, can_fold, fresh_tasks
 from pacjax.training.history import DivergenceError, History, Progress
+from pacjax.training.overlap import compile_ahead
 from pacjax.training.prefetch import IteratorFeed
 from pacjax.training.record import Record, named, shapes
 from pacjax.training.run import Diverged, Run, training
-from pacjax.training.starting import fresh_state, hyper_parameters, warm_state
+from pacjax.training.starting import compile_begin, fresh_state, hyper_parameters, warm_state
 from pacjax.training.step import State, with_seen
 from pacjax.training.trials import MANY_EPISODES, Trials, fit_widths
 from pacjax.training.validation import validation_episodes, validation_loss
@@ -105,12 +107,14 @@ def fit(
         raise TypeError(f"callback={callback!r} is not a function. Try callback=print.")
     if mesh is None and task_axis is not None:
         raise ValueError(f"task_axis={task_axis!r}, but there is no mesh. Pass it as mesh=.")
+    if start is not None and not isinstance(start, State | Shared):
+        raise TypeError(f"`start` is a {type(start).__name__}. Pass a state, or state.shared.")
     callers_mesh = None if mesh is None else jax.sharding.get_mesh()
     with own_placement(mesh), contextlib.ExitStack() as stack:
         if mesh is not None:
             mesh = standard_mesh(mesh, task_axis)
             key, tasks, validation, start = off_mesh((key, tasks, validation, start))
-        validate = None
+        validate, earlier = None, start.shared if isinstance(start, State) else start
         if validation is not None:
             validation_key = jax.random.fold_in(key, 2)
             episodes = validation_episodes(validation_key, validation)
@@ -119,6 +123,21 @@ def fit(
             )
         feed = _feed(key, tasks, num_steps, tasks_per_step, max_rows, mesh)
         stack.callback(feed.close)
+        may_tune = tune and learner.tunable and learner.host_path is None
+        # A start that does not move keeps its widths.
+        may_fold = may_tune and validation is None and (num_steps > 0 or start is None)
+        tuning_key, folds = fold_in(key, 5), None
+        if may_fold and can_fold(feed):
+            folds = Folds(tuning_key, learner, feed, tasks_per_step, earlier)
+        chunk = compile_chunk(learner, optimizer, feed.draw, mesh)
+        is_plain = isinstance(feed, SetFeed) and start is None and checkpoint_dir is None
+        if is_plain and num_steps and not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            # XLA compiles each program while Python traces the next.
+            with ThreadPoolExecutor() as threads:
+                like = compile_ahead(threads, compile_begin(learner, optimizer), key, feed.summary)
+                if folds:
+                    compile_ahead(threads, *folds.first_trial(like.shared))
+                compile_ahead(threads, chunk, like, feed.inputs(0)[0], 1)
         state = fresh_state(key, learner, optimizer, feed.summary, mesh)
         if state.local is not None and not isinstance(tasks, TaskSet):
             raise ValueError(
@@ -137,15 +156,9 @@ def fit(
             stack.callback(checkpoints.close)
             record = checkpoints.resume(state, num_steps, optimizer)
             stack.enter_context(checkpoints.catching_sigterm())
-        tune = tune and learner.tunable and learner.host_path is None
-        # A start that does not move keeps its widths.
-        may_fold = tune and validation is None and (num_steps > 0 or start is None)
-        tuning_key = fold_in(key, 5)
-        earlier = start.shared if isinstance(start, State) else start
         # A checkpoint without copies goes on without them.
-        folds, is_new, record = None, record is None, record or Record(feed.place(state))
-        if may_fold and (is_new or record.copies) and can_fold(feed):
-            folds = Folds(tuning_key, learner, feed, tasks_per_step, earlier)
+        folds = folds if record is None or record.copies else None
+        record = record or Record(feed.place(state))
         record.copies = (record.copies or folds.copies(record.state)) if folds else None
         del state
 
@@ -154,13 +167,12 @@ def fit(
                 whole = feed.collect(state)
                 state = jax.device_put(whole.map_per_task(lambda _: (None, None)))
                 state = state.map_per_task(lambda _: (whole.local, whole.local_optimizer_state))
-            return with_seen(state, _seen(feed, validation, start))
+            return with_seen(state, _seen(feed, validation, earlier))
 
         if callback is not None:
-            seen = _seen(feed, validation, start)
+            seen = _seen(feed, validation, earlier)
             callback = functools.partial(_call_back, callback, seen, callers_mesh)
         bar = stack.enter_context(training(num_steps, record.done, progress, feed.hosts))
-        chunk = compile_chunk(learner, optimizer, feed.draw, mesh)
         loop = Run(chunk, feed, record, bar, validate, callback, checkpoints, folds)
         try:
             loop.train(num_steps, patience)
@@ -176,9 +188,9 @@ def fit(
             )
         widths = folds.widths(record) if folds else earlier and earlier.frozen.get(WIDTHS)
         state, history = finish(record.best or record.state), record.history()
-        if tune and (unseen := validation or fresh_tasks(feed)):
+        if may_tune and (unseen := validation or fresh_tasks(feed)):
             trials = Trials.of(tuning_key, unseen, MANY_EPISODES)
-            widths = fit_widths(trials.run(learner, state.shared))[0]
+            widths = fit_widths(trials.run(learner, (state.shared, None)))[0]
         warn_of_few_draws(history.terms)
         return state._replace(shared=with_widths(state.shared, jax.device_put(widths))), history
 
@@ -249,12 +261,11 @@ def _call_back(
         return callback(report._replace(shared=report.shared._replace(seen=seen)))
 
 
-def _seen(feed: Feed, validation: TaskSet | None, start: State | Shared | None) -> jax.Array:
+def _seen(feed: Feed, validation: TaskSet | None, earlier: Shared | None) -> jax.Array:
     """The ledger of the training tasks, and of all others that had a say."""
     seen = feed.seen()
     if validation is not None:
         seen = merged(seen, ledger_of(validation))
-    earlier = (start.shared if isinstance(start, State) else start) if start else None
     if earlier is not None and earlier.seen is not None:
         seen = extended(seen, earlier.seen)
     return jax.device_put(seen)

@@ -1,7 +1,8 @@
-"""Independent calls of a compiled program, on all of a CPU's cores."""
+"""Independent compilations, and independent calls of a program, on all of a CPU's cores."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -9,6 +10,13 @@ import numpy as np
 
 from pacjax.inference.threads import MOST_THREADS, side_by_side
 from pacjax.xla import can_overlap
+
+
+def compile_ahead(threads: ThreadPoolExecutor, function: Any, *arguments: Any) -> Any:
+    """The shapes of a jitted function's result. JAX keeps its program for the real call."""
+    lowered = function.lower(*arguments)
+    threads.submit(jax.enable_x64(jax.enable_x64.value)(lowered.compile))
+    return lowered.out_info
 
 
 class Overlap:
@@ -23,11 +31,10 @@ class Overlap:
     def __call__(self, function: Any, calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
         """The results, in order. Only a few calls' arguments are held at a time."""
         ready = ((self._program(function, call), call) for call in calls)
-        is_double = bool(jax.dtypes.canonicalize_dtype(float) == np.float64)
 
+        @jax.enable_x64(jax.enable_x64.value)
         def run(pair: tuple[Any, tuple[Any, ...]]) -> Any:
-            with jax.enable_x64(is_double):
-                return jax.block_until_ready((pair[0] or function)(*pair[1]))
+            return jax.block_until_ready((pair[0] or function)(*pair[1]))
 
         while some := list(itertools.islice(ready, MOST_THREADS)):
             is_safe = all(program for program, _ in some)

@@ -68,7 +68,10 @@ class Run:
         pace, earlier, stop = Pace(self.most_steps), (record.state, record.done), False
         while record.done < num_steps and not record.stalled(patience):
             wanted = min(pace.steps, num_steps - record.done, self.feed.inputs(record.done)[1])
-            if self.validate or self.callback or self.folds:
+            earliest = max(self.folds.due(record) if self.folds else 0, record.done + 1)
+            review = REVIEW_STEPS * math.ceil(earliest / REVIEW_STEPS)
+            wanted = min(wanted, review - record.done) if self.folds else wanted
+            if self.validate or self.callback:
                 wanted = min(wanted, REVIEW_STEPS - record.done % REVIEW_STEPS)
             flags = (checkpoints.due, checkpoints.terminated) if checkpoints else (False, False)
             fewest, stopped, due, terminated = hosts.largest(-wanted, stop, *flags)
@@ -89,7 +92,7 @@ class Run:
             self.diverged = self.diverged | ~finite
             if finite.ndim == 0 and not finite:
                 raise self._find_divergence(earlier, start, info)
-            if self.folds and record.done % REVIEW_STEPS == 0:
+            if self.folds and record.done == review:
                 self.folds.review(record)
             earlier, stop = start, self._review(record.done % REVIEW_STEPS == 0)
         if checkpoints:

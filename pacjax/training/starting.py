@@ -1,7 +1,7 @@
 """The state that a run starts from."""
 
 import functools
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -29,14 +29,15 @@ def fresh_state(
 ) -> State:
     """The state before the first step, whole."""
     if mesh is None:
-        return _compile(learner, optimizer)(key, summary)
+        return compile_begin(learner, optimizer)(key, summary)
     # In the host's memory, because the state of all tasks may not fit on one accelerator.
     with jax.default_device(host_device()):
-        return _compile(learner, optimizer)(to_host(key), summary)
+        return compile_begin(learner, optimizer)(to_host(key), summary)
 
 
 @functools.lru_cache(maxsize=16)
-def _compile(learner: MetaLearner, optimizer: optax.GradientTransformation) -> Callable[..., State]:
+def compile_begin(learner: MetaLearner, optimizer: optax.GradientTransformation) -> Any:
+    """`(key, summary) -> state`."""
     return compiled(functools.partial(begin, learner, optimizer), runs_once=True)
 
 
@@ -73,8 +74,6 @@ def warm_state(
         # Some optimisers keep a copy of the parameters that they began with.
         own = jax.jit(functools.partial(initial_state, optimizer))(start.params)
         start = fresh._replace(shared=start, optimizer_state=(fresh.optimizer_state[0], own))
-    elif not isinstance(start, State):
-        raise TypeError(f"`start` is a {type(start).__name__}. Pass a state, or state.shared.")
     seen = entries(seen, TASKS)
     known = seen if start.shared.seen is None else start.shared.seen[: len(seen)]
     if start.local is not None and not np.array_equal(known, seen):

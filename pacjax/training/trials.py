@@ -69,40 +69,34 @@ class Trials:
             queries[i, : len(rest)] = rest[:QUERY_ROWS]
         return cls(tasks, owners, contexts, queries)
 
-    def run(self, learner: MetaLearner, shared: Shared, chosen: np.ndarray | None = None) -> Any:
-        """The `Outcomes` of the episodes of the `chosen` tasks, by default all."""
-        is_chosen = np.isin(self.owners, self.owners if chosen is None else chosen)
-        is_long = (self.contexts[:, SHORT:] >= 0).any(axis=1)
-        calls = [
-            (ids[start : start + EPISODES_PER_CALL], width)
-            for group, width in ((~is_long, SHORT), (is_long, None))
-            for ids in [np.flatnonzero(is_chosen & group)]
-            for start in range(0, len(ids), EPISODES_PER_CALL)
-        ]
-        shared = jax.device_put(with_widths(shared._replace(seen=None), None))
-        data, query, parts = self.tasks.data, self.tasks.query or self.tasks.data, []
-
-        def arguments(ids: np.ndarray, width: int | None) -> tuple[Any, ...]:
-            some = np.resize(ids, EPISODES_PER_CALL)
-            seen = self.contexts[some, :width]
-            context = Data(take_rows(data.x, seen), data.y[seen], seen >= 0)
-            return shared, some, context, take_rows(query.x, self.queries[some])
-
+    def run(self, learner: MetaLearner, *models: tuple[Shared, np.ndarray | None]) -> Outcomes:
+        """Each model's episodes of the tasks that are paired with it, or of all for None."""
+        is_long, calls = (self.contexts[:, SHORT:] >= 0).any(axis=1), []
+        for shared, chosen in models:
+            is_chosen = np.isin(self.owners, self.owners if chosen is None else chosen)
+            shared = jax.device_put(with_widths(shared._replace(seen=None), None))
+            for group, width in (~is_long, SHORT), (is_long, None):
+                ids = np.flatnonzero(is_chosen & group)
+                count = math.ceil(len(ids) / EPISODES_PER_CALL)
+                calls += [(shared, ids[first::count], width) for first in range(count)]
+        query, parts = self.tasks.query or self.tasks.data, []
         with one_blas_thread():
-            predictions = self.overlap(_program(learner), itertools.starmap(arguments, calls))
-            for (ids, _), found in zip(calls, predictions, strict=True):
+            predictions = self.overlap(program(learner), itertools.starmap(self.arguments, calls))
+            for (_, ids, _), found in zip(calls, predictions, strict=True):
                 real = (self.queries[ids] >= 0).nonzero()
                 found = jax.tree.map(lambda a, real=real: np.asarray(a, float)[real], found)
                 episodes, y = ids[real[0]], query.y[self.queries[ids][real]]
                 shots = (self.contexts[episodes] >= 0).sum(axis=1)
                 parts.append(Outcomes(self.owners[episodes], shots, y, found))
-        return joined(parts)
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
-
-def joined(parts: list[Any]) -> Any:
-    """Several `Outcomes` as one, or None if there are none."""
-    parts = [part for part in parts if part is not None]
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts) if parts else None
+    def arguments(self, shared: Shared, ids: np.ndarray, width: int | None) -> tuple[Any, ...]:
+        """Of `program`, for these episodes and empty ones, with contexts padded to `width`."""
+        some, data = np.resize(ids, EPISODES_PER_CALL), self.tasks.data
+        seen, query = self.contexts[some, :width], self.tasks.query or data
+        seen[len(ids) :] = -1
+        context = Data(take_rows(data.x, seen), data.y[seen], seen >= 0)
+        return shared, some, context, take_rows(query.x, self.queries[some])
 
 
 def fit_widths(outcomes: Outcomes) -> tuple[Widths | None, np.ndarray]:
@@ -175,10 +169,18 @@ def fit_divisor(log_probs: np.ndarray, y: np.ndarray, usual: float = 0) -> tuple
 
 
 @functools.lru_cache(maxsize=16)
-def _program(learner: MetaLearner) -> Callable[..., Any]:
-    def of_episode(shared: Shared, index: jax.Array, data: Data, x: Any) -> Any:
+def program(learner: MetaLearner) -> Callable[..., Any]:
+    """`(shared, ids, contexts, queries) ->` their predictions."""
+
+    def of_episode(shared: Shared, episode: tuple[jax.Array, Data, Any]) -> Any:
+        index, data, x = episode
         data = Data(zero_padding(data.x, data.mask), zero_padding(data.y, data.mask), data.mask)
         key = jax.random.fold_in(jax.random.key(0), index)
         return learner.predict(learner.adapt(key, shared, data), x)
 
-    return compiled(jax.vmap(of_episode, (None, 0, 0, 0)))
+    def of_episodes(shared: Shared, *episodes: Any) -> Any:
+        # On a CPU a loop is as fast as `vmap`, and a learner can skip a context without rows.
+        together = None if jax.default_backend() == "cpu" else EPISODES_PER_CALL
+        return jax.lax.map(functools.partial(of_episode, shared), episodes, batch_size=together)
+
+    return compiled(of_episodes)

@@ -80,8 +80,8 @@ def fit_method(
     notes = "".join(f" and {name} {value:g}" for name, value in best.choice.items())
     notes += f", the best on {counted(len(validation), 'validation task')}."
     log.info(f"{trained} Kept step {int(best.state.step):,}{notes}")
-    outcomes = Trials.of(split_key, validation, MANY_EPISODES).run(learner, best.state.shared)
-    widths = jax.device_put(fit_widths(outcomes)[0])
+    episodes = Trials.of(split_key, validation, MANY_EPISODES)
+    widths = jax.device_put(fit_widths(episodes.run(learner, (best.state.shared, None)))[0])
     state = best.state._replace(shared=with_widths(best.state.shared, widths))
     if not best.method.stops_early:
         state = with_seen(state, jax.device_put(merged(state.shared.seen, ledger_of(validation))))
