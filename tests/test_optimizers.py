@@ -98,7 +98,7 @@ def test_a_checkpoint_of_an_optimiser_of_all_particles_goes_on_as_it_began(optim
         patch.setattr("pacjax.training.step.initial_state", lambda own, params: own.init(params))
         start, _ = pacjax.fit(KEY, learner, TASKS, optimizer, 0)
         pacjax.fit(KEY, learner, TASKS, optimizer, 2, checkpoint_dir=tmp_path)
-    starting._compile.cache_clear()
+    starting.compile_begin.cache_clear()
     found, _ = pacjax.fit(KEY, learner, TASKS, optimizer, 5, checkpoint_dir=tmp_path)
 
     @jax.jit

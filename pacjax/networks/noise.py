@@ -28,4 +28,5 @@ def mirrored(key: jax.Array, tree: PyTree, count: int) -> jax.Array:
     Means over them stay unbiased, for half of the random numbers.
     """
     half = jax.random.normal(key, (-(-count // 2), optax.tree.size(tree)))
-    return jax.lax.collapse(xla.computed_once(np.int8([[[1]], [[-1]]]) * half), 0, 2)[:count]
+    both = xla.computed_once(np.array([[[1]], [[-1]]], half.dtype) * half)
+    return jax.lax.collapse(both, 0, 2)[:count]
