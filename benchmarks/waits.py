@@ -60,13 +60,13 @@ class Version(NamedTuple):
 
 
 def commands(versions: list[Version], _: Path) -> Measurements:
-    """In the order of a user's day."""
+    """In the order of a user's day. A name that repeats gives the median."""
     fits = {
         "3,000 rows": table(3, 100, 60, 8),
         "3,000 rows of a positive target": table(4, 100, 60, 8, positive=True),
         "300 rows": table(0, 20, 30),
     }
-    for name, rows in fits.items():
+    for name, rows in [*fits.items()] * 3:
         for one in versions:
             figures = one.command("fit a.csv --task task --target y --out model", a=rows)
             yield f"the `fit` command, {name}", one.name, {"wait_s": figures["wall_s"]}

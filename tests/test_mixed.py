@@ -10,9 +10,10 @@ import scipy.stats
 from scipy.special import expit, ndtr
 
 from pacjax.auto import episodes, formulas, roles, samples, settings
+from pacjax.core.arrays import host_whitener
 from pacjax.data.task_set import Rows
 from pacjax.inference.threads import one_blas_thread
-from pacjax.mixed import evidence, parents, posterior, standardizing, training
+from pacjax.mixed import evidence, parents, posterior, solving, standardizing, training
 from pacjax.mixed import model as mixed
 from pacjax.mixed.effects import EFFECTS
 from pacjax.mixed.effects.interface import Inputs, KernelEffect, RandomEffect, Sample, SharedEffect
@@ -148,7 +149,7 @@ def test_siblings_tell_a_task_what_conditioning_on_their_rows_would():
 
     covariance = mixed.gram(model["effects"], rows) + rows.noise[..., None] * np.eye(7)
     features = rows.features[..., -parents.num_features(model) :]
-    values = posterior.Start.of(model["likelihood"], Y, 1.0, MASK).sites.values - rows.inputs.mean
+    values = solving.Start.of(model["likelihood"], Y, 1.0, MASK).sites.values - rows.inputs.mean
     own = scipy.linalg.block_diag(*(covariance[i] - features[i] @ features[i].T for i in (2, 5)))
     seen, both = MASK[[2, 5]].ravel(), np.concatenate(features[[2, 5]])
     gain = np.linalg.solve((own + both @ both.T)[seen][:, seen], both[seen] @ features[0].T).T
@@ -298,6 +299,13 @@ def test_a_compressed_context_predicts_what_the_whole_one_does():
     np.testing.assert_allclose(found.variance, wanted.variance, atol=0.01 * wanted.noise.min())
 
 
+@pytest.mark.parametrize("shape", [(5,), (3, 5), (40, 1), (4, 10, 7), (20, 32), (2, 33), (40,)])
+def test_each_way_to_whiten_on_the_host_inverts_the_cholesky_factor(shape):
+    rows = np.random.default_rng(0).normal(size=(*shape, shape[-1] + 3))
+    wanted = np.linalg.inv(np.linalg.cholesky(rows @ rows.mT))
+    np.testing.assert_allclose(host_whitener(rows @ rows.mT), wanted, atol=1e-12)
+
+
 def observed_by(name, values):
     """A likelihood, and targets that go with these latent values."""
     if name == "student":
@@ -319,7 +327,7 @@ def test_a_long_context_of_low_rank_gives_what_dense_algebra_does(name, monkeypa
     y, mask = values if name == "student" else y, np.arange(400) < [[400], [300]]
     known, new = mixed.prior(model, x[:, :400]), mixed.prior(model, x[:, 400:])
     found = posterior.adapt([model], [known], y, 1.0, mask)
-    monkeypatch.setattr(posterior, "LONG", 10**9)
+    monkeypatch.setattr(solving, "LONG", 10**9)
     wanted = posterior.adapt([model], [known], y, 1.0, mask)
     assert [np.triu(one.solution.root, 1).any() for (one,) in (found, wanted)] == [True, False]
     (found,), (wanted,) = (posterior.latents([model], one, [new]) for one in (found, wanted))
@@ -376,7 +384,7 @@ def test_no_row_is_pooled_twice_and_no_task_is_scored_by_what_it_fitted(sizes):
     )
     pilot = {task for group in drawn.pilot for task in rows.owners[group.places[:, 0]]}
     assert pilot < fitted
-    assert not pilot or settings.PILOT_TASKS <= len(pilot) <= len(fitted) / 3 + 1
+    assert not pilot or settings.PILOT_TASKS <= len(pilot) <= len(fitted) / 4 + 1
     assert bool(pilot) == (len(sizes) > 40 and sizes[0] < 100)
     assert drawn.num_folds > 1 or not fitted & scored or len(sizes) == 2
     wanted = drawn.scored, drawn.num_folds, episodes.usual_sizes(drawn.scored)

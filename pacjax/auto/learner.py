@@ -22,7 +22,8 @@ from pacjax.data.naming import stored_as
 from pacjax.data.thinning import MAX_CONTEXT_ROWS, thinned
 from pacjax.deferred import jax, jnp
 from pacjax.inference.threads import side_by_side
-from pacjax.mixed.posterior import LONG, compressed
+from pacjax.mixed.posterior import compressed
+from pacjax.mixed.solving import LONG
 
 
 class Base(NamedTuple):

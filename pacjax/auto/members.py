@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 import itertools
 import logging
 import math
@@ -72,10 +73,10 @@ class _Work:
             else found._replace(size=found.size * formula.levels[group.places])
         )
 
-    def first_tasks(self, formula: Formula) -> list[Group]:
-        """Those that a leader is fitted to from the prior's mode."""
-        is_slow = formula.flexible and not self.problem.pairs
-        return (is_slow and self.samples.pilot) or self.samples.fitted
+    @property
+    def first_tasks(self) -> list[Group]:
+        """Those that a leader is fitted to from the prior's mode. Levels need all of their rows."""
+        return (not self.problem.pairs and self.samples.pilot) or self.samples.fitted
 
     def each(self, items: Iterable[Item]) -> Iterator[Item]:
         """Lets Ctrl-C end a thread, which it cannot do by itself."""
@@ -135,10 +136,12 @@ def fit(
                 return threads.submit(_guarded, step, work, wanted[i], generators[i], *more)
 
             for i in sorted(leaders.values(), key=lambda i: not wanted[i].flexible):
-                firsts[kinds[i]] = begin(_trained, i, work.first_tasks(wanted[i]))
+                firsts[kinds[i]] = begin(_trained, i, work.first_tasks)
             # The quick ones come first, while the others' leaders are still in training.
             for i in sorted(range(len(wanted)), key=lambda i: wanted[i].flexible):
                 done[i] = begin(_member, i, firsts[kinds[i]], i == leaders[kinds[i]])
+            # The stack needs it next, and a thread runs out of members before the others do.
+            threads.submit(importlib.import_module, "scipy.optimize")
             hidden = None if progress is None else not progress
             bar = tqdm.tqdm(done, unit="member", leave=False, disable=hidden)
             found = {i: done[i].result() for i in bar}
@@ -172,7 +175,7 @@ def _member(
 ) -> Member | None:
     """Fitted and scored. `first` is the fit of its kind's leader to the `first_tasks`."""
     trained, fitted = first.result(), work.samples.fitted
-    if not (leads and work.first_tasks(formula) is fitted):
+    if not (leads and work.first_tasks is fitted):
         trained = _trained(work, formula, generator, fitted, trained)
     return trained and _scored(work, formula, trained)
 
@@ -208,6 +211,8 @@ def _trained(
     if led:
         state, first = state.near(led.state), training.FROM_FIT
         num_steps = math.ceil(num_steps * settings.FOLLOWING_SHARE)
+    elif fitted is work.samples.pilot:
+        num_steps = math.ceil(num_steps * (1 - settings.FOLLOWING_SHARE))
     for steps in (num_steps // 4, num_steps - num_steps // 4) if pairs else (num_steps,):
         state = work.trained(state, steps, first, formula.robust)
         for _ in range(_PASSES_FOR_LEVELS * bool(pairs)):

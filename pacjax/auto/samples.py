@@ -12,7 +12,7 @@ _BLOCK_VALUES = 2**21
 # Of padding, which cost as much as one more block.
 _SPARE_ROWS = 150
 # A pilot of a larger share saves less than it costs.
-_LEAST_PILOT_PARTS = 3
+_LEAST_PILOT_PARTS = 4
 # Of the scored tasks' covariances in all.
 _SCORED_VALUES = 3e6
 # A sample is to have this many parents, with this range of siblings. It never has over the most.

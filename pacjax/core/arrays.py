@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-import scipy.linalg
-import scipy.special
+import scipy.special  # `scipy.linalg` loads on first use, which a small prediction never makes.
 
 from pacjax import trees
 from pacjax.deferred import has_jax, is_array, jax, jnp
@@ -14,6 +13,8 @@ Carry = TypeVar("Carry")
 
 # Up to this size, a fused loop costs less than a call of a linear-algebra library.
 TINY = 8
+# Over `_FEW` factors of up to this size are inverted together, row by row.
+_SUBSTITUTED, _FEW = 32, 16
 _PLAIN = frozenset({np.ndarray, np.float64, float})
 
 
@@ -83,12 +84,20 @@ def each(function: Callable[..., Any], *lists: Sequence[Any]) -> list[Any]:
 
 def host_whitener(matrices: np.ndarray) -> np.ndarray:
     """`factoring.whitener` in NumPy and float64, over any leading axes."""
-    factors = np.linalg.cholesky(matrices)
-    if factors.shape[-1] <= 4:
-        return np.linalg.inv(factors)
+    factors, size = np.linalg.cholesky(matrices), matrices.shape[-1]
     # NumPy has no triangular inverse, and its general one takes several times as long.
-    for factor in factors.reshape(-1, *factors.shape[-2:]).mT:
-        factor[:] = scipy.linalg.lapack.dtrtri(factor, 0, 0, 1)[0]
+    if size > _SUBSTITUTED:
+        for factor in factors.reshape(-1, size, size).mT:
+            factor[:] = scipy.linalg.lapack.dtrtri(factor, 0, 0, 1)[0]
+        return factors
+    if factors.size <= _FEW * size**2:
+        return np.linalg.inv(factors)
+    diagonal = np.einsum("...ii->...i", factors)
+    inverse = 1 / diagonal
+    factors *= -inverse[..., None]
+    diagonal[:] = inverse
+    for row in range(1, size):
+        factors[..., row, :row] = matvec(factors[..., :row, :row].mT, factors[..., row, :row])
     return factors
 
 

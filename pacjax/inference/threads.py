@@ -8,13 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-# JAX takes its LAPACK from SciPy on first use, and only a library that is loaded can be limited.
-import scipy.linalg  # noqa: F401
 from threadpoolctl import ThreadpoolController
 
 MOST_THREADS = 8
 
-_controller = functools.cache(ThreadpoolController)
 _in_charge = threading.Lock()
 
 
@@ -44,3 +41,11 @@ def one_blas_thread() -> Iterator[None]:
             stack.callback(_in_charge.release)
             stack.enter_context(_controller().limit(limits=1, user_api="blas"))
         yield
+
+
+@functools.cache
+def _controller() -> ThreadpoolController:
+    # SciPy's LAPACK, which JAX uses too, can be limited only once it is loaded.
+    if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+        import scipy.linalg  # noqa: F401
+    return ThreadpoolController()

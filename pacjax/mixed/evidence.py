@@ -26,8 +26,8 @@ from pacjax.mixed.effects.interface import (
 )
 from pacjax.mixed.likelihoods.interface import Residuals, Sites
 from pacjax.mixed.model import effects_of, offset
-from pacjax.mixed.posterior import whiten
 from pacjax.mixed.priors import Arrays
+from pacjax.mixed.solving import whiten
 
 # Of the columns that `times_root` works out together.
 _PANEL = 64

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pacjax.mixed import model as mixed
-from pacjax.mixed import posterior
+from pacjax.mixed import solving
 from pacjax.mixed.likelihoods import LIKELIHOODS
 from pacjax.mixed.likelihoods.interface import Residuals, Sites
 from pacjax.mixed.model import named
@@ -58,7 +58,7 @@ class Beliefs(NamedTuple):
             rows = mixed.prior(model, x)
             own = self.sites.get(i) or likelihood.start(arrays, y, size)
             mask, noise = mask & likelihood.observes(arrays, y), own.scales * rows.noise
-            root = posterior.whiten(mixed.gram(model["effects"], rows), noise + own.variances, mask)
+            root = solving.whiten(mixed.gram(model["effects"], rows), noise + own.variances, mask)
             weighted = (root.mT @ (root @ (own.values - rows.inputs.mean)[..., None]))[..., 0]
             fit = Residuals(weighted, (root**2).sum(axis=-2) + ~mask, rows.noise, mask)
             sites[i] = likelihood.refine(arrays, y, size, own, fit)

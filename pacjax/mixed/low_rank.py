@@ -6,7 +6,7 @@ With their covariance as F F', for a narrow F, no matrix of the context's size i
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy  # It loads `scipy.linalg` on first use.
 
 from pacjax.core.arrays import host_whitener, matvec
 
@@ -53,7 +53,7 @@ class Factored(NamedTuple):
         return self._replace(factors=np.concatenate([self.factors, more], axis=-1))
 
     def whitener(self, noise: np.ndarray) -> np.ndarray:
-        """As `posterior.whiten` gives it, but not triangular."""
+        """As `solving.whiten` gives it, but not triangular."""
         units, scaled = self._scaled(noise)
         values, vectors = np.linalg.eigh(scaled.mT @ scaled)
         roots, along = np.sqrt(1 + values)[:, None], scaled @ vectors

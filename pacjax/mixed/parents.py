@@ -11,7 +11,7 @@ import numpy as np
 from pacjax.core.arrays import host_whitener
 from pacjax.data.task import AnyArray
 from pacjax.mixed import model as mixed
-from pacjax.mixed import posterior
+from pacjax.mixed import posterior, solving
 from pacjax.mixed.likelihoods import LIKELIHOODS
 from pacjax.mixed.model import Prior, named
 from pacjax.mixed.priors import Arrays
@@ -90,7 +90,7 @@ def sent(
         gram = gram + solution.level_variance[..., None]
     mask = mask & likelihood.observes(arrays, y) & likelihood.admits(arrays, y, size)
     noise = sites.scales * rows.noise + sites.variances
-    root = posterior.whiten(gram, noise, mask & (solution.outliers < 0.5))
+    root = solving.whiten(gram, noise, mask & (solution.outliers < 0.5))
     features = root @ rows.features[..., rows.features.shape[-1] - count :]
     residuals = root @ (sites.values - rows.inputs.mean)[..., None]
     return Message(features.mT @ features, (features.mT @ residuals)[..., 0])

@@ -6,73 +6,25 @@ Under JAX it takes one task. On NumPy arrays, it also takes a leading axis of ta
 
 from __future__ import annotations
 
-import collections
-import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy  # It loads `scipy.linalg` on first use.
 
 from pacjax import inference, trees
-from pacjax.core.arrays import column_squares, each, host_whitener, matvec, namespace, repeat
+from pacjax.core.arrays import column_squares, each, matvec, namespace
 from pacjax.data.task import AnyArray
 from pacjax.deferred import jax, jnp
 from pacjax.mixed import model as mixed
-from pacjax.mixed.departures import DEPARTURES
-from pacjax.mixed.departures.interface import Evidence
+from pacjax.mixed import solving
 from pacjax.mixed.likelihoods import LIKELIHOODS
-from pacjax.mixed.likelihoods.interface import Residuals, Sites
-from pacjax.mixed.low_rank import Factored, pivoted
+from pacjax.mixed.low_rank import pivoted
 from pacjax.mixed.model import Prior, named
 from pacjax.mixed.priors import Arrays
+from pacjax.mixed.solving import Solution, Start
 
-_RESOLVED, _WEAK = 1e3, 10
-# Of a covariance that costs less to work on than the calls that do it.
-_SMALL = 40_000
-# Of a context that is worth a factor of low rank.
-LONG = 256
-
-
-class Start(NamedTuple):
-    """What a likelihood makes of a context by itself. For the last two, see `Likelihood.zero`."""
-
-    sites: Sites
-    mask: AnyArray
-    is_impossible: AnyArray
-    zero: AnyArray
-    is_scalable: AnyArray
-
-    @classmethod
-    def of(cls, part: Arrays, y: AnyArray, size: AnyArray, mask: AnyArray) -> Start:
-        """Of the rows where `mask` is true."""
-        likelihood, arrays = named(part, LIKELIHOODS)
-        sites, observed = likelihood.start(arrays, y, size), mask & likelihood.observes(arrays, y)
-        zero, is_scalable = (a * sites.task_scale for a in likelihood.zero(arrays))
-        return cls(sites, observed, mask & ~likelihood.admits(arrays, y, size), zero, is_scalable)
-
-
-class Solution(NamedTuple):
-    """What conditioning on a context found. The last four are `[..., 1]`.
-
-    Attributes:
-        root, whitened: The whitener of the sites' covariance, and their whitened residuals.
-        outliers, level_variance, scale: See `Departure`.
-        zero: The latent value about which `scale` acts.
-        inflation: See `Departures`.
-        is_admitted: Whether the likelihood could have given all of the targets.
-    """
-
-    root: AnyArray
-    whitened: AnyArray
-    sites: Sites
-    outliers: AnyArray
-    level_variance: AnyArray
-    scale: AnyArray
-    zero: AnyArray
-    inflation: AnyArray
-    is_admitted: AnyArray
+_RESOLVED = 1e3
 
 
 class Baseline(NamedTuple):
@@ -139,7 +91,7 @@ def adapt(
     grams = each(mixed.gram, [model["effects"] for model in models], contexts)
 
     def solve(model: Arrays, *problem: Any) -> Solution:
-        return _solve(model, True, y, size, *problem)
+        return solving.solve(model, True, y, size, *problem)
 
     means, noises = [rows.inputs.mean for rows in contexts], [rows.noise for rows in contexts]
     solutions = each(solve, _only(models, "likelihood", "departures"), starts, grams, means, noises)
@@ -153,24 +105,16 @@ def adapt_each(
     *,
     refines: bool = True,
 ) -> list[Adapted]:
-    """In NumPy, with each model's own targets, sizes and mask. Normal noise needs no `refines`.
-
-    Small problems are solved as one, since a call costs more than their arithmetic.
-    """
-    problems, alike, found = [], collections.defaultdict(list), dict[int, Solution]()
-    for place, (model, rows) in enumerate(zip(models, contexts, strict=True)):
-        (y, size, mask), gram = observed[place], mixed.gram(model["effects"], rows)
-        start = Start.of(model["likelihood"], y, size, mask)
+    """In NumPy, with each model's own targets, sizes and mask. Normal noise needs no `refines`."""
+    problems = []
+    for model, rows, (y, size, mask) in zip(models, contexts, observed, strict=True):
+        start, gram = (
+            Start.of(model["likelihood"], y, size, mask),
+            mixed.gram(model["effects"], rows),
+        )
         problems.append((y, size + 0 * y, start, gram, rows.inputs.mean, rows.noise))
-        ((name, arrays),) = model["likelihood"].items()
-        # Thresholds differ in number.
-        own = id(arrays) if "lower" in arrays else None
-        is_small = gram.ndim == 3 and gram.size < _SMALL
-        alike[(name, own, *model["departures"]) if is_small else place].append(place)
-    for places in alike.values():
-        solutions = _as_one([models[i] for i in places], [problems[i] for i in places], refines)
-        found |= zip(places, solutions, strict=True)
-    return [Adapted(rows, found[place], None) for place, rows in enumerate(contexts)]
+    solutions = solving.solve_each(_only(models, "likelihood", "departures"), problems, refines)
+    return [Adapted(*pair, None) for pair in zip(contexts, solutions, strict=True)]
 
 
 def compressed(effects: list[Arrays], adapted: Adapted) -> Adapted:
@@ -238,54 +182,6 @@ def kl(effects: list[Arrays], adapted: Adapted) -> jax.Array:
     return from_widened + (square * extra[0] / (usual * widened) - jnp.log1p(extra[0] / usual)) / 2
 
 
-def whiten(gram: AnyArray, noise: AnyArray, mask: AnyArray) -> AnyArray:
-    """The whitener of `gram + diag(noise)` on the real rows, and zero on the others."""
-    xp = namespace(gram, noise)
-    gram = xp.where(mask[..., None] & mask[..., None, :], gram, 0)
-    # Rounding moves the eigenvalues by about this much, and would break the factorisation.
-    floor = 2 * xp.finfo(gram.dtype).eps * xp.trace(gram, axis1=-2, axis2=-1)[..., None]
-    matrix = gram + xp.where(mask, xp.maximum(noise, floor), 1)[..., None] * xp.eye(mask.shape[-1])
-    return (host_whitener if xp is np else inference.factoring.whitener)(matrix) * mask[
-        ..., None, :
-    ]
-
-
-def evidence_of(
-    model: Arrays,
-    start: Start,
-    gram: AnyArray,
-    mean: AnyArray,
-    noise: AnyArray,
-    factored: Factored | None = None,
-) -> Evidence:
-    """Of a context with this prior."""
-    sites, mask, _, zero, is_scalable = start
-    likelihood, _ = named(model["likelihood"], LIKELIHOODS)
-    noise = noise + sites.variances
-    root = factored.whitener(noise) if factored else whiten(gram, noise, mask)
-    # The site of an event in a tiny exposure is wide and far out, and would pass for a departure.
-    xp, reach = namespace(gram), 2 * sites.variances**0.5
-    values = xp.where(sites.variances > _WEAK, xp.clip(sites.values, -reach, reach), sites.values)
-    return Evidence(root, values - zero, mean - zero, mask, is_scalable, likelihood.has_outliers)
-
-
-def _as_one(models: list[Arrays], problems: list[tuple], refines: bool) -> list[Solution]:
-    """The tasks of all problems along one axis, each with the numbers of its own likelihood."""
-    if len(models) == 1:
-        return [_solve(models[0], refines, *problems[0])]
-    counts = [len(y) for y, *_ in problems]
-
-    def for_each_task(*values: AnyArray) -> AnyArray:
-        if all(value is values[0] for value in values):
-            return values[0]
-        return np.array(values).T.repeat(counts, axis=-1)[..., None]
-
-    model = trees.map(for_each_task, *_only(models, "likelihood", "departures"))
-    found = _solve(model, refines, *trees.map(lambda *parts: np.concatenate(parts), *problems))
-    ends = itertools.pairwise(itertools.accumulate(counts, initial=0))
-    return [trees.map(operator.itemgetter(slice(*own)), found) for own in ends]
-
-
 def _rebased(context: Prior, start: Start) -> tuple[Baseline, Prior]:
     sites, mask, *_ = start
     weights = mask / (context.noise + sites.variances)
@@ -298,45 +194,6 @@ def _rebased(context: Prior, start: Start) -> tuple[Baseline, Prior]:
     baseline = Baseline(features / length, (1 - jnp.sqrt(kept))[None], shift[None])
     baseline = jax.lax.stop_gradient(baseline)
     return baseline, baseline.applied(context)
-
-
-def _solve(model: Arrays, refines: bool, y: AnyArray, size: AnyArray, *problem: Any) -> Solution:
-    start, gram, mean, noise = problem
-    sites, mask, is_impossible, zero, _ = start
-    likelihood, arrays = named(model["likelihood"], LIKELIHOODS)
-    departures, rule = named(model["departures"], DEPARTURES)
-    is_long = namespace(y) is np and y.ndim == 2 and y.shape[1] > LONG
-    factored = Factored.of(gram, noise + sites.variances, mask) if is_long else None
-    evidence = evidence_of(model, start, gram, mean, noise, factored)
-    level_variance, scale, outliers, outlier_variances = departures.find(rule, evidence)
-    sites = sites._replace(values=sites.values + (sites.values - zero) * (1 / scale - 1))
-    factored = factored and factored.with_intercept(level_variance)
-    gram = gram if factored else gram + level_variance[..., None]
-
-    def variances(sites: Sites) -> AnyArray:
-        return sites.scales * noise + sites.variances + outlier_variances
-
-    def solve(sites: Sites) -> tuple[AnyArray, AnyArray]:
-        own = variances(sites)
-        root = factored.whitener(own) if factored else whiten(gram, own, mask)
-        return root, matvec(root, sites.values - mean)
-
-    def residuals(root: AnyArray, whitened: AnyArray) -> Residuals:
-        return Residuals(matvec(root.mT, whitened), column_squares(root) + ~mask, noise, mask)
-
-    def refine(sites: Sites) -> Sites:
-        if not factored:
-            return likelihood.refine(arrays, y, size, sites, residuals(*solve(sites)))
-        weighted, precision = factored.solved(variances(sites), sites.values - mean)
-        fit = Residuals(weighted, precision + ~mask, noise, mask)
-        return likelihood.refine(arrays, y, size, sites, fit)
-
-    sites = repeat(likelihood.num_rounds * refines, refine, sites)
-    root, whitened = solve(sites)
-    inflation = departures.inflation(sites, residuals(root, whitened))
-    is_admitted = ~(is_impossible & (outliers < 0.5)).any(axis=-1, keepdims=True)
-    found = outliers, level_variance, scale, zero, inflation, is_admitted
-    return Solution(root, whitened, sites, *found)
 
 
 def _latent(effects: list[Arrays], adapted: Adapted, new: Prior) -> Latent:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pacjax import trees
 from pacjax.data.task import AnyArray
-from pacjax.mixed import evidence, posterior
+from pacjax.mixed import evidence, posterior, solving
 from pacjax.mixed import model as mixed
 from pacjax.mixed.departures import DEPARTURES
 from pacjax.mixed.effects.interface import Inputs, Sample
@@ -138,9 +138,9 @@ def departures(state: Training) -> Arrays:
         parts = (_contexts(block, size) for block in state.blocks)
         inputs, *observed = trees.map(lambda *a: np.concatenate(a), *parts)
         prior = mixed.prior_about(model["effects"], inputs, inputs.x[..., :0])
-        start = posterior.Start.of(model["likelihood"], *observed)
+        start = solving.Start.of(model["likelihood"], *observed)
         gram = mixed.gram(model["effects"], prior)
-        evidences.append(posterior.evidence_of(model, start, gram, inputs.mean, prior.noise))
+        evidences.append(solving.evidence_of(model, start, gram, inputs.mean, prior.noise))
     learned = named(model["departures"], DEPARTURES)[0].learn(evidences)
     return {"departures": dict.fromkeys(model["departures"], learned)}
 

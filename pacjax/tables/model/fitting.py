@@ -13,6 +13,7 @@ from pacjax.data.checks import require_count, require_positive
 from pacjax.data.forks import require_own_jax
 from pacjax.data.keys import key_of
 from pacjax.storage.model_file import row_layout
+from pacjax.tables import model as parts
 from pacjax.tables.columns.inferring import infer_schema
 from pacjax.tables.columns.schema import Schema
 from pacjax.tables.columns.sizes import KEYWORDS
@@ -21,7 +22,6 @@ from pacjax.tables.files.dialect import Dialect, Reading
 from pacjax.tables.files.keywords import dialect_of
 from pacjax.tables.files.reading import Source, file_of, read_table
 from pacjax.tables.files.table import as_names, suggestion
-from pacjax.tables.model import searching
 from pacjax.tables.model.baselines import Baselines
 from pacjax.tables.model.methods import KINDS
 from pacjax.tables.model.parents import Parents, numbers_of
@@ -111,7 +111,7 @@ def fit(
     options = given | {"within": within, "num_steps": num_steps, "learning_rate": learning_rate}
     training = read_training(table, *roles, method, family, options, dialect_of(fit, reading), goal)
     schema, tasks, key = training.schema, training.tasks, key_of(seed)
-    prior = None if goal is None else searching.fit(schema, training.grouped, goal, seed)
+    prior = None if goal is None else parts.searching.fit(schema, training.grouped, goal, seed)
 
     def model(trained: Trained) -> TableModel:
         learner, shared, summary, history, outlook = trained
