@@ -69,7 +69,7 @@ def test_working_days_and_hours_are_kept():
     weekdays = pd.date_range("2024-01-01", periods=45, freq="B")
     stray = weekdays[:40].union([pd.Timestamp("2024-01-13")])
     assert following(stray, stray, 5) == weekdays[40:].tolist()
-    for freq in "BMS", "BME":
+    for freq in "BMS", "BME", "SMS", "SME", "2W":
         times = pd.date_range("2021", periods=36, freq=freq)
         assert following(times[:24], times[:24], 12) == times[24:].tolist()
     hours = pd.date_range("2024-03-18", "2024-04-04", freq="h", tz="Europe/Berlin")

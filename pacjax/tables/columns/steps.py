@@ -50,6 +50,8 @@ def next_dates(days: np.ndarray, count: int, usual: float, week: list[int] | Non
         return as_days(pd.date_range(from_days(days[-1]), periods=count + 1, freq=rule)[1:].values)
     if step > 27 and (monthly := _next_months(days, count, step)) is not None:
         return monthly
+    if 10 < step < 18 and (twice := _next_half_months(days, count)) is not None:
+        return twice
     slots = np.array(_recurring(seconds, _WEEK) or week or slots_of(days) or [])
     if not 1 <= step * _DAY < _WEEK or np.isin(seconds % _WEEK, slots).mean() < 0.9:
         return days[-1] + step * np.arange(1, count + 1)
@@ -71,6 +73,17 @@ def _next_months(days: np.ndarray, count: int, step: float) -> np.ndarray | None
     later = months[-1] + size * np.arange(1, count + 1)
     found = np.minimum(as_days(later) + (30 if are_ends else day.max()), as_days(later + 1) - 1)
     return found + days[-1] % 1
+
+
+def _next_half_months(days: np.ndarray, count: int) -> np.ndarray | None:
+    """None unless the dates keep to two days of the month, of which one may be its end."""
+    months, whole = from_days(days).astype("datetime64[M]"), np.floor(days)
+    slots = np.unique(np.where(whole + 1 == as_days(months + 1), 30, whole - as_days(months)))
+    if len(slots) != 2 or len(set(np.diff(whole))) < 2:
+        return None
+    later = months[-1] + np.arange(count + 1)[:, None]
+    found = np.minimum(as_days(later) + slots, as_days(later + 1) - 1).ravel()
+    return found[found > whole[-1]][:count] + days[-1] % 1
 
 
 def _step(times: np.ndarray, usual: float) -> float:
