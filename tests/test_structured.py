@@ -13,6 +13,7 @@ import pacjax
 from pacjax import tables
 from pacjax.auto.families import Moments, binomial
 from pacjax.cli import main
+from pacjax.mixed.shocks import Shocks
 from pacjax.sklearn import TaskRegressor
 
 
@@ -259,6 +260,33 @@ def test_totals_over_a_date_share_its_shock():
     totals = model.predict(context=past, horizon=100, total_by="date")
     assert covered(totals.assign(y=y[:, 40:].sum(axis=0))).mean() >= 0.9
     assert totals["std"][:10].mean() == pytest.approx(np.sqrt(30**2 + 30), rel=0.3)
+
+
+@pytest.mark.parametrize("shock", [0.0, 1.0])
+def test_totals_by_parent_and_date_allow_for_a_shock_to_one_parent(shock, tmp_path):
+    rng, dates = np.random.default_rng(0), pd.date_range("2024-01-01", periods=60)
+    y = rng.normal(size=(60, 1)) + shock * rng.normal(size=(10, 60)).repeat(6, axis=0)
+    y += rng.normal(size=y.shape)
+    rows = pd.DataFrame({"task": np.arange(60).repeat(60), "date": np.tile(dates, 60)})
+    rows = rows.assign(site=rows.task // 6, y=y.ravel())
+    past, later = rows[rows.date < dates[40]], rows[rows.date >= dates[40]]
+    tables.fit(past, task="task", target="y", order_by="date", within="site").save(tmp_path / "m")
+    model = tables.load(tmp_path / "m")
+    totals = model.predict(later, past, total_by=["site", "date"])
+    assert totals["std"].mean() == pytest.approx(np.sqrt(6 + 36 * shock**2), rel=0.2)
+    actual = later.groupby(["site", "date"]).y.sum().to_numpy()
+    assert 0.91 < covered(totals.assign(y=actual)).mean() < 0.995
+
+
+def test_shocks_join_siblings_at_one_time_and_leave_a_tasks_rows_apart():
+    tasks, moments = np.array([0, 0, 0, 1, 1, 2]), np.array([5, 5, 6, 5, 6, 7])
+    normals = np.random.default_rng(0).normal(size=(6, 100_000))
+    # In two calls, as siblings may be drawn in different blocks.
+    parts = (Shocks(0.6, tasks, moments, 1).at(rows, 0) for rows in (slice(3), slice(3, 6)))
+    found = np.concatenate([*map(Shocks.joined, parts, np.split(normals, 2))])
+    wanted = np.zeros((6, 6))
+    wanted[:2, 3], wanted[2, 4] = 0.6 / np.sqrt(2), 0.6
+    np.testing.assert_allclose(np.cov(found), np.eye(6) + wanted + wanted.T, atol=0.015)
 
 
 def test_a_tasks_level_has_an_honest_standard_error():

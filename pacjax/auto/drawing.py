@@ -1,8 +1,8 @@
 """Drawing the targets of many rows together, with what they share.
 
 Each row keeps the distribution that `predict` gives it. They are joined by a normal copula, whose
-correlations are those of the members' errors: in a task's own effects, and in the weights, parents
-and levels that it shares with other tasks.
+correlations are those of the members' errors: in a task's own effects, and in the weights, parents,
+levels and shocks that it shares with other tasks.
 """
 
 import collections
@@ -23,6 +23,7 @@ from pacjax.mixed import errors
 from pacjax.mixed import posterior as mixed
 from pacjax.mixed.likelihoods import LIKELIHOODS
 from pacjax.mixed.model import Prior, named
+from pacjax.mixed.shocks import Shocks
 
 # Normal scores at which a distribution's quantiles are found, and the knots between two of those.
 _SCORES, _BETWEEN = np.array([-4.7, -2.5, -1.2, 0, 1.2, 2.3, 3.4, 4.7]), 6
@@ -39,6 +40,7 @@ class Signal(NamedTuple):
 
     draws: np.ndarray
     variances: np.ndarray
+    shocks: Shocks
 
 
 def signal(
@@ -46,11 +48,16 @@ def signal(
     shared: Shared,
     tasks: tuple[Rows, Rows],
     parents: np.ndarray | None,
+    correlation: float,
     count: int,
 ) -> Signal:
-    """Of the query's rows, for tasks with these contexts and queries."""
-    context, query = tasks
-    found = Signal(np.zeros((len(query.y), count), np.float32), np.zeros(len(query.y)))
+    """Of the query's rows, for tasks with these contexts and queries; see `Shocks`."""
+    (context, query), moments = tasks, np.zeros(len(tasks[1].y), int)
+    if correlation and parents is not None:
+        times = query.x[:, int(packing.on_host(shared)["roles"]["time"])]
+        moments = np.unique(np.c_[parents[query.owners], times], return_inverse=True, axis=0)[1]
+    shocks = Shocks(correlation, query.owners, moments.ravel(), int(generator.integers(2**62)))
+    found = Signal(np.zeros((len(query.y), count), np.float32), np.zeros(len(query.y)), shocks)
     sources: dict[int, Any] = collections.defaultdict(lambda: errors.Source(generator, count))
     for ids in blocks.similar(context, query):
         model, (new, places) = packing.on_host(shared, ids), blocks.padded(query, ids)
@@ -58,7 +65,8 @@ def signal(
         priors, own = predicting.priors(model, new.x), ids if parents is None else parents[ids]
         for i, loading in enumerate(_loadings(posterior, priors, new.x)):
             member = model["members"][i], posterior.adapted[i], priors[i]
-            draws, variances = errors.drawn(sources[i], *member, new.mask, own)
+            shared_by = own, shocks.at(places[new.mask], 1 + i)
+            draws, variances = errors.drawn(sources[i], *member, new.mask, *shared_by)
             found.draws[places[new.mask]] += (loading[..., None] * draws)[new.mask]
             found.variances[places[new.mask]] += (loading**2 * variances)[new.mask]
     return found
@@ -70,7 +78,7 @@ def targets(
     """Some rows at a time, with their `[rows, draws]` numbers, or places of classes."""
     for start in range(0, len(shared.draws), _ROWS_AT_A_TIME):
         rows = slice(start, start + _ROWS_AT_A_TIME)
-        (draws, variances), own = trees.map(lambda a, at=rows: a[at], (shared, prediction))
+        (draws, variances), own = trees.map(lambda a, at=rows: a[at], (shared[:2], prediction))
         at, factor = functools.partial(_at, *_knots(own)), np.ones(len(draws))
         if not isinstance(own, Classification):
             # A skewed or discrete target keeps only part of its normal score's correlations.
@@ -79,7 +87,8 @@ def targets(
             factor = np.maximum(own.std / (slopes + 1e-30), 1)
         factor = np.minimum(factor, (variances + 1e-12) ** -0.5)
         rest = np.sqrt(np.maximum(1 - factor**2 * variances, 0))[:, None]
-        yield rows, at(factor[:, None] * draws + rest * generator.standard_normal(draws.shape))
+        noise = shared.shocks.at(rows, 0).joined(generator.standard_normal(draws.shape))
+        yield rows, at(factor[:, None] * draws + rest * noise)
 
 
 def _at(scores: np.ndarray, values: np.ndarray, is_whole: np.ndarray, z: np.ndarray) -> np.ndarray:

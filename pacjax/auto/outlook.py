@@ -4,6 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.special
 
 from pacjax.auto import settings
 from pacjax.auto.problem import Problem, is_constant_within_tasks
@@ -11,6 +12,7 @@ from pacjax.auto.stack import stacked
 from pacjax.auto.stack.scored import Scored
 from pacjax.core.predictions import Classification, Prediction, outlyingness, ranks
 from pacjax.data.wording import counted
+from pacjax.mixed import shocks
 from pacjax.mixed.priors import Arrays
 
 if TYPE_CHECKING:
@@ -46,6 +48,8 @@ class Outlook:
         forecast: If not, but the table has a time column, the same for one size of such contexts.
         new_parent: If tasks have parents, these figures are for a known one, and it has those for a
             new one, whose other tasks have contexts of the same size.
+        sibling_correlation: Of the errors of one parent's tasks at one time, beyond what the model
+            explains. Draws and totals allow for it.
     """
 
     family: str
@@ -61,6 +65,7 @@ class Outlook:
     is_forecast: bool = False
     forecast: "Outlook | None" = None
     new_parent: "Outlook | None" = None
+    sibling_correlation: float = 0.0
 
     @classmethod
     def of(
@@ -78,6 +83,8 @@ class Outlook:
             teams = dict(zip((one.formula.team for one in members), shares, strict=False))
             weights = {team: float(share / sum(teams.values())) for team, share in teams.items()}
             prediction = stacked.predict(stack, own, rows.context)
+            if more.get("new_parent") and problem.roles.time is not None:
+                more["sibling_correlation"] = _sibling_correlation(prediction, rows, problem)
             return cls(family, weights, **_figures(prediction, rows, problem), **more)
 
         has_forecast = scored.is_extra.any() and not is_constant
@@ -163,6 +170,20 @@ class Outlook:
         """The size to speak of: a few rows, which most tasks have with some to spare."""
         enough = [n >= self.num_tasks[0] / 2 for n in self.num_tasks]
         return max(i for i, k in enumerate(self.sizes) if k <= settings.USUAL_SIZE and enough[i])
+
+
+def _sibling_correlation(prediction: Prediction, scored: Scored, problem: Problem) -> float:
+    """From the normal scores of targets after the longer contexts, which show a task's level."""
+    assert problem.parents is not None
+    if isinstance(prediction, Classification):
+        probs, classes = np.exp(prediction.log_probs), np.arange(problem.num_classes or 0)
+        ends = [np.sum(probs * (classes < scored.target[:, None] + k), axis=1) for k in (0, 1)]
+    else:
+        ends = [*ranks(prediction, scored.target)]
+    scores = scipy.special.ndtri(np.mean(ends, axis=0).clip(1e-3, 1 - 1e-3))
+    columns = scores, scored.task, problem.parents[scored.task], scored.time, scored.context.size
+    is_long = scored.context.size >= np.median(np.unique(scored.context.size))
+    return shocks.correlation(*(column[is_long] for column in columns))
 
 
 def _figures(prediction: Prediction, scored: Scored, problem: Problem) -> dict[str, Any]:

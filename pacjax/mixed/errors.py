@@ -12,6 +12,7 @@ from pacjax.mixed import model as mixed
 from pacjax.mixed import parents, posterior
 from pacjax.mixed.effects.interface import KernelEffect
 from pacjax.mixed.priors import Arrays
+from pacjax.mixed.shocks import Shocks
 
 
 class Source:
@@ -39,6 +40,7 @@ def drawn(
     new: mixed.Prior,
     mask: np.ndarray,
     task_parents: np.ndarray,
+    shocks: Shocks,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`[tasks, rows, draws]` errors at the new rows where `mask` is true, and their variances."""
     (context, solution, _), effects = adapted, model["effects"]
@@ -71,7 +73,10 @@ def drawn(
     (covariance,) = posterior.covariances([model], [adapted], [new])
     rest = (covariance - sum(part @ part.mT for part, _ in parts)) * mask[:, None] * mask[..., None]
     values, vectors = np.linalg.eigh(rest)
-    parts.append((vectors * np.sqrt(values.clip(0))[:, None], source.fresh(*mask.shape)))
+    normals = source.fresh(*mask.shape)
+    normals[mask] = shocks.joined(normals[mask])
+    # With the symmetric root, each of those stands for its own row's time.
+    parts.append((vectors * np.sqrt(values.clip(0))[:, None] @ vectors.mT, normals))
     draws = sum(part.astype(np.float32) @ normals for part, normals in parts)
     return np.asarray(draws), np.sum([(part**2).sum(axis=-1) for part, _ in parts], axis=0)
 

@@ -32,6 +32,7 @@ class Asked(NamedTuple):
     tasks: TaskSet
     shared: Shared
     prediction: Any
+    sibling_correlation: float
 
     @classmethod
     def of(
@@ -74,4 +75,5 @@ class Asked(NamedTuple):
         task_ids = None if model._parents else episodes.task_ids(grouped.names)
         prediction = predict_tasks(key, learner, shared, tasks, task_ids=task_ids)
         episodes.name_outliers(schema, grouped.names, rows, outliers)
-        return cls(query, table, grouped, tasks, shared, prediction)
+        correlation = model.outlook.sibling_correlation if model.outlook else 0.0
+        return cls(query, table, grouped, tasks, shared, prediction, correlation)

@@ -107,7 +107,8 @@ def _drawn(
     generator, (context, query) = np.random.default_rng(seed), asked.tasks.parts
     numbers = parents.numbers_of(asked.grouped.names) if schema.within else None
     with one_blas_thread(), np.errstate(all="ignore"):
-        signal = drawing.signal(generator, asked.shared, (context, query), numbers, count)
+        siblings = numbers, asked.sibling_correlation
+        signal = drawing.signal(generator, asked.shared, (context, query), *siblings, count)
         for rows, values in drawing.targets(generator, asked.prediction, signal):
             if not np.isfinite(values).all():
                 raise FloatingPointError("A draw is not finite. Check the rows for extreme values.")

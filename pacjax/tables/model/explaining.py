@@ -293,7 +293,7 @@ def _tasks(probe: _Probe, numbers: list[Column]) -> tuple[pd.Series, pd.DataFram
     if default.is_default(probe.learner) and not schema.num_classes:
         stds = predict_tasks(probe.key, probe.learner, probe.shared, TaskSet(rows, rows)).std
         with one_blas_thread(), np.errstate(all="ignore"):
-            signal = drawing.signal(generator, probe.shared, (rows, rows), None, _NUM_DRAWS)
+            signal = drawing.signal(generator, probe.shared, (rows, rows), None, 0.0, _NUM_DRAWS)
         # The function is never less sure than the target.
         stds = stds / np.sqrt(np.maximum(signal.variances, 1))
         errors = np.std([means(stds * one) for one in signal.draws.T], axis=0)

@@ -127,7 +127,7 @@ class TableModel:
         if by := as_names(total_by):
             parts.drawing.require_able(self._learner, "`total_by`")
         asked = Asked.of(self, query, context, horizon, names_coincide, seed, dialect)
-        source, table, grouped, tasks, _, prediction = asked
+        source, table, grouped, tasks, _, prediction, _ = asked
         if plot is not None or not by:
             added = predictions.as_columns(schema, prediction, np.argsort(grouped.places), request)
             episodes.exact_ends(added, schema, tasks, grouped.places)
