@@ -181,6 +181,16 @@ def test_a_series_whose_level_has_jumped_is_predicted_from_each_rows_own_side():
     assert found["std"].max() < 6
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_forecasts_of_plain_noise_have_its_width(seed):
+    rng, dates = np.random.default_rng(seed), pd.date_range("2024-01-01", periods=40)
+    y = rng.normal(size=(60, 1)) + rng.normal(size=(60, 40))
+    table = pd.DataFrame({"shop": np.arange(60).repeat(40), "date": np.tile(dates, 60)})
+    model = pacjax.tables.fit(table.assign(y=y.ravel()), task="shop", target="y", order_by="date")
+    found = model.predict(context=table.assign(y=y.ravel()), horizon=8)
+    assert found["std"].mean() == pytest.approx(1.02, rel=0.1)
+
+
 def test_series_of_all_sizes_are_forecast_without_bias_beside_a_few_erratic_ones():
     rng, month = np.random.default_rng(0), np.arange(48)
     levels, season = np.exp(rng.uniform(3, 14, (40, 1))), 1 + 0.3 * np.sin(np.pi * month / 6)

@@ -86,13 +86,9 @@ class _Work:
             yield item
 
     def trained(
-        self,
-        state: training.Training,
-        num_steps: int,
-        first: float = training.FROM_FIT,
-        robust: bool = False,
+        self, state: training.Training, num_steps: int, first: float, **how: bool
     ) -> training.Training:
-        steps = itertools.islice(training.steps(state, first, learns_likelihood=robust), num_steps)
+        steps = itertools.islice(training.steps(state, first, **how), num_steps)
         return functools.reduce(lambda _, later: later, self.each(steps), state)
 
 
@@ -214,7 +210,7 @@ def _trained(
     elif fitted is work.samples.pilot:
         num_steps = math.ceil(num_steps * (1 - settings.FOLLOWING_SHARE))
     for steps in (num_steps // 4, num_steps - num_steps // 4) if pairs else (num_steps,):
-        state = work.trained(state, steps, first, formula.robust)
+        state = work.trained(state, steps, first, learns_likelihood=formula.robust)
         for _ in range(_PASSES_FOR_LEVELS * bool(pairs)):
             tasks = map(tasks_of, work.each(scored + rest))
             beliefs = beliefs.updated(state.model(state.blocks), tasks)
@@ -236,9 +232,10 @@ def _scored(work: _Work, formula: Formula, trained: _Trained) -> Member:
 
     found, refines = [], formula.robust or "student" not in formula.likelihood
     fold_steps, has_parents = min(num_steps, settings.FOLD_STEPS), work.problem.parents is not None
+    must_forget = has_parents or not work.samples.pilot or _may_overfit(state)
     for (fold, origin), batches in itertools.groupby(work.batches, lambda b: (b.fold, b.origin)):
         forgetful, pooled = model, blocks
-        if origin is not None or (num_folds > 1 and not work.are_new):
+        if origin is not None or (num_folds > 1 and not work.are_new and must_forget):
             folds = num_folds if origin is None else backtests.NUM_FOLDS
             kept, pooled = (
                 _before(work, origin, state.blocks, fitted),
@@ -246,7 +243,9 @@ def _scored(work: _Work, formula: Formula, trained: _Trained) -> Member:
             )
             kept = _others(fold, folds, kept) if origin is None or has_parents else kept
             steps = fold_steps if origin is None else fold_steps // 2
-            refitted = work.trained(state._replace(blocks=kept), steps)
+            refitted = work.trained(
+                state._replace(blocks=kept), steps, training.FROM_FIT, is_refit=True
+            )
             forgetful = refitted.model(_others(fold, folds, pooled) if has_parents else pooled)
         posed = []
         for batch in work.each(batches):
@@ -267,6 +266,13 @@ def _scored(work: _Work, formula: Formula, trained: _Trained) -> Member:
     if not all(np.isfinite(np.float32(leaf)).all() for leaf in trees.leaves(member[2:])):
         raise FloatingPointError("a value is not finite")
     return member
+
+
+def _may_overfit(state: training.Training) -> bool:
+    """Whether its parameters are many enough to flatter the tasks that they were fitted to."""
+    sizes = np.concatenate([block.mask.sum(axis=1) for block in state.blocks])
+    affordable = min(len(sizes), sizes.sum() / settings.ROWS_PER_PARAMETER)
+    return len(sizes) < settings.AMPLE_TASKS or len(state.vector) > affordable
 
 
 def _others(fold: int, num_folds: int, blocks: list[Block]) -> list[Block]:

@@ -17,6 +17,7 @@ PILOT_ROWS, PILOT_TASKS = 500, 15  # the least of that sample that members start
 
 NUM_FOLDS, FOLD_STEPS = 4, 3  # in which the parameters forget the tasks to be predicted
 MANY_TASKS = 40  # from which there are two folds
+AMPLE_TASKS, ROWS_PER_PARAMETER = 80, 20  # from which a table with a pilot needs none
 CONTEXT_SIZES = 0, 1, 2, 3, 5, 8, 12, 20, 32, 64, 128
 USUAL_SIZE = 5  # of the context that summaries speak of
 SCORED_ROWS = 1_500  # for each size of context

@@ -21,6 +21,8 @@ from pacjax.mixed.standardizing import standardized
 # Of Rprop's steps: the first, from the prior's mode and from another fit; the longest; and the
 # factors after a change of sign, a pause, and the same sign again.
 FROM_MODE, FROM_FIT, _LONGEST_STEP, _CHANGES = 0.25, 0.12, 0.5, np.array([0.5, 1, 1.25])
+# The longest step of a refit, in standard errors.
+_REFIT_ERRORS = 0.5
 # After every so many steps, the likelihood learns its own arrays.
 _STEPS_PER_ROUND = 3
 _CONTEXT_SIZES, _MOST_CONTEXTS = (1, 2, 5, 12), 8
@@ -96,12 +98,17 @@ def start(parts: Arrays, terms: Sequence[Term], sample: Sample, tasks: list[Task
     return Training(fixed, coordinates, np.zeros(coordinates.size), blocks)
 
 
-def steps(state: Training, first: float, *, learns_likelihood: bool) -> Iterator[Training]:
+def steps(
+    state: Training, first: float, *, learns_likelihood: bool = False, is_refit: bool = False
+) -> Iterator[Training]:
     """The state after each step, without end.
 
     The steps are Rprop's (Riedmiller & Braun, 1993), which reads only the signs of the gradient.
     Unlike a line search, it does not mind that the sites and the shared mean move between steps.
     The prior alone has a curvature of one, so no step needs to be longer than its slope.
+
+    A refit to part of the same tasks starts about a standard error from its mode. A slope is then
+    about the inverse of that error, so a steep one asks for a short step.
     """
     lengths, last = np.full(len(state.vector), first), np.zeros(len(state.vector))
     while True:
@@ -122,7 +129,8 @@ def steps(state: Training, first: float, *, learns_likelihood: bool) -> Iterator
                 )
                 for block, fit, mean in zip(state.blocks, fits, means, strict=True)
             ]
-            change = np.minimum(lengths, abs(slope)) * last
+            longest = _REFIT_ERRORS / (abs(slope) + 1e-9) if is_refit else np.inf
+            change = np.minimum(lengths, abs(slope)).clip(max=longest) * last
             state = state._replace(vector=state.vector + change, blocks=blocks)
             yield state
         if learns_likelihood:
