@@ -47,13 +47,16 @@ def varied(path: str) -> dict[str, float]:
     }
 
 
-def grouped(folder: str) -> dict[str, float]:
-    """The CPU time of each table's fit, to its training rows."""
-    found, fit = {}, pacjax.tables.fit
+def grouped(folder: str) -> list[dict[str, float]]:
+    """For each table, the CPU time of its fit, and the median request as in `warm`."""
+    found, fit = [], pacjax.tables.fit
+    logging.disable(logging.WARNING)
     for one in tables(Path(folder)):
         began = time.process_time()
-        fit(one.train, task="task", target="target", order_by=one.about["time"])
-        found[one.name] = time.process_time() - began
+        model = fit(one.train, task="task", target="target", order_by=one.about["time"])
+        seconds, rows = time.process_time() - began, one.train.dropna().assign(task="new")
+        requests = [_request(model, rows, 5, 1, "target") for _ in range(30)]
+        found.append({"`fit` in process": seconds, "a warm request": statistics.median(requests)})
     return found
 
 
@@ -85,8 +88,10 @@ def _one_task() -> pd.DataFrame:
     return table(5, 200, 10).assign(task="new")
 
 
-def _request(model: "pacjax.tables.TableModel", rows: pd.DataFrame, shots: int, size: int) -> float:
-    context, query = rows[:shots], rows[-size:].drop(columns="y")
+def _request(
+    model: "pacjax.tables.TableModel", rows: pd.DataFrame, shots: int, size: int, target: str = "y"
+) -> float:
+    context, query = rows[:shots], rows[-size:].drop(columns=target)
     began = time.perf_counter()
     model.predict(query, context)
     return time.perf_counter() - began

@@ -89,12 +89,16 @@ def serving(versions: list[Version], _: Path) -> Measurements:
 
 
 def grouped(versions: list[Version], tables: Path) -> Measurements:
-    """`pacjax.tables.fit` on real tables. A name that repeats gives the median."""
+    """`pacjax.tables.fit` on real tables, and a request. A name that repeats gives the median."""
     for one in versions:
-        words = ("peers.mixed_models",) if one.name == PEERS else ("serving", "grouped")
-        for found in one.timed(*words, tables.resolve(), one_core=True).values():
-            for method, seconds in found.items() if one.name == PEERS else [(one.name, found)]:
-                yield "`fit` in process, median table, one core", method, {"wait_s": seconds}
+        if one.name == PEERS:
+            by_table = one.timed("peers.mixed_models", tables.resolve(), one_core=True).values()
+            found = [("`fit` in process", *pair) for each in by_table for pair in each.items()]
+        else:
+            by_table = one.timed("serving", "grouped", tables.resolve(), one_core=True)
+            found = [(job, one.name, wait) for each in by_table for job, wait in each.items()]
+        for job, method, seconds in found:
+            yield f"{job}, median table, one core", method, {"wait_s": seconds}
 
 
 def evaluate(versions: list[Version], _: Path) -> Measurements:

@@ -67,13 +67,13 @@ class Facts(NamedTuple):
         """The context's fields are `[rows]`."""
         (means, stds, inflations, task_shares, _), xp = predictions, namespace(predictions)
         logs, largest = xp.log(stds), reference["largest_log_ratio"]
-        middle, typical = (xp.median(a, axis=1, keepdims=True) for a in (means, logs))
+        middle, typical = _median(means), _median(logs)
         reach = reference["reach"] * xp.exp(typical)
         # Going back from a logarithm, a far row's mean can explode.
         seen = xp.maximum(abs(context.highest[:, None]), reference["high"])
         ceiling = xp.maximum(_OVER_SEEN * seen, _OVER_LINEAR * abs(means[:, :1]))
         means = xp.minimum(xp.clip(means, middle - reach, middle + reach), ceiling)
-        inflated = xp.median(stds * xp.sqrt(inflations), axis=1, keepdims=True)
+        inflated = _median(stds * xp.sqrt(inflations))
         return cls(
             means,
             xp.exp(typical),
@@ -92,3 +92,9 @@ class Facts(NamedTuple):
     def weighted(self, values: AnyArray) -> AnyArray:
         """The mean of `[rows, members]` values under the members' weights."""
         return (self.weights * values).sum(axis=1, keepdims=True)
+
+
+def _median(values: AnyArray) -> AnyArray:
+    """`[rows, 1]`, over the members. NumPy's own takes ten times as long for a few rows."""
+    ranked, count = namespace(values).sort(values), values.shape[1]
+    return (ranked[:, (count - 1) // 2, None] + ranked[:, count // 2, None]) / 2
