@@ -271,3 +271,14 @@ def test_intermittent_counts_keep_their_mean(order_by):
     rows = model.predict(table.groupby("task").tail(28), table.groupby("task").head(28))
     assert 0.4 < rows["mean"].mean() < 0.9
     assert rows["upper"].mean() >= 3
+
+
+def test_a_context_does_not_raise_the_total_of_amounts_that_are_mostly_zero():
+    def amounts(seed, count):
+        rng, task = np.random.default_rng(seed), np.arange(count).repeat(10)
+        y = np.exp(rng.normal(size=len(task))) * (rng.random(len(task)) < 0.25)
+        return pd.DataFrame({"task": task + 1000 * seed, "x": rng.normal(size=len(y)), "y": y})
+
+    model, new = pacjax.tables.fit(amounts(0, 50), task="task", target="y"), amounts(1, 500)
+    without, given = (model.predict(new[::10], seen)["mean"] for seen in (None, new[1::2]))
+    assert given.sum() / without.sum() == pytest.approx(1, abs=0.05)

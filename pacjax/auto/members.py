@@ -63,6 +63,7 @@ class _Work:
     x: np.ndarray
     features: list[unknowns.Feature]
     columns: Columns
+    has_hurdle: bool
     stop: threading.Event = dataclasses.field(default_factory=threading.Event)
 
     def tasks(self, formula: Formula, group: Group) -> training.Tasks:
@@ -116,7 +117,8 @@ def fit(
     columns = Columns.of(
         problem.roles, features, x, y / size, problem.parents is not None, len(problem.rows.y)
     )
-    work = _Work(problem, samples, batches, are_new, x, features, columns)
+    has_hurdle = any(one.part == "presence" for one in wanted)
+    work = _Work(problem, samples, batches, are_new, x, features, columns, has_hurdle)
     # Of the members that differ only in their links or tails, the others go on from the last.
     kinds = [
         (*one.likelihood, one.part, one.cut, one.pooled, one.flexible, one.levels is None)
@@ -257,9 +259,7 @@ def _scored(work: _Work, formula: Formula, trained: _Trained) -> Member:
                 prior = training.without_own_task(forgetful, own, x)
             posed.append(scoring.Posed(batch, tasks, prior))
         found.append((forgetful, posed))
-    more, model = unknowns.extended(
-        _for_new_tasks(model, work.problem), work.x, work.features, sample
-    )
+    more, model = unknowns.extended(_for_new_tasks(model, work), work.x, work.features, sample)
     model["effects"] = beliefs.applied(model["effects"], to_pairs=False)
     member = Member(formula, terms + more, model, scoring.predictions(found, roles.named, refines))
     # It will be saved and used in float32.
@@ -295,10 +295,12 @@ def _groups(work: _Work) -> np.ndarray:
     return np.r_[groups, np.arange(len(groups), work.x.shape[1])]
 
 
-def _for_new_tasks(model: Arrays, problem: Problem) -> Arrays:
+def _for_new_tasks(model: Arrays, work: _Work) -> Arrays:
     """Episodes cannot show tasks unlike the training ones, so this comes after them."""
-    ((name, arrays),) = model["likelihood"].items()
-    more = {"contamination": _NOISIER} if "contamination" in arrays else {}
+    ((name, arrays),), problem = model["likelihood"].items(), work.problem
+    # Among many zeros, any amount would pass for more noise, and a link would raise the mean.
+    may_be_noisier = "contamination" in arrays and not (name == "student" and work.has_hurdle)
+    more = {"contamination": _NOISIER} if may_be_noisier else {}
     if problem.parents is not None:
         # A few parents may happen to be alike.
         factor = student_factor(len(np.unique(problem.parents)))
