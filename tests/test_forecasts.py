@@ -79,6 +79,13 @@ def test_working_days_and_hours_are_kept():
         following(np.arange(202201, 202213), np.arange(202210, 202213), 2)
 
 
+@pytest.mark.parametrize("days", [(15, 30), (14, 28), (1, 10), (5, 25)])
+def test_two_days_of_each_month_are_kept(days):
+    months = pd.date_range("2023", periods=12, freq="MS")
+    times = pd.DatetimeIndex([m.replace(day=min(d, m.days_in_month)) for m in months for d in days])
+    assert following(times[:12], times[:12], 12) == times[12:].tolist()
+
+
 def test_a_horizon_equals_the_query_that_it_stands_for(model, sales, tmp_path):
     history = sales[(sales["shop"] > 3) & (sales.index < len(sales) - 2)].iloc[::-1].copy()
     history.loc[history.index[0], "sales"] = np.nan

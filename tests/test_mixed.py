@@ -385,10 +385,20 @@ def test_no_row_is_pooled_twice_and_no_task_is_scored_by_what_it_fitted(sizes):
     pilot = {task for group in drawn.pilot for task in rows.owners[group.places[:, 0]]}
     assert pilot < fitted
     assert not pilot or settings.PILOT_TASKS <= len(pilot) <= len(fitted) / 4 + 1
-    assert bool(pilot) == (len(sizes) > 40 and sizes[0] < 100)
+    assert bool(pilot) == (len(sizes) > 40)
     assert drawn.num_folds > 1 or not fitted & scored or len(sizes) == 2
     wanted = drawn.scored, drawn.num_folds, episodes.usual_sizes(drawn.scored)
     for batch in episodes.draw(np.random.default_rng(0), *wanted, ordered=True):
         for size, _, context, query, real, *_ in batch.episodes:
             assert (context[:, :size] == np.arange(size)).all()
             assert (query[real] >= size).all()
+
+
+@pytest.mark.parametrize("rare", [None, "target", "change", "input"])
+def test_there_is_no_pilot_where_a_few_tasks_carry_the_variation(rare):
+    rng, task = np.random.default_rng(0), np.arange(120).repeat(25)
+    x, y = rng.normal(size=(len(task), 2)), rng.normal(size=len(task))
+    x[:, 0] *= (task < 4) | (rare != "input")
+    y = y * ((task < 4) | (rare in (None, "input"))) + (rare == "change") * task / 100
+    drawn = samples.draw(rng, Rows.from_sizes(x, y, np.full(120, 25)), np.arange(120))
+    assert bool(drawn.pilot) == (rare is None)

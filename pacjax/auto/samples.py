@@ -41,7 +41,7 @@ class Samples(NamedTuple):
         rest: Decides the shared weights, together with `scored`.
         num_folds: Task i is predicted with parameters that have forgotten fold `i % num_folds`.
             With one fold they forget nothing, since the scored tasks are others or too few.
-        pilot: Some of `fitted`'s tasks, on which steps cost less. A small table has none.
+        pilot: Some of `fitted`'s tasks, on which steps cost less. A small or uneven table has none.
     """
 
     fitted: list[Group]
@@ -104,7 +104,9 @@ def draw(
     first = affordable(everyone, most_fitted, settings.FITTED_TASK_ROWS)
     fitted, others = sample(first, settings.FITTED_TASK_ROWS), everyone[len(first) :]
     count, num_rows = numbers[first].max() + 1, sum(group.mask.sum() for group in fitted)
-    parts = min(num_rows // settings.PILOT_ROWS, count // settings.PILOT_TASKS)
+    parts = min(
+        num_rows // settings.PILOT_ROWS, int(_effective(rows, fitted) / settings.PILOT_TASKS)
+    )
     some = first[numbers[first] % parts == 0] if parts >= _LEAST_PILOT_PARTS else first[:0]
     pilot = sample(some, settings.FITTED_TASK_ROWS)
     # Half of many tasks teach much the same as all of them.
@@ -118,6 +120,24 @@ def draw(
     rest = affordable(np.setdiff1d(everyone, second), settings.POOLED_ROWS, most)
     scored = sample(second, min(most_scored(len(second)), most))
     return Samples(fitted, scored, sample(rest, most), 1 if parents is None else num_folds, pilot)
+
+
+def _effective(rows: Rows, groups: list[Group]) -> float:
+    """How many tasks or parents carry the variation of the target or of an input, at the least.
+
+    Where a few do, as when all others are zero, some of the tasks cannot stand for all.
+    """
+    values = [np.dstack([rows.x[g.places], rows.y[g.places]]).astype(float) for g in groups]
+    centre = np.concatenate([own[g.mask] for own, g in zip(values, groups, strict=True)]).mean(0)
+    squares = np.zeros((max(group.tasks.max() for group in groups) + 1, 2 * len(centre)))
+    for own, (_, mask, tasks) in zip(values, groups, strict=True):
+        # Within a task and about the centre. The first is exactly zero if a task has one value.
+        within = (own - own[:, :1]) * mask[..., None]
+        within -= within.sum(axis=1, keepdims=True) / mask.sum(axis=1)[:, None, None]
+        gaps = np.dstack([within, own - centre]) * mask[..., None]
+        np.add.at(squares, tasks, np.sum(gaps**2, axis=1))
+    shares = squares[:, squares.any(axis=0)] / squares.sum(axis=0)[squares.any(axis=0)]
+    return float(np.min(1 / np.sum(shares**2, axis=0), initial=len(squares)))
 
 
 def most_scored(num_tasks: int) -> int:

@@ -13,7 +13,7 @@ FITTED_ROWS, FITTED_TASK_ROWS = 4_000, 100  # the sample that decides the parame
 POOLED_ROWS, POOLED_TASK_ROWS = 150_000, 500  # the one that decides the shared weights
 POOLED_SERIES_ROWS = 160  # in calendar time, in place of POOLED_TASK_ROWS
 LEAST_SAMPLED_TASKS = 40
-PILOT_ROWS, PILOT_TASKS = 500, 15  # the least of that sample that members start on
+PILOT_ROWS, PILOT_TASKS = 500, 10  # the least of that sample that members start on
 
 NUM_FOLDS, FOLD_STEPS = 4, 3  # in which the parameters forget the tasks to be predicted
 MANY_TASKS = 40  # from which there are two folds

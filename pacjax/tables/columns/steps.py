@@ -50,7 +50,7 @@ def next_dates(days: np.ndarray, count: int, usual: float, week: list[int] | Non
         return as_days(pd.date_range(from_days(days[-1]), periods=count + 1, freq=rule)[1:].values)
     if step > 27 and (monthly := _next_months(days, count, step)) is not None:
         return monthly
-    if 10 < step < 18 and (twice := _next_half_months(days, count)) is not None:
+    if 1 < step < 27 and (twice := _next_half_months(days, count)) is not None:
         return twice
     slots = np.array(_recurring(seconds, _WEEK) or week or slots_of(days) or [])
     if not 1 <= step * _DAY < _WEEK or np.isin(seconds % _WEEK, slots).mean() < 0.9:
@@ -76,10 +76,18 @@ def _next_months(days: np.ndarray, count: int, step: float) -> np.ndarray | None
 
 
 def _next_half_months(days: np.ndarray, count: int) -> np.ndarray | None:
-    """None unless the dates keep to two days of the month, of which one may be its end."""
+    """None unless the dates keep to two days of the month, or its end if that is earlier."""
     months, whole = from_days(days).astype("datetime64[M]"), np.floor(days)
-    slots = np.unique(np.where(whole + 1 == as_days(months + 1), 30, whole - as_days(months)))
-    if len(slots) != 2 or len(set(np.diff(whole))) < 2:
+    day, is_end = whole - as_days(months), whole + 1 == as_days(months + 1)
+    slots = np.unique(np.r_[day[~is_end], [30] * int(len(set(day[~is_end])) < 2)])
+    is_weekly = not (np.diff(whole) % 7).any()
+    if (
+        len(slots) != 2
+        or (day[is_end] > slots[1]).any()
+        or is_weekly
+        or len(set(np.diff(whole))) < 2
+        or months[0] == months[-1]
+    ):
         return None
     later = months[-1] + np.arange(count + 1)[:, None]
     found = np.minimum(as_days(later) + slots, as_days(later + 1) - 1).ravel()
