@@ -91,9 +91,10 @@ def serving(versions: list[Version], _: Path) -> Measurements:
 def grouped(versions: list[Version], tables: Path) -> Measurements:
     """`pacjax.tables.fit` on real tables, and a request. A name that repeats gives the median."""
     for one in versions:
+        found: list[tuple[str, str, float]]
         if one.name == PEERS:
             by_table = one.timed("peers.mixed_models", tables.resolve(), one_core=True).values()
-            found = [("`fit` in process", *pair) for each in by_table for pair in each.items()]
+            found = [("`fit` in process", k, wait) for each in by_table for k, wait in each.items()]
         else:
             by_table = one.timed("serving", "grouped", tables.resolve(), one_core=True)
             found = [(job, one.name, wait) for each in by_table for job, wait in each.items()]
