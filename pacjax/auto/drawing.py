@@ -36,6 +36,7 @@ class Signal(NamedTuple):
 
     Attributes:
         draws, variances: `[rows, draws]` and `[rows]`.
+        shocks: What siblings share at one time, which the rows' noise has too.
     """
 
     draws: np.ndarray

@@ -104,9 +104,8 @@ def draw(
     first = affordable(everyone, most_fitted, settings.FITTED_TASK_ROWS)
     fitted, others = sample(first, settings.FITTED_TASK_ROWS), everyone[len(first) :]
     count, num_rows = numbers[first].max() + 1, sum(group.mask.sum() for group in fitted)
-    parts = min(
-        num_rows // settings.PILOT_ROWS, int(_effective(rows, fitted) / settings.PILOT_TASKS)
-    )
+    if (parts := num_rows // settings.PILOT_ROWS) >= _LEAST_PILOT_PARTS:
+        parts = min(parts, int(_effective(rows, fitted) / settings.PILOT_TASKS))
     some = first[numbers[first] % parts == 0] if parts >= _LEAST_PILOT_PARTS else first[:0]
     pilot = sample(some, settings.FITTED_TASK_ROWS)
     # Half of many tasks teach much the same as all of them.

@@ -11,8 +11,6 @@ from pacjax.deferred import has_jax, is_array, jax, jnp
 
 Carry = TypeVar("Carry")
 
-# Up to this size, a fused loop costs less than a call of a linear-algebra library.
-TINY = 8
 # Over `_FEW` factors of up to this size are inverted together, row by row.
 _SUBSTITUTED, _FEW = 32, 16
 _PLAIN = frozenset({np.ndarray, np.float64, float})

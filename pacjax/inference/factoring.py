@@ -4,7 +4,9 @@ import jax
 import jax.numpy as jnp
 
 from pacjax import xla
-from pacjax.core.arrays import TINY
+
+# Up to this size, a fused loop costs less than a call of a linear-algebra library.
+TINY = 8
 
 
 @jax.custom_jvp

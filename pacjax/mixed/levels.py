@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pacjax.core.arrays import column_squares, matvec
 from pacjax.mixed import model as mixed
 from pacjax.mixed import solving
 from pacjax.mixed.likelihoods import LIKELIHOODS
-from pacjax.mixed.likelihoods.interface import Residuals, Sites
+from pacjax.mixed.likelihoods.interface import Sites
 from pacjax.mixed.model import named
 from pacjax.mixed.priors import Arrays
 from pacjax.mixed.training import Tasks
@@ -59,14 +60,14 @@ class Beliefs(NamedTuple):
             own = self.sites.get(i) or likelihood.start(arrays, y, size)
             mask, noise = mask & likelihood.observes(arrays, y), own.scales * rows.noise
             root = solving.whiten(mixed.gram(model["effects"], rows), noise + own.variances, mask)
-            weighted = (root.mT @ (root @ (own.values - rows.inputs.mean)[..., None]))[..., 0]
-            fit = Residuals(weighted, (root**2).sum(axis=-2) + ~mask, rows.noise, mask)
+            whitened = matvec(root, own.values - rows.inputs.mean)
+            fit = solving.residuals(root, whitened, rows.noise, mask)
             sites[i] = likelihood.refine(arrays, y, size, own, fit)
             for column, tables in _tables(model["effects"]):
                 pairs = x[..., column].astype(int)
                 is_same = 1.0 * (pairs[..., None] == pairs[..., None, :])
-                precision = ((root @ is_same) ** 2).sum(axis=-2)
-                shift = (is_same @ weighted[..., None])[..., 0] + precision * tables["means"][pairs]
+                precision = column_squares(root @ is_same)
+                shift = matvec(is_same, fit.weighted) + precision * tables["means"][pairs]
                 unexplained = np.maximum(1 - precision * tables["variances"][pairs], 1e-6)
                 found[column][:, pairs] = np.stack([precision, shift]) / unexplained
         for column, old in self.messages.items():

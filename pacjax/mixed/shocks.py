@@ -48,7 +48,7 @@ class Shocks(NamedTuple):
 def correlation(
     errors: np.ndarray, tasks: np.ndarray, parents: np.ndarray, times: np.ndarray, sets: np.ndarray
 ) -> float:
-    """From standard errors of predictions. Those of different `sets` are not compared.
+    """From standardised prediction errors. Those of different `sets` are not compared.
 
     What the tasks of all parents share at one time, the members know already.
     """

@@ -90,19 +90,17 @@ def solve(model: Arrays, refines: bool, y: AnyArray, size: AnyArray, *problem: A
         root = factored.whitener(own) if factored else whiten(gram, own, mask)
         return root, matvec(root, sites.values - mean)
 
-    def residuals(root: AnyArray, whitened: AnyArray) -> Residuals:
-        return Residuals(matvec(root.mT, whitened), column_squares(root) + ~mask, noise, mask)
-
     def refine(sites: Sites) -> Sites:
-        if not factored:
-            return likelihood.refine(arrays, y, size, sites, residuals(*condition(sites)))
-        weighted, precision = factored.solved(variances(sites), sites.values - mean)
-        fit = Residuals(weighted, precision + ~mask, noise, mask)
+        if factored:
+            weighted, precision = factored.solved(variances(sites), sites.values - mean)
+            fit = Residuals(weighted, precision + ~mask, noise, mask)
+        else:
+            fit = residuals(*condition(sites), noise, mask)
         return likelihood.refine(arrays, y, size, sites, fit)
 
     sites = repeat(likelihood.num_rounds * refines, refine, sites)
     root, whitened = condition(sites)
-    inflation = departures.inflation(sites, residuals(root, whitened))
+    inflation = departures.inflation(sites, residuals(root, whitened, noise, mask))
     is_admitted = ~(is_impossible & (outliers < 0.5)).any(axis=-1, keepdims=True)
     found = outliers, level_variance, scale, zero, inflation, is_admitted
     return Solution(root, whitened, sites, *found)
@@ -127,8 +125,8 @@ def whiten(gram: AnyArray, noise: AnyArray, mask: AnyArray) -> AnyArray:
     """The whitener of `gram + diag(noise)` on the real rows, and zero on the others."""
     xp = namespace(gram, noise)
     gram = xp.where(mask[..., None] & mask[..., None, :], gram, 0)
-    # Rounding moves the eigenvalues by about this much, and would break the factorisation.
     diagonal = xp.einsum("...ii->...i", gram)
+    # Rounding moves the eigenvalues by about this much, and would break the factorisation.
     floor = 2 * xp.finfo(gram.dtype).eps * diagonal.sum(axis=-1, keepdims=True)
     noise = xp.where(mask, xp.maximum(noise, floor), 1)
     if xp is not np:
@@ -137,6 +135,11 @@ def whiten(gram: AnyArray, noise: AnyArray, mask: AnyArray) -> AnyArray:
     root = host_whitener(gram)
     np.einsum("...ii->...i", root)[:] *= mask
     return root
+
+
+def residuals(root: AnyArray, whitened: AnyArray, noise: AnyArray, mask: AnyArray) -> Residuals:
+    """From the whitener of the sites' covariance, and their whitened distance from the mean."""
+    return Residuals(matvec(root.mT, whitened), column_squares(root) + ~mask, noise, mask)
 
 
 def evidence_of(
